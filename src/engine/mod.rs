@@ -1,5 +1,6 @@
 //! Admits a call, takes a ready sandbox, runs the code and collects the outcome.
 
+mod attempt;
 mod blueprint;
 mod call;
 mod capture;
