@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::remove_tree;
+use super::{entries, remove_tree};
 
 /// How the names of drafts start: those of `tempfile`, and the package cache's.
 const DRAFTS: [&str; 2] = [".tmp", ".staging-"];
@@ -33,10 +33,6 @@ impl Litter {
             let _ = fs::remove_file(&path).or_else(|_| remove_tree(&path));
         }
     }
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// `top` and the folders beneath it, none of which a run has written.

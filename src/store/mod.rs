@@ -7,11 +7,13 @@
 //! history.db                     one record a run; the newest may wait in history.spool
 //! skills/CALLER/NAME             what `save_skill` kept
 //! tokens/HASH                    the name of a token for HTTP; `http-token` has the first in the clear
+//! damaged/TIME-RANDOM            something that could not be read, kept for the operator
 //! runtimes/                      what `sandboxctl setup` installed
 //! cache/                         safe to delete while no engine runs; each holds a shared flock on it
 //! ```
 
 mod changes;
+mod damaged;
 mod excerpt;
 mod folder;
 mod history;
@@ -31,6 +33,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 pub use changes::{Changes, Effort, Mark, Written};
+pub use damaged::{Damaged, list_damaged, set_aside};
 pub use excerpt::{Excerpt, Range};
 pub use folder::Folder;
 pub use history::{History, Record};
@@ -101,6 +104,11 @@ impl Store {
 /// Makes a folder, and its missing parents, for this user alone.
 pub fn make_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// The paths in a folder. One that cannot be read has none.
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// Readers see the old content or the new. If `durable`, so they do after a power cut.
