@@ -34,6 +34,8 @@ pub struct Call<'a> {
     pub record: Record,
     /// What was known to be lacking before the run. It matters only if the run fails.
     pub foreseen: Vec<super::Denial>,
+    /// The interpreter that it is for, among its workspace's and policy's.
+    pub session: Option<String>,
     since: Instant,
     core: &'a Core,
     _open: TaskTrackerToken,
@@ -68,6 +70,7 @@ impl<'a> Call<'a> {
             cancel: core.stopping.child_token(),
             record,
             foreseen: Vec::new(),
+            session: None,
             since: Instant::now(),
             core,
             _open: core.calls.token(),
@@ -176,9 +179,13 @@ impl Core {
         }
         let claim = Claim {
             caller: call.caller.name.clone(),
-            most_slots: grant.quota.concurrent.map_or(usize::MAX, usize::from),
+            max_slots: grant.quota.concurrent.map_or(usize::MAX, usize::from),
             memory: grant.policy.limits.memory.0,
             weight: 1 + (bytes >> 20),
+            session: call
+                .session
+                .as_ref()
+                .map(|name| format!("{}/{}/{name}", grant.workspace, grant.policy.name)),
         };
         let mut ticket = self.queue.join(claim).ok_or_else(|| {
             let error = format!(

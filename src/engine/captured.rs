@@ -20,6 +20,8 @@ impl Core {
             return self.run_install(call, request, wanted).await;
         }
         let runner = request.runner();
+        call.session =
+            request.session.as_ref().zip(runner.kind()).map(|(name, kind)| format!("{kind}/{name}"));
         let (mut grant, _slot) =
             self.admit(call, &request.terms, request.size(), runner.uses_go(&request.code)).await?;
         grant.progress = request.progress.clone();

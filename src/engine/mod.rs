@@ -167,7 +167,7 @@ impl Engine {
         let (presence, litter) = store.enter(!settings.config.is_brief)?;
         let host_id = nix::unistd::geteuid().is_root().then_some(settings.config.payload_uid.get());
         let core = Arc::new(Core {
-            queue: Queue::new(capacity(&settings.config, &launcher)),
+            queue: Queue::new(capacity(&settings, &launcher)),
             current: RwLock::new(Current::new(settings, &store, false)?),
             workspaces: Workspaces::new(&store, host_id),
             file_work: Default::default(),
@@ -211,7 +211,7 @@ impl Engine {
     /// New calls get the new settings, and runs under way keep theirs.
     pub(crate) async fn reload(&self, settings: Settings) -> Result<()> {
         let core = self.core.clone();
-        core.queue.resize(capacity(&settings.config, &core.launcher));
+        core.queue.resize(capacity(&settings, &core.launcher));
         blocking(move || {
             Current::new(settings, &core.store, true)
                 .map(|next| *core.current.write().expect("not poisoned") = next)
@@ -343,12 +343,18 @@ impl Core {
     }
 }
 
-fn capacity(config: &Config, launcher: &Launcher) -> Capacity {
+fn capacity(settings: &Settings, launcher: &Launcher) -> Capacity {
+    let config = &settings.config;
     let installed = nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |host| host.ram_total());
     let ours = installed.min(launcher.cgroups().and_then(Cgroups::memory_max).unwrap_or(u64::MAX));
     // Whole MiB, so that it reads well as a run's limit.
     let memory = config.memory_budget.map_or((ours / 4 * 3) >> 20 << 20, |budget| budget.0);
-    Capacity { slots: config.max_concurrent.get(), memory, queued: config.max_queued }
+    let slots = config.max_concurrent.get();
+    let spare_slots = config.spare_slots.unwrap_or(slots / 2);
+    // Room for one run is kept, unless that would leave a caller with no more than one.
+    let usual_run = settings.policies[&config.default_policy].limits.memory.0;
+    let spare_memory = if spare_slots > 0 && memory / 3 >= usual_run { usual_run } else { 0 };
+    Capacity { slots, spare_slots, memory, spare_memory, queued: config.max_queued }
 }
 
 /// Runs file system work off the engine's thread.

@@ -1,15 +1,20 @@
 //! Admission: a bounded queue, fair between callers, within the host's slots and memory.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 /// What all runs together may use.
 #[derive(Debug, Clone, Copy)]
 pub struct Capacity {
     pub slots: usize,
+    /// More slots, for callers that have no run under way.
+    pub spare_slots: usize,
     pub memory: u64,
+    /// The part of `memory` that is kept for those callers.
+    pub spare_memory: u64,
     /// For each caller. A call counts once, and once more for each MiB that it holds.
     pub queued: usize,
 }
@@ -19,9 +24,11 @@ pub struct Capacity {
 pub struct Claim {
     pub caller: String,
     /// The caller's own bound on slots.
-    pub most_slots: usize,
+    pub max_slots: usize,
     pub memory: u64,
     pub weight: usize,
+    /// A caller's claims with the same session are admitted one at a time.
+    pub session: Option<String>,
 }
 
 #[derive(Clone)]
@@ -38,11 +45,19 @@ struct State {
     clock: u64,
 }
 
+/// One caller's calls.
 #[derive(Default)]
 struct Line {
     running: usize,
+    busy_sessions: Vec<String>,
     last_admitted: u64,
-    waiting: VecDeque<(u64, Claim, oneshot::Sender<()>)>,
+    waiting: VecDeque<Waiter>,
+}
+
+struct Waiter {
+    number: u64,
+    claim: Claim,
+    admit: oneshot::Sender<()>,
 }
 
 /// A place in the queue and then a slot, given up when dropped.
@@ -53,106 +68,112 @@ pub struct Ticket {
     admitted: oneshot::Receiver<()>,
 }
 
+/// Memory that is set aside for a session, until this is dropped.
+pub struct Reservation {
+    queue: Queue,
+    memory: u64,
+}
+
 impl Queue {
     pub fn new(capacity: Capacity) -> Self {
-        Self(Arc::new(Mutex::new(State {
-            capacity,
-            running: 0,
-            memory: 0,
-            reserved: 0,
-            callers: HashMap::new(),
-            clock: 0,
-        })))
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("not poisoned")
+        let state = State { capacity, running: 0, memory: 0, reserved: 0, callers: HashMap::new(), clock: 0 };
+        Self(Arc::new(Mutex::new(state)))
     }
 
     pub fn resize(&self, capacity: Capacity) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.capacity = capacity;
         state.admit();
     }
 
     pub fn capacity(&self) -> Capacity {
-        self.state().capacity
+        self.0.lock().capacity
     }
 
     /// `None` if the caller's queue is full.
     pub fn join(&self, claim: Claim) -> Option<Ticket> {
         let (admit, admitted) = oneshot::channel();
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.clock += 1;
-        let (number, room) = (state.clock, state.capacity.queued);
-        state.callers.entry(claim.caller.clone()).or_default().waiting.push_back((
-            number,
-            claim.clone(),
-            admit,
-        ));
+        let number = state.clock;
+        let waiter = Waiter { number, claim: claim.clone(), admit };
+        state.callers.entry(claim.caller.clone()).or_default().waiting.push_back(waiter);
         state.admit();
-        let queued: usize =
-            state.callers[&claim.caller].waiting.iter().map(|(_, claim, _)| claim.weight).sum();
+        let queued: usize = state.callers[&claim.caller].waiting.iter().map(|each| each.claim.weight).sum();
+        let is_full = queued > state.capacity.queued;
         drop(state);
-        Some(Ticket { queue: self.clone(), claim, number, admitted }).filter(|_| queued <= room)
+        // Dropping the ticket takes it out of the line again.
+        let ticket = Ticket { queue: self.clone(), claim, number, admitted };
+        if is_full { None } else { Some(ticket) }
     }
 
-    /// Sets memory aside for a session. Beyond the first, sessions get at most half, so that calls still run.
-    pub fn reserve(&self, memory: u64) -> Option<Reservation> {
-        let mut state = self.state();
-        if state.reserved > 0 && state.reserved + memory > state.capacity.memory / 2 {
+    /// Sets memory aside for a session. Sessions get at most half, so that calls still run. A caller's first may go up
+    /// to three quarters, so that no other caller can leave it without one.
+    pub fn reserve(&self, memory: u64, is_callers_first: bool) -> Option<Reservation> {
+        let mut state = self.0.lock();
+        let share = state.capacity.memory / 4 * if is_callers_first { 3 } else { 2 };
+        if state.reserved > 0 && state.reserved + memory > share {
             return None;
         }
-        (state.reserved, state.memory) = (state.reserved + memory, state.memory + memory);
+        state.reserved += memory;
+        state.memory += memory;
         Some(Reservation { queue: self.clone(), memory })
     }
 
     /// Calls waiting: one caller's, or everyone's.
     pub fn waiting(&self, caller: Option<&str>) -> usize {
-        let state = self.state();
-        state
-            .callers
-            .iter()
-            .filter(|(name, _)| caller.is_none_or(|caller| caller == *name))
-            .map(|(_, line)| line.waiting.len())
-            .sum()
+        let state = self.0.lock();
+        let lines = state.callers.iter().filter(|(name, _)| caller.is_none_or(|caller| caller == *name));
+        lines.map(|(_, line)| line.waiting.len()).sum()
+    }
+}
+
+impl Line {
+    /// The place of the first call that waits for nothing but a slot.
+    fn next(&self) -> Option<usize> {
+        let is_busy = |session: &String| self.busy_sessions.contains(session);
+        let place = self.waiting.iter().position(|each| !each.claim.session.as_ref().is_some_and(is_busy))?;
+        (self.running < self.waiting[place].claim.max_slots).then_some(place)
     }
 }
 
 impl State {
     /// The caller with the fewest runs goes next, and among equals the one served longest ago.
     fn admit(&mut self) {
-        while self.running < self.capacity.slots {
-            let ready = self.callers.values_mut().filter(|line| {
-                line.waiting.front().is_some_and(|(_, claim, _)| line.running < claim.most_slots)
-            });
-            let Some(line) = ready.min_by_key(|line| (line.running, line.last_admitted, line.waiting[0].0))
-            else {
-                return;
+        let Capacity { slots, spare_slots, memory, spare_memory, .. } = self.capacity;
+        while self.running < slots + spare_slots {
+            let ready = self.callers.values_mut().filter_map(|line| Some((line.next()?, line)));
+            let turn = |(place, line): &(usize, &mut Line)| {
+                (line.running, line.last_admitted, line.waiting[*place].number)
             };
-            let memory = line.waiting[0].1.memory;
+            let Some((place, line)) = ready.min_by_key(turn) else { return };
+            let needed = self.memory + line.waiting[place].claim.memory;
+            let fits = match line.running {
+                0 => self.running == 0 || needed <= memory,
+                _ => self.running < slots && needed + spare_memory <= memory,
+            };
             // No smaller run goes ahead, or a large one might wait for ever.
-            if self.running > 0 && self.memory + memory > self.capacity.memory {
+            if !fits {
                 return;
             }
-            (self.running, self.memory, self.clock) =
-                (self.running + 1, self.memory + memory, self.clock + 1);
-            (line.running, line.last_admitted) = (line.running + 1, self.clock);
+            let Waiter { claim, admit, .. } = line.waiting.remove(place).expect("found above");
+            self.running += 1;
+            self.memory = needed;
+            self.clock += 1;
+            line.running += 1;
+            line.last_admitted = self.clock;
+            line.busy_sessions.extend(claim.session);
             // A ticket leaves the line before its receiver is dropped.
-            let _ = line.waiting.pop_front().map(|(_, _, admit)| admit.send(()));
+            let _ = admit.send(());
         }
     }
 }
 
-pub struct Reservation {
-    queue: Queue,
-    memory: u64,
-}
-
 impl Drop for Reservation {
     fn drop(&mut self) {
-        let mut state = self.queue.state();
-        (state.reserved, state.memory) = (state.reserved - self.memory, state.memory - self.memory);
+        let mut state = self.queue.0.lock();
+        state.reserved -= self.memory;
+        state.memory -= self.memory;
         state.admit();
     }
 }
@@ -165,14 +186,15 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let state = &mut *self.queue.state();
+        let state = &mut *self.queue.0.lock();
         let line = state.callers.get_mut(&self.claim.caller).expect("a ticket keeps its line");
-        match line.waiting.iter().position(|(number, ..)| *number == self.number) {
-            Some(place) => drop(line.waiting.remove(place)),
-            None => {
-                (line.running, state.running, state.memory) =
-                    (line.running - 1, state.running - 1, state.memory - self.claim.memory)
-            }
+        if let Some(place) = line.waiting.iter().position(|each| each.number == self.number) {
+            line.waiting.remove(place);
+        } else {
+            line.running -= 1;
+            line.busy_sessions.retain(|session| Some(session) != self.claim.session.as_ref());
+            state.running -= 1;
+            state.memory -= self.claim.memory;
         }
         if line.running == 0 && line.waiting.is_empty() {
             state.callers.remove(&self.claim.caller);
@@ -185,8 +207,14 @@ impl Drop for Ticket {
 mod tests {
     use super::*;
 
+    const PLAIN: Capacity = Capacity { slots: 8, spare_slots: 0, memory: 10, spare_memory: 0, queued: 8 };
+
+    fn claim(caller: &str, memory: u64) -> Claim {
+        Claim { caller: caller.into(), max_slots: usize::MAX, memory, weight: 1, session: None }
+    }
+
     fn join(queue: &Queue, caller: &str, memory: u64) -> Option<Ticket> {
-        queue.join(Claim { caller: caller.into(), most_slots: usize::MAX, memory, weight: 1 })
+        queue.join(claim(caller, memory))
     }
 
     fn admitted(ticket: &mut Ticket) -> bool {
@@ -195,7 +223,7 @@ mod tests {
 
     #[test]
     fn a_newcomer_goes_before_a_busy_callers_backlog() {
-        let queue = Queue::new(Capacity { slots: 1, memory: 10, queued: 2 });
+        let queue = Queue::new(Capacity { slots: 1, queued: 2, ..PLAIN });
         let [first, mut second, _third] = [(); 3].map(|()| join(&queue, "busy", 1).unwrap());
         assert!(join(&queue, "busy", 1).is_none());
         let mut newcomer = join(&queue, "new", 1).unwrap();
@@ -207,11 +235,43 @@ mod tests {
 
     #[test]
     fn memory_is_a_second_bound_and_a_dropped_ticket_frees_its_place() {
-        let queue = Queue::new(Capacity { slots: 8, memory: 10, queued: 8 });
+        let queue = Queue::new(PLAIN);
         let [mut six, mut five, mut four] = [6, 5, 4].map(|memory| join(&queue, "a", memory).unwrap());
         assert_eq!([&mut six, &mut five, &mut four].map(admitted), [true, false, false]);
         drop(five);
         assert!(admitted(&mut four));
         assert_eq!(queue.waiting(None), 0);
+    }
+
+    #[test]
+    fn spare_slots_go_only_to_callers_with_no_run() {
+        let queue = Queue::new(Capacity { slots: 2, spare_slots: 2, ..PLAIN });
+        let mut tickets = ["a", "a", "a", "b", "b", "c", "d"].map(|caller| join(&queue, caller, 1).unwrap());
+        assert_eq!(tickets.each_mut().map(admitted), [true, true, false, true, false, true, false]);
+    }
+
+    #[test]
+    fn so_does_spare_memory() {
+        let queue = Queue::new(Capacity { spare_memory: 3, ..PLAIN });
+        let mut tickets = ["a", "a", "a", "b", "c"].map(|caller| join(&queue, caller, 3).unwrap());
+        assert_eq!(tickets.each_mut().map(admitted), [true, true, false, true, false]);
+    }
+
+    #[test]
+    fn a_call_that_waits_for_its_session_holds_no_slot_and_keeps_its_order() {
+        let queue = Queue::new(Capacity { slots: 2, ..PLAIN });
+        let call = || queue.join(Claim { session: Some("s".into()), ..claim("a", 1) }).unwrap();
+        let [first, mut second, mut third] = [call(), call(), call()];
+        let mut other = join(&queue, "a", 1).unwrap();
+        assert_eq!([&mut second, &mut third, &mut other].map(admitted), [false, false, true]);
+        drop((first, other));
+        assert_eq!([&mut second, &mut third].map(admitted), [true, false]);
+    }
+
+    #[test]
+    fn one_callers_sessions_leave_room_for_anothers_first() {
+        let queue = Queue::new(Capacity { memory: 8, ..PLAIN });
+        let held = [true, false, false, true, true].map(|is_first| queue.reserve(2, is_first));
+        assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true, false]);
     }
 }

@@ -1,6 +1,6 @@
 //! Named, live interpreters. Between calls a keeper task holds each to its limits, until it is wanted or expires.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
@@ -15,7 +15,7 @@ use super::parked::{Parked, Timing};
 use super::pipes::{drain, feed, read, read_line};
 use super::queue::Reservation;
 use super::reply::{self, Answer};
-use super::request::Request;
+use super::request::{Request, Terms};
 use super::settings::{Caller, Grant};
 use super::watch::Watch;
 use super::written::Writes;
@@ -106,6 +106,13 @@ impl Sessions {
             sessions.retain(|_, session| Arc::strong_count(session) > 1);
         }
         sessions.entry(key.clone()).or_default().clone()
+    }
+
+    /// The workspaces that have a live session among those chosen.
+    fn workspaces(&self, is_chosen: impl Fn(&Key) -> bool) -> BTreeSet<String> {
+        let sessions = self.0.lock().expect("not poisoned");
+        let live = sessions.iter().filter(|(key, session)| is_chosen(key) && session.is_live());
+        live.map(|(key, _)| key.workspace.clone()).collect()
     }
 
     /// The names of live sessions: one caller's, or everyone's.
@@ -252,14 +259,18 @@ impl Core {
                 (self.sessions.names(Some(&call.caller.name)), call.settings.config.max_sessions);
             let memory = self
                 .queue
-                .reserve(grant.policy.limits.memory.0)
+                .reserve(grant.policy.limits.memory.0, names.is_empty())
                 .filter(|_| names.len() < most)
                 .map(Arc::new)
                 .ok_or_else(|| {
-                    let error = format!(
-                        "there is no room for another session; close one of yours ({}) with close_session",
-                        names.join(", ")
-                    );
+                    let error = if names.is_empty() {
+                        "there is no room for a session now; try again later, or call without `session`".into()
+                    } else {
+                        format!(
+                            "there is no room for another session; close one of yours ({}) with close_session",
+                            names.join(", ")
+                        )
+                    };
                     refusal("max_sessions", error, "raise `max_sessions` or `memory_budget` in the config")
                 })?;
             *session.life.lock().expect("not poisoned") = Arc::downgrade(&memory);
@@ -345,21 +356,61 @@ impl Keeper {
 impl Engine {
     /// Ends the current user's sessions of this name, in any workspace. Returns how many there were.
     pub async fn close_session(&self, name: &str) -> usize {
-        self.close_session_as(&Caller::myself(), name).await
+        let caller = Caller::myself();
+        self.core.close_sessions(|key| key.caller == caller.name && key.name == name).await
     }
 
     pub(crate) async fn close_session_as(&self, caller: &Caller, name: &str) -> usize {
-        let within = |pinned: &Option<String>, own: &str| pinned.as_ref().is_none_or(|pinned| pinned == own);
-        let named: Vec<Wanting> = {
-            let sessions = self.core.sessions.0.lock().expect("not poisoned");
-            let own = sessions.iter().filter(|(key, _)| key.caller == caller.name && key.name == name);
-            let reachable = own.filter(|(key, _)| {
-                within(&caller.pinned.workspace, &key.workspace) && within(&caller.pinned.policy, &key.policy)
-            });
-            reachable.map(|(_, session)| Wanting::new(&self.core, session.clone())).collect()
+        self.close_session_in(caller, name, &Terms::default()).await.unwrap_or(0)
+    }
+
+    /// Ends the caller's sessions of this name in one workspace: the one that `terms` name, or else the default one,
+    /// or else the only one that has such a session. Without a policy in `terms`, any policy matches.
+    pub(crate) async fn close_session_in(
+        &self,
+        caller: &Caller,
+        name: &str,
+        terms: &Terms,
+    ) -> Result<usize, Early> {
+        let grant = self.core.settings().grant(caller, terms)?;
+        let any_policy = terms.policy.is_none() && caller.pinned.policy.is_none();
+        let is_named = |key: &Key| {
+            key.caller == caller.name && key.name == name && (any_policy || key.policy == grant.policy.name)
+        };
+        let mut workspace = grant.workspace.clone();
+        let holders = self.core.sessions.workspaces(is_named);
+        if terms.workspace.is_none() && caller.pinned.workspace.is_none() && !holders.contains(&workspace) {
+            if holders.len() > 1 {
+                let names = Vec::from_iter(holders).join(", ");
+                let error = format!("several workspaces have a session `{name}` ({names}); give `workspace`");
+                return Err(Box::new(Outcome::failed(Verdict::Refused, error)));
+            }
+            workspace = holders.into_iter().next().unwrap_or(workspace);
+        }
+        Ok(self.core.close_sessions(|key| is_named(key) && key.workspace == workspace).await)
+    }
+
+    /// Ends all that is kept running or ready for a caller who can make no more calls.
+    pub(crate) async fn end_caller(&self, caller: &str) {
+        let core = &self.core;
+        while core.running.lock().expect("not poisoned").iter().any(|run| run.caller == caller) {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        core.close_sessions(|key| key.caller == caller).await;
+        core.unpark();
+        core.go_programs.clear();
+    }
+}
+
+impl Core {
+    async fn close_sessions(self: &Arc<Self>, is_chosen: impl Fn(&Key) -> bool) -> usize {
+        let chosen: Vec<Wanting> = {
+            let sessions = self.sessions.0.lock().expect("not poisoned");
+            let chosen = sessions.iter().filter(|(key, _)| is_chosen(key));
+            chosen.map(|(_, session)| Wanting::new(self, session.clone())).collect()
         };
         let mut closed = 0;
-        for wanting in named {
+        for wanting in chosen {
             closed += usize::from(std::mem::take(&mut *wanting.session.state.lock().await).live.is_some());
         }
         closed

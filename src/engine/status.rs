@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::policy::Policy;
 use crate::runtime::Kind;
 use crate::sandbox::Metering;
-use crate::store::{Record, Tokens};
+use crate::store::{History, Record, Store, Tokens, Workspaces};
 
 /// Counts and lists are the caller's own, unless it is an admin.
 #[derive(Debug, Serialize, Deserialize)]
@@ -107,6 +107,18 @@ impl Engine {
 
     pub(crate) fn attach(&self, front: Front) {
         self.core.front.get_or_init(|| front);
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.core.store
+    }
+
+    pub(crate) fn history_store(&self) -> &History {
+        &self.core.history
+    }
+
+    pub(crate) fn workspace_store(&self) -> &Workspaces {
+        &self.core.workspaces
     }
 
     pub(crate) fn tokens(&self) -> Tokens {
