@@ -24,6 +24,8 @@ pub enum Order {
     Socket,
     /// Send a [`Report::Tally`].
     Tally,
+    /// Send a [`Report::Tally`] that has only `written_bytes`, and leave the rest to the next report.
+    TallyWrites,
     /// Kill everything and report.
     Stop,
 }
@@ -63,6 +65,9 @@ pub struct Ending {
     pub reached: BTreeSet<Limit>,
     pub cpu_time: Duration,
     pub peak_memory: u64,
+    /// Only for [`Order::TallyWrites`]: the bytes written to files on disk since the run began. `None` if a
+    /// process hides its count.
+    pub written_bytes: Option<u64>,
     pub syscalls: BTreeSet<SyscallRefusal>,
     /// Only under [`Plan::trace_paths`](super::Plan::trace_paths).
     pub paths: BTreeSet<PathRefusal>,

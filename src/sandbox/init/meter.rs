@@ -27,6 +27,9 @@ const FILL_RATE: f64 = 10e9;
 /// USER_HZ is 100 on every supported architecture. Asking for it takes a call that init's filter refuses.
 const TICK_MILLIS: u64 = 10;
 
+/// The unit of `ru_oublock`.
+const BLOCK: u64 = 512;
+
 /// Past this many running threads a core, the run yields to others, and so to its own watchdog.
 const CROWD: usize = 2;
 
@@ -58,6 +61,8 @@ pub struct Meter<'a> {
     in_use: u64,
     /// Since when each sample has found too many open files.
     too_many_since: Option<Instant>,
+    /// What the processes that init has reaped wrote to disk.
+    reaped_writes: u64,
 }
 
 impl<'a> Meter<'a> {
@@ -71,6 +76,7 @@ impl<'a> Meter<'a> {
             cpu_seen: Duration::ZERO,
             in_use: 0,
             too_many_since: None,
+            reaped_writes: 0,
         }
     }
 
@@ -85,6 +91,16 @@ impl<'a> Meter<'a> {
     /// Whether `pid` is the only process beside init.
     pub fn only(&self, pid: Pid) -> io::Result<bool> {
         Ok(pids()?.all(|other| other == pid.as_raw()))
+    }
+
+    pub fn count_reaped(&mut self, usage: &libc::rusage) {
+        self.reaped_writes += usage.ru_oublock as u64 * BLOCK;
+    }
+
+    /// The bytes written to files on disk. A process's count includes the children that it has waited for.
+    pub fn written_bytes(&self) -> Option<u64> {
+        let live: Option<u64> = members(None).ok()?.iter().map(Member::written_bytes).sum();
+        Some(self.reaped_writes + live?)
     }
 
     pub fn count_shared_mapping(&mut self, thread: u32, size: u64, ending: &mut Ending) -> nix::Result<()> {
@@ -186,6 +202,20 @@ impl Member {
             .ok()?
             .filter_map(|task| at(task.ok()?.tid))
             .find(|thread| thread.status.rssanon.is_some())
+    }
+
+    /// Whether it has given up its memory since it was read, or before.
+    pub fn has_exited(&self) -> bool {
+        !self.process.status().is_ok_and(|status| status.rssanon.is_some())
+    }
+
+    /// `None` for a non-dumpable process.
+    fn written_bytes(&self) -> Option<u64> {
+        match self.process.io() {
+            Ok(io) => Some(io.write_bytes),
+            Err(_) if self.has_exited() => Some(0),
+            Err(_) => None,
+        }
     }
 
     /// A non-dumpable process hides its descriptors, and is counted by the size of its table.

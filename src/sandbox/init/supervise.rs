@@ -141,6 +141,10 @@ impl Supervisor<'_> {
             }
             Some((Order::Connect { address, permitted }, _)) => self.notifier.release(address, permitted)?,
             Some((Order::Tally, _)) => self.tally()?,
+            Some((Order::TallyWrites, _)) => {
+                let tally = Ending { written_bytes: self.meter.written_bytes(), ..Ending::default() };
+                wire::send(self.control, &Report::Tally(tally), &[])?;
+            }
             Some((Order::Socket, _)) => network::lend_socket(self.control)?,
             Some((Order::Signal(number), _)) => {
                 // The payload may be exiting, in which case its status follows.
@@ -197,6 +201,7 @@ impl Supervisor<'_> {
         let time = |value: libc::timeval| Duration::new(value.tv_sec as u64, value.tv_usec as u32 * 1000);
         self.ending.cpu_time += time(usage.ru_utime) + time(usage.ru_stime);
         self.ending.peak_memory = self.ending.peak_memory.max(usage.ru_maxrss as u64 * 1024);
+        self.meter.count_reaped(usage);
     }
 
     fn tally(&mut self) -> io::Result<()> {
