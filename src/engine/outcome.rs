@@ -6,6 +6,9 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::json;
 
 /// The result of a run. As JSON it is the result object of the MCP tools and of `--json`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -19,6 +22,10 @@ pub struct Outcome {
     /// What the entry function returned. Handlers only.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "null_is_a_value")]
     pub result: Option<Value>,
+    /// The same as text, which is all that the daemon needs. At most one of the two is set.
+    #[serde(rename(serialize = "result"), skip_serializing_if = "Option::is_none", skip_deserializing)]
+    #[schemars(skip)]
+    pub(crate) raw_result: Option<Box<RawValue>>,
     /// Everything printed or logged, a line an entry. Handlers only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logs: Option<Vec<String>>,
@@ -153,11 +160,50 @@ pub enum DenialKind {
 impl Outcome {
     /// The result object. A handler's always has `error`, which is null on success.
     pub fn to_json(&self) -> Value {
-        let mut object = serde_json::to_value(self).expect("an outcome is plain data");
-        if self.logs.is_some() && self.error.is_none() {
-            object["error"] = Value::Null;
+        match self.raw_result {
+            Some(_) => json::to_value(&self.to_text()),
+            None => serde_json::to_value(self.object()),
         }
-        object
+        .expect("an outcome is plain data")
+    }
+
+    /// As [`Self::to_json`], without building a tree.
+    pub(crate) fn to_text(&self) -> String {
+        serde_json::to_string(&self.object()).expect("an outcome is plain data")
+    }
+
+    fn object(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Object<'a> {
+            #[serde(flatten)]
+            outcome: &'a Outcome,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            error: Option<()>,
+        }
+        Object { outcome: self, error: (self.logs.is_some() && self.error.is_none()).then_some(()) }
+    }
+
+    /// About how many bytes its large parts take.
+    pub(crate) fn size(&self) -> usize {
+        let streams = [&self.stdout, &self.stderr, &self.error].into_iter().flatten().map(String::len);
+        let logs = self.logs.iter().flatten().map(|line| line.len() + 3);
+        let images = self.images.iter().map(|image| image.png.len());
+        let result = self.raw_result.iter().map(|result| result.get().len());
+        streams.chain(logs).chain(images).chain(result).sum()
+    }
+
+    /// A success whose result is this JSON, which serde_json wrote.
+    pub(crate) async fn returning(result: String) -> Self {
+        let raw_result = json::offload(result.len(), || RawValue::from_string(result).ok()).await;
+        Self { outcome: Verdict::Ok, raw_result, ..Self::default() }
+    }
+
+    /// Fills in `result`, for a caller in this process.
+    pub(crate) async fn with_value(mut self) -> Self {
+        if let Some(raw) = self.raw_result.take() {
+            self.result = json::offload(raw.get().len(), move || json::to_value(raw.get()).ok()).await;
+        }
+        self
     }
 
     pub(crate) fn failed(outcome: Verdict, error: impl ToString) -> Self {
@@ -173,7 +219,9 @@ impl Outcome {
     pub(crate) fn complete(&mut self, handler: bool) {
         self.success = self.outcome == Verdict::Ok;
         if handler {
-            self.result.get_or_insert_default();
+            if self.raw_result.is_none() {
+                self.result.get_or_insert_default();
+            }
             self.logs.get_or_insert_default();
             self.exit_code = None;
         } else {

@@ -48,6 +48,16 @@ pub fn captures(policy: &Policy) -> [Capture; 3] {
     [policy.limits.output.0, policy.limits.output.0, LARGEST_REPLY.0].map(Capture::new)
 }
 
+pub async fn answer(
+    ended: Ended,
+    captures: [Capture; 3],
+    handler: bool,
+    policy: &Policy,
+    blueprint: &Blueprint,
+) -> Answer {
+    conclude(ended, captures, handler, policy, blueprint)
+}
+
 pub fn conclude(
     mut ended: Ended,
     captures: [Capture; 3],

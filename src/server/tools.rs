@@ -57,6 +57,7 @@ pub async fn answer(engine: &Engine, caller: &Caller, question: Question) -> Res
             for (tool, arguments) in samples {
                 let outcome =
                     engine.call_tool_as(caller, &terms, &tool, &arguments, &Default::default()).await;
+                let outcome = outcome.with_value().await;
                 let learned = match outcome.error {
                     None => access.learn_result(&tool, &outcome.result.unwrap_or_default()).await,
                     Some(error) => Err(Error::new(error)),
