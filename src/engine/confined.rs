@@ -7,6 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -34,6 +35,8 @@ pub struct Confined {
     published: Vec<(TcpListener, u16)>,
     waiting: VecDeque<(TcpStream, u16)>,
     incoming: JoinSet<std::io::Result<(u64, u64)>>,
+    /// Those who wait for an answer to [`Order::TallyWrites`].
+    counting: VecDeque<oneshot::Sender<Option<u64>>>,
 }
 
 /// What is left of a sandbox's events once the network's are dealt with.
@@ -63,6 +66,7 @@ impl Core {
                 published: Vec::new(),
                 waiting: VecDeque::new(),
                 incoming: JoinSet::new(),
+                counting: VecDeque::new(),
             },
             streams,
         ))
@@ -106,6 +110,12 @@ impl Confined {
         self.broker.as_ref().map(Broker::take_report).unwrap_or_default()
     }
 
+    /// Asks how many bytes the run has written to disk. The answer comes while [`Self::next`] is awaited.
+    pub async fn count_writes(&mut self, answer: oneshot::Sender<Option<u64>>) {
+        self.counting.push_back(answer);
+        self.sandbox.order(&Order::TallyWrites).await;
+    }
+
     pub async fn ending(&mut self) -> Result<Ending> {
         match self.next().await? {
             Milestone::Ended(ending) => Ok(ending),
@@ -143,7 +153,10 @@ impl Confined {
             match (event, &self.relay) {
                 (Event::Forked(child), _) => return Ok(Milestone::Forked(child)),
                 (Event::Terminal(master), _) => return Ok(Milestone::Terminal(master)),
-                (Event::Tally(tally), _) => return Ok(Milestone::Tally(tally)),
+                (Event::Tally(tally), _) => match self.counting.pop_front() {
+                    Some(answer) => drop(answer.send(tally.written_bytes)),
+                    None => return Ok(Milestone::Tally(tally)),
+                },
                 (Event::Ended(ending), _) => return Ok(Milestone::Ended(ending)),
                 (Event::Socket(socket), _) => self.forward(socket),
                 (Event::Service(listener), _) if let Some(broker) = &mut self.broker => {

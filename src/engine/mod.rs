@@ -12,6 +12,7 @@ mod disk;
 #[cfg(feature = "http")]
 mod errand;
 mod files;
+mod floor;
 mod go_cache;
 mod go_programs;
 mod head_start;
@@ -24,6 +25,7 @@ mod provision;
 mod queue;
 mod reply;
 mod request;
+mod room;
 mod search;
 mod sessions;
 mod settings;
@@ -98,7 +100,7 @@ struct Core {
     pool: Pool,
     pool_grew: Notify,
     templates: templates::Templates,
-    workspaces: Workspaces,
+    workspaces: Arc<Workspaces>,
     file_work: files::FileWork,
     history: History,
     go_cache: GoCache,
@@ -169,7 +171,7 @@ impl Engine {
         let core = Arc::new(Core {
             queue: Queue::new(capacity(&settings, &launcher)),
             current: RwLock::new(Current::new(settings, &store, false)?),
-            workspaces: Workspaces::new(&store, host_id),
+            workspaces: Arc::new(Workspaces::new(&store, host_id)),
             file_work: Default::default(),
             history: History::new(&store),
             go_cache: GoCache::new(store.cache()),

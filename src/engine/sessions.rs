@@ -23,7 +23,8 @@ use super::{Core, Engine, blocking};
 use crate::error::Context;
 use crate::packages::{Environment, Manager, Staging};
 use crate::policy::{Policy, is_plain_name};
-use crate::runtime::{Briefing, Kind};
+use crate::runtime::{Briefing, Kind, WORKSPACE};
+use crate::sandbox::{Access, Entry};
 
 /// Ended sessions that are remembered, so that their next call can be told.
 const REMEMBERED: usize = 1024;
@@ -243,7 +244,7 @@ impl Core {
             .take_if(|live| {
                 live.policy != grant.policy
                     || live.blueprint.tools != blueprint.tools
-                    || !live.blueprint.has_workspace_of(&blueprint)
+                    || !keeps_workspace(live, &blueprint, &disk)
             })
             .is_some()
         {
@@ -253,7 +254,8 @@ impl Core {
             state.lost = Some("it ended between calls".into());
         }
         if let Some(live) = &mut state.live {
-            (live.disk, live.blueprint.lacking) = (disk, blueprint.lacking);
+            live.disk.begin_call();
+            live.blueprint.lacking = blueprint.lacking;
         } else {
             let (names, most) =
                 (self.sessions.names(Some(&call.caller.name)), call.settings.config.max_sessions);
@@ -311,6 +313,17 @@ impl Core {
         live.linked = Some(environment);
         Ok((have, true))
     }
+}
+
+/// Whether a session can go on where a new one would be made from `blueprint`. One that can write keeps that right
+/// when the disk runs short, and is ended only if it writes.
+fn keeps_workspace(live: &Live, blueprint: &Blueprint, disk: &DiskWatch) -> bool {
+    let identity = |disk: &DiskWatch| disk.workspace().map(|workspace| workspace.identity);
+    let can_write = |blueprint: &Blueprint| {
+        let entry = blueprint.plan.tree.get(std::ffi::OsStr::new(WORKSPACE));
+        !matches!(entry, Some(Entry::Bind(bind)) if bind.access == Access::Shrink)
+    };
+    identity(&live.disk) == identity(disk) && (can_write(&live.blueprint) || !can_write(blueprint))
 }
 
 struct Keeper {

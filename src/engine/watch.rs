@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::confined::{Confined, Milestone};
 use super::denials::{self, complaints};
-use super::disk::{Breach, DiskWatch};
+use super::disk::{Breach, DiskWatch, WriteCount};
 use super::outcome::{Denial, Outcome, Verdict};
 use crate::egress::Report;
 use crate::error::Result;
@@ -99,9 +99,9 @@ impl Watch<'_> {
         }
         if matches!(first, First::Answered) {
             confined.sandbox.order(&Order::Tally).await;
-            first = match (confined.next().await?, self.disk.check().await) {
+            first = match (confined.next().await?, self.disk.check(async { WriteCount::NotAsked }).await) {
                 (Milestone::Ended(ending), _) => First::Ended(ending),
-                (_, Some(breach @ Breach::Workspace(_))) => First::Stop(Stop::Disk(breach)),
+                (_, Some(breach)) => First::Stop(Stop::Disk(breach)),
                 (Milestone::Tally(ending), _) => {
                     return Ok((
                         Ended {
@@ -124,13 +124,19 @@ impl Watch<'_> {
         let Self { policy, cancel, disk, signals, timeout } = self;
         let deadline = sleep_until(Instant::now() + timeout.0);
         let cpu_clock = policy.limits.cpu_time.zip(confined.sandbox.cpu_clock());
+        let (ask, mut asked) = mpsc::channel(1);
+        let count_writes = async || {
+            let (answer, answered) = oneshot::channel();
+            let _ = ask.send(answer).await;
+            answered.await.ok().flatten().map_or(WriteCount::Hidden, WriteCount::Bytes)
+        };
         let polling = async {
             while disk.is_needed() || cpu_clock.is_some() {
                 sleep(POLL).await;
                 if cpu_clock.as_ref().is_some_and(|(most, clock)| clock() > most.0) {
                     return Stop::CpuTime;
                 }
-                if let Some(breach) = disk.check().await {
+                if let Some(breach) = disk.check(count_writes()).await {
                     return Stop::Disk(breach);
                 }
             }
@@ -145,6 +151,7 @@ impl Watch<'_> {
                 () = cancel.cancelled() => return Ok(First::Stop(Stop::Cancelled)),
                 () = &mut deadline => return Ok(First::Stop(Stop::Timeout)),
                 stop = &mut polling => return Ok(First::Stop(stop)),
+                Some(answer) = asked.recv() => confined.count_writes(answer).await,
                 Some(signal) = async { signals.as_mut()?.recv().await } => {
                     confined.sandbox.order(&Order::Signal(signal)).await;
                 }
@@ -186,7 +193,8 @@ impl Watch<'_> {
         stop =
             stop.filter(|stop| *stop != Stop::Cancelled || !matches!(ending.status, Status::NotExecuted(_)));
         // A short run may have passed the workspace's limit between polls. The floor is no fault of a finished one.
-        stop = stop.or(self.disk.check().await.filter(|breach| *breach != Breach::Floor).map(Stop::Disk));
+        let breach = self.disk.check(async { WriteCount::NotAsked }).await;
+        stop = stop.or(breach.filter(|breach| *breach != Breach::Floor).map(Stop::Disk));
         Ok(Ended {
             ending,
             network: confined.network_report(),
