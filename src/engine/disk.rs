@@ -65,7 +65,8 @@ struct Writes {
 
 impl Writes {
     fn exceeds(self, earlier: Self) -> bool {
-        let more_bytes = self.bytes.zip(earlier.bytes).is_some_and(|(now, then)| now > then);
+        // The count also falls, when a child goes that no one waits for.
+        let more_bytes = self.bytes.zip(earlier.bytes).is_some_and(|(now, then)| now != then);
         more_bytes || self.workspace.zip(earlier.workspace).is_some_and(|(now, then)| now.exceeds(then))
     }
 }

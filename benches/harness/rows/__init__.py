@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from ..lab import Lab
 from ..results import Line
-from . import calls, commands, extremes, growth, network, overhead, packages, rates, routes, state, tools
+from . import callers, calls, commands, extremes, growth, network, overhead, packages, rates, routes, state, tools
 
 Row = Callable[[Lab], Iterable[Line]]
 
@@ -35,5 +35,6 @@ GROUPS: dict[str, list[Row]] = {
     "network": [network.relay_bulk, network.relay_connect, network.no_network],
     "packages": [packages.pandas, packages.pandas_rate, packages.install],
     "state": [state.session, state.big_copy, state.many_files],
+    "callers": [callers.callers],
     "tools": [tools.tool_list, tools.tool_search, tools.tool_call, tools.tool_import, tools.tool_context],
 }
