@@ -114,7 +114,7 @@ impl<'a> Call<'a> {
         let history = &self.settings.config.history;
         let denials = outcome.denials.iter().take(DENIALS_KEPT);
         self.record.denials = denials.map(|denial| serde_json::json!({ "kind": denial.kind, "target": denial.target.chars().take(256).collect::<String>() })).collect();
-        self.record.output = history.keep_output.then(|| shorten(&outcome.to_json().to_string()));
+        self.record.output = history.keep_output.then(|| shorten(&outcome.to_text()));
         let record = Record {
             outcome: label(outcome.outcome),
             duration_ms: outcome.duration_ms,

@@ -141,7 +141,7 @@ impl Engine {
 
     /// Runs one request as the current user. Dropping the future kills the run.
     pub async fn run(&self, request: Request) -> Outcome {
-        self.run_as(&Caller::myself(), request, &CancellationToken::new()).await
+        self.run_as(&Caller::myself(), request, &CancellationToken::new()).await.with_value().await
     }
 
     /// Lets runs finish for the config's `shutdown_grace`, cancels the rest, and writes out the history.

@@ -191,7 +191,7 @@ impl Core {
         drain(stdout, out);
         call.record.hosts = ended.hosts();
 
-        let mut answer = reply::conclude(ended, captures, true, &grant.policy, &live.blueprint);
+        let mut answer = reply::answer(ended, captures, true, &grant.policy, &live.blueprint).await;
         state.lost = None;
         match &mut answer {
             Answer::Needs(_) | Answer::Shadowed => state.lost = earlier,

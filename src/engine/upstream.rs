@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::sync::{Arc, Mutex, Weak};
 
 use futures_util::FutureExt;
-use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -144,7 +143,7 @@ impl Engine {
         caller: &Caller,
         terms: &Terms,
         tool: &str,
-        arguments: &Value,
+        arguments: &(impl std::fmt::Display + Sync + ?Sized),
         cancel: &CancellationToken,
     ) -> Outcome {
         let arguments = arguments.to_string().into_bytes();
@@ -159,7 +158,7 @@ impl Engine {
             let report = Mutex::default();
             let answer = access.call(&report, tool, arguments, |result| result.to_string());
             let outcome = match call.cancel.run_until_cancelled(answer).await.ok_or_else(Call::cancelled)? {
-                Ok(text) => Outcome { outcome: Verdict::Ok, result: text.parse().ok(), ..Outcome::default() },
+                Ok(text) => Outcome::returning(text).await,
                 Err(failure) if failure.was_refused() => Outcome::failed(Verdict::Refused, failure.message),
                 Err(failure) => Outcome::failed(Verdict::Error, failure.message),
             };
