@@ -143,7 +143,7 @@ impl Engine {
         caller: &Caller,
         terms: &Terms,
         tool: &str,
-        arguments: &(impl std::fmt::Display + Sync + ?Sized),
+        arguments: &serde_json::Value,
         cancel: &CancellationToken,
     ) -> Outcome {
         let arguments = arguments.to_string().into_bytes();
