@@ -1,7 +1,11 @@
 //! What every run sees: the host's programs and libraries, a generated `/etc`, and a clean environment.
 
+mod etc;
+
 use std::collections::BTreeMap;
 use std::path::Path;
+
+pub use etc::{PackagedEtc, make_room_in_etc};
 
 use super::{CODE_DIR, OWN_DIR, Tree};
 use crate::sandbox::{Access, Entry, Limits, Owner, USER_ID};
@@ -71,8 +75,23 @@ pub fn thread_budget(limits: &Limits, host_cores: usize) -> u64 {
     (host_cores as u64).min(share).min(limits.tasks / 16).min(limits.memory >> 27).max(1)
 }
 
+/// Tells the memory limit to what does not go by `/proc/meminfo` or `sysinfo`, which init answers.
+pub fn announce_memory(memory: u64, tree: &mut Tree, env: &mut BTreeMap<String, String>) {
+    tree.insert("/sys/fs/cgroup/memory.max".into(), Entry::file(format!("{memory}\n")));
+    let mebibytes = (memory >> 20).max(16);
+    // By itself V8 would give up at half of the memory or less.
+    let heap = format!("--max-old-space-size={mebibytes}");
+    let nursery = format!("--max-semi-space-size={}", (mebibytes / 64).clamp(1, 32));
+    env.insert("DENO_V8_FLAGS".into(), format!("{heap},{nursery}"));
+    env.insert("NODE_OPTIONS".into(), heap);
+    // Go would let its heap double between collections.
+    env.insert("GOMEMLIMIT".into(), format!("{}MiB", mebibytes - mebibytes / 8));
+}
+
 pub fn base_environment(threads: u64) -> BTreeMap<String, String> {
-    let path = format!("{OWN_DIR}/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin");
+    let path = format!(
+        "{OWN_DIR}/python:{OWN_DIR}/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+    );
     let fixed = [
         ("PATH", &*path),
         ("HOME", HOME),
@@ -80,6 +99,8 @@ pub fn base_environment(threads: u64) -> BTreeMap<String, String> {
         ("LOGNAME", "sandbox"),
         ("SHELL", "/bin/bash"),
         ("LANG", "C.UTF-8"),
+        // `tput` fails without one that has the usual abilities.
+        ("TERM", "xterm"),
         // A git that was built from source looks under its own prefix.
         ("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
         // What was printed before a timeout must have left the process.

@@ -24,7 +24,7 @@ mod views;
 mod wire;
 
 pub use cgroup::Cgroups;
-pub use handle::{Event, Launcher, Sandbox, Streams, Template};
+pub use handle::*;
 pub use plan::{Access, Bind, Command, Entry, Limits, Metering, Owner, Plan, TemplatePlan, USER_ID};
 pub use protocol::{Ending, Limit, Order, PathRefusal, Status, SyscallRefusal};
 pub use veil::Veiled;

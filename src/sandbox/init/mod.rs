@@ -8,6 +8,7 @@ mod network;
 mod notify;
 mod payload;
 mod root;
+mod stdin;
 mod supervise;
 pub mod template;
 mod trace;
@@ -56,13 +57,14 @@ pub fn main(plan: &Plan, inherited: Inheritance) {
 
 fn run(
     plan: &Plan,
-    Inheritance { control, mapped, timer, pipes, trees, confinement, template }: Inheritance,
+    Inheritance { control, mapped, timer, mut pipes, trees, confinement, template }: Inheritance,
 ) -> Result<(), Failure> {
     enter_namespaces()?;
     become_user(mapped)?;
     let trees = trees.map_or_else(|| Views::default().open(plan), Ok)?;
     let writable = root::build(plan, trees, true)?;
     set_quotas(plan).during(Step::Quotas)?;
+    stdin::replace_with_file(&mut pipes[0]).during(Step::Streams)?;
     plan.relay.map_or(Ok(()), |_| network::open(control)).during(Step::Relay)?;
     plan.service.map_or(Ok(()), |address| network::offer(control, address)).during(Step::Loopback)?;
 
