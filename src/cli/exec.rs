@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::stat::fstat;
 
 use super::args::{EngineChoice, ExecArgs};
 use super::backend::{Backend, Link, Stay};
@@ -45,7 +46,10 @@ pub fn main(choice: &EngineChoice, args: ExecArgs) -> Result<u8> {
 /// Runs a command on our streams or for its result object, says what it was refused, and returns its status.
 pub fn run_and_report(backend: &mut Backend, signals: &SignalFd, exec: Exec, args: &ExecArgs) -> Result<u8> {
     let route = if args.json { Route::Collected } else { Route::Through };
-    let exec = Exec { terminal: own_terminal().filter(|_| !args.json), lists_files: args.json, ..exec };
+    let exec = match route {
+        Route::Through => Exec { terminal: own_terminal(), merges_stderr: has_one_destination(), ..exec },
+        _ => Exec { lists_files: true, ..exec },
+    };
     let mut finished = run(backend, signals, exec, route)?;
     let notes = explain::diagnose(&mut finished, args);
     match args.json {
@@ -65,6 +69,7 @@ pub fn catch_signals() -> Result<SignalFd> {
 }
 
 pub fn run(backend: &mut Backend, signals: &SignalFd, exec: Exec, route: Route) -> Result<Finished> {
+    let is_merged = exec.merges_stderr;
     let mut link = backend.open(Wants::Exec(exec))?;
     let (mut pumps, mut sight) = (None::<Pumps>, None);
     let ended = loop {
@@ -77,7 +82,7 @@ pub fn run(backend: &mut Backend, signals: &SignalFd, exec: Exec, route: Route) 
             None => match (link.receive(), std::mem::take(&mut link.fds).try_into()) {
                 (Some(Answer::Started { sight: seen, output_limit }), Ok(streams)) => {
                     pumps = Some(
-                        Pumps::start(streams, route, output_limit)
+                        Pumps::start(streams, route, is_merged, output_limit)
                             .cannot(|| "connect the command's streams")?,
                     );
                     sight = Some(seen);
@@ -122,5 +127,13 @@ fn own_terminal() -> Option<Terminal> {
         .map_or(io::stdin().is_terminal(), |group| group == nix::unistd::getpgrp());
     let size = tty::size(io::stdout().as_fd()).ok().filter(|_| foreground)?;
     let kind = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());
-    Some(Terminal { size, kind, with_stderr: io::stderr().is_terminal() })
+    Some(Terminal { size, kind })
+}
+
+/// Whether our standard output and error lead to the same file, pipe or terminal, as after `2>&1`.
+fn has_one_destination() -> bool {
+    match (fstat(io::stdout()), fstat(io::stderr())) {
+        (Ok(output), Ok(errors)) => output.st_dev == errors.st_dev && output.st_ino == errors.st_ino,
+        _ => false,
+    }
 }

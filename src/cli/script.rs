@@ -3,15 +3,17 @@
 //! The script's folder is never mounted. A scanner, in a sandbox, asks for the files that the script imports,
 //! and the run gets copies of just those.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::sys::signalfd::SignalFd;
 use serde_json::Value;
+use tempfile::{NamedTempFile, TempPath};
 
 use super::args::{ExecArgs, RunArgs};
 use super::backend::{Backend, Link};
@@ -37,6 +39,8 @@ pub struct Script {
     name: PathBuf,
     /// It and its imports, by their paths from its folder.
     files: BTreeMap<PathBuf, Vec<u8>>,
+    /// Those of them that differ from their originals, in line endings or a byte order mark.
+    cleaned: BTreeSet<PathBuf>,
 }
 
 impl Script {
@@ -44,25 +48,46 @@ impl Script {
         let action = || format!("read {}", given.display());
         let hint = "give a script's path, or one of js, ts, python and go with -f FILE or -c CODE";
         let path = given.canonicalize().cannot(action).map_err(|error| error.hint(hint))?;
-        let name = PathBuf::from(path.file_name().unwrap_or_default());
-        let mut script = Self { dialect: Dialect::Shell, path, name: name.clone(), files: BTreeMap::new() };
-        let content = script.add(&name).cannot(action)?;
-        script.dialect = Dialect::of(&name, content).ok_or_else(|| {
+        let mut name = PathBuf::from(path.file_name().unwrap_or_default());
+        let content = read_beside(&path, &name, LARGEST.0).cannot(action)?;
+        let dialect = Dialect::of(&name, &content).ok_or_else(|| {
             Error::new(format!("cannot tell the language of {}", given.display()))
                 .hint("end its name in .py, .js, .ts, .go or .sh, or start it with a #! line")
         })?;
+        if dialect == Dialect::Go {
+            // Go's tools know the ending only in lower case.
+            name.set_extension("go");
+        }
+        let mut script =
+            Self { dialect, path, name: name.clone(), files: BTreeMap::new(), cleaned: BTreeSet::new() };
+        script.keep(&name, &content);
         Ok(script)
     }
 
     fn add(&mut self, path: &Path) -> io::Result<&[u8]> {
         let room = LARGEST.0 - self.files.values().map(|content| content.len() as u64).sum::<u64>();
-        let (folder, mut content) = (self.path.parent().unwrap_or(&self.path), Vec::new());
-        Folder::open(folder, None)?.read(path)?.take(room + 1).read_to_end(&mut content)?;
-        if content.len() as u64 > room {
-            let why = format!("a script and its imports can be {LARGEST} in all; use `exec --here` for more");
-            return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+        let content = read_beside(&self.path, path, room)?;
+        Ok(self.keep(path, &content))
+    }
+
+    fn keep(&mut self, path: &Path, content: &[u8]) -> &[u8] {
+        let clean = self.dialect.clean(content);
+        if clean != content {
+            self.cleaned.insert(path.into());
         }
-        Ok(self.files.entry(path.into()).or_insert(content))
+        self.files.entry(path.into()).or_insert(clean)
+    }
+
+    /// For a shell script that runs in place: a copy of each cleaned file, with the path that it is to cover.
+    fn clean_copies(&self) -> io::Result<Vec<(TempPath, PathBuf)>> {
+        let copy = |path: &PathBuf| {
+            let original = self.path.with_file_name(path);
+            let mut copy = NamedTempFile::new()?;
+            copy.write_all(&self.files[path])?;
+            copy.as_file().set_permissions(Permissions::from_mode(original.metadata()?.mode() & 0o700))?;
+            Ok((copy.into_temp_path(), original))
+        };
+        self.cleaned.iter().map(copy).collect()
     }
 
     fn exec(&self, argv: Vec<OsString>, needs: Option<Value>) -> Exec {
@@ -73,8 +98,9 @@ impl Script {
     /// Returns the script's exit status.
     pub fn run(mut self, backend: &mut Backend, signals: &SignalFd, args: &RunArgs) -> Result<u8> {
         let needs = self.scan(backend, signals)?;
-        let is_here =
-            args.options.here && std::env::current_dir().is_ok_and(|here| self.path.starts_with(here));
+        let is_here = args.options.here
+            && self.path.ends_with(&self.name)
+            && std::env::current_dir().is_ok_and(|here| self.path.starts_with(here));
         let file = if is_here { self.path.clone() } else { Path::new(CODE_DIR).join(&self.name) };
         let argv = [&self.dialect.command(&file, args.out.is_some()), &args.words[1..]].concat();
         let shown = ExecArgs {
@@ -84,7 +110,13 @@ impl Script {
             json: args.json,
             command: argv.clone(),
         };
-        exec::run_and_report(backend, signals, self.exec(argv, needs), &shown)
+        let copies = if is_here && self.dialect == Dialect::Shell {
+            self.clean_copies().cannot(|| "copy the script with its line endings converted")?
+        } else {
+            Vec::new()
+        };
+        let covers = copies.iter().map(|(copy, original)| (copy.to_path_buf(), original.clone())).collect();
+        exec::run_and_report(backend, signals, Exec { covers, ..self.exec(argv, needs) }, &shown)
     }
 
     /// Adds the script's imports to its files, and returns the packages that it needs.
@@ -138,6 +170,23 @@ impl Script {
         }
         Ok(needs)
     }
+}
+
+/// Reads at most `room` bytes of the file at `path` from the folder of `script`.
+fn read_beside(script: &Path, path: &Path, room: u64) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    Folder::open(script.parent().unwrap_or(script), None)?
+        .read(path)?
+        .take(room + 1)
+        .read_to_end(&mut content)?;
+    if content.len() as u64 > room {
+        let why = format!("a script and its imports can be {LARGEST} in all; use `exec --here` for more");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+    }
+    if content.starts_with(b"\xff\xfe") || content.starts_with(b"\xfe\xff") {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "it is in UTF-16; save it as UTF-8"));
+    }
+    Ok(content)
 }
 
 fn next_answer(link: &mut Link, signals: &SignalFd) -> Result<Option<Answer>> {

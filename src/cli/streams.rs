@@ -29,7 +29,13 @@ pub struct Pumps {
 
 impl Pumps {
     /// `streams` are the command's input, output and error. `limit` bounds what is collected of each.
-    pub fn start([input, output, errors]: [OwnedFd; 3], route: Route, limit: u64) -> io::Result<Self> {
+    /// `is_merged` says that its errors come with its output.
+    pub fn start(
+        [input, output, errors]: [OwnedFd; 3],
+        route: Route,
+        is_merged: bool,
+        limit: u64,
+    ) -> io::Result<Self> {
         let ours = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
         let on_terminal = output.is_terminal();
         let terminal = on_terminal.then(|| io::Result::Ok((output.try_clone()?, make_raw()?))).transpose()?;
@@ -50,7 +56,7 @@ impl Pumps {
                 capture
             })
         };
-        let watch_output = on_terminal || route == Route::Collected;
+        let watch_output = on_terminal || is_merged || route == Route::Collected;
         Ok(Self { output: [pump(output, to_output, watch_output), pump(errors, to_errors, true)], terminal })
     }
 

@@ -1,5 +1,6 @@
 //! Default locations: XDG's for a user, and fixed ones for the service.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Error, Result};
@@ -10,6 +11,11 @@ pub const SYSTEM_STATE_DIR: &str = "/var/lib/sandboxd";
 
 /// Where root's `sandboxctl setup` puts runtimes for the service, which cannot write there.
 pub const SYSTEM_RUNTIMES: &str = "/var/lib/sandboxd-runtimes";
+
+const SOCKET: &str = "mcp.sock";
+
+/// In the state folder, a symlink to the socket of a daemon that listens in `XDG_RUNTIME_DIR`.
+pub const SOCKET_LINK: &str = "daemon.sock";
 
 pub fn absolute(path: &Path) -> Result<PathBuf> {
     std::path::absolute(path).cannot(|| format!("resolve `{}`", path.display()))
@@ -45,9 +51,22 @@ pub fn user_state_dir() -> Result<PathBuf> {
     }
 }
 
+/// Where the user's daemon listens by default.
 pub fn user_socket() -> Result<PathBuf> {
     variable("XDG_RUNTIME_DIR")
         .map(|folder| Ok(folder.join("sandboxd")))
         .unwrap_or_else(user_state_dir)
-        .map(|folder| folder.join("mcp.sock"))
+        .map(|folder| folder.join(SOCKET))
+}
+
+/// Where the user's daemon may be, most likely first. Some clients start their servers without `XDG_RUNTIME_DIR`.
+pub fn user_sockets() -> impl Iterator<Item = PathBuf> {
+    let uid = nix::unistd::geteuid().as_raw();
+    let others = variable("XDG_RUNTIME_DIR").is_none().then(|| {
+        let linked = user_state_dir().map(|folder| folder.join(SOCKET_LINK));
+        linked.into_iter().chain([format!("/run/user/{uid}/sandboxd/{SOCKET}").into()])
+    });
+    // A link may have outlasted its folder, which someone else can then make.
+    let is_ours = move |socket: &PathBuf| socket.metadata().is_ok_and(|file| file.uid() == uid);
+    user_socket().into_iter().chain(others.into_iter().flatten().filter(is_ours))
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ use super::sources::Sources;
 use super::watch::{Ended, Watch};
 use super::written::Writes;
 use crate::error::{Context, Error};
+use crate::policy::Mount;
 use crate::policy::network::Grant;
 use crate::runtime::{Kind, script};
 use crate::sandbox::{Order, PathRefusal, Status, SyscallRefusal};
@@ -26,11 +28,15 @@ use crate::sandbox::{Order, PathRefusal, Status, SyscallRefusal};
 pub struct Exec {
     pub argv: Vec<OsString>,
     pub terminal: Option<Terminal>,
+    /// Standard error goes where standard output does, so that the two stay in order.
+    pub merges_stderr: bool,
     pub explain: bool,
     /// Ports to forward, from the host's loopback to the run's.
     pub publish: Vec<(u16, u16)>,
     /// For a script.
     pub sources: Option<Sources>,
+    /// Host files to show in place of others in the run's view, each with the path that it covers.
+    pub covers: Vec<(PathBuf, PathBuf)>,
     /// Whether the outcome is to have `files`.
     pub lists_files: bool,
 }
@@ -40,8 +46,6 @@ pub struct Terminal {
     pub size: (u16, u16),
     /// The value of TERM.
     pub kind: String,
-    /// Standard error goes to it too.
-    pub with_stderr: bool,
 }
 
 /// A command that is running.
@@ -81,11 +85,21 @@ impl Core {
         if !exec.publish.is_empty() && !is_admin {
             return Err(Box::new(Outcome::failed(Verdict::Refused, "only a local engine can publish ports")));
         }
+        if !exec.covers.is_empty() && !call.settings.config.is_brief {
+            return Err(Box::new(Outcome::failed(
+                Verdict::Refused,
+                "only a local engine can show host files",
+            )));
+        }
         let sources = exec.sources.as_ref();
         let uses_go = exec.argv.first().is_some_and(|program| program == "go")
             || sources.is_some_and(|sources| sources.runtime == Some(Kind::Go));
         let (mut grant, _slot) =
             self.admit(call, &Default::default(), sources.map_or(0, Sources::size), uses_go).await?;
+        for (host, covered) in exec.covers {
+            let mount = Mount { host, inside: Some(covered), writes: crate::policy::Writes::Refused };
+            Arc::make_mut(&mut grant.policy).mounts.push(mount);
+        }
         let text = || {
             exec.argv.join(" ".as_ref()).to_string_lossy().into_owned()
                 + &sources.map(Sources::text).unwrap_or_default()
@@ -106,9 +120,12 @@ impl Core {
             script::use_import_map(&mut argv);
         }
         command.argv = if command.runner { script::after_unpacking(argv) } else { argv };
-        if let Some(Terminal { size, kind, with_stderr }) = exec.terminal {
-            (command.terminal, command.merge_stderr) = (Some(size), with_stderr);
-            command.env.entry("TERM".into()).or_insert(kind);
+        command.merge_stderr = exec.merges_stderr;
+        if let Some(Terminal { size, kind }) = exec.terminal {
+            command.terminal = Some(size);
+            if !policy.env.keys().any(|name| name.0 == "TERM") {
+                command.env.insert("TERM".into(), kind);
+            }
         }
 
         // Until its command comes, a sandbox is the same for all of them.

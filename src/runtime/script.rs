@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::guest::DENO_FLAGS;
 use super::{CODE_DIR, KIT, Kind};
+use crate::json::without_bom;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Dialect {
@@ -34,8 +35,8 @@ impl Dialect {
             .into_iter()
             .find(|dialect| dialect.is_source(file));
         by_ending.or_else(|| {
-            let line = content.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
-            str::from_utf8(line).ok()?.split(['/', ' ', '\r']).find_map(|word| {
+            let line = without_bom(content).strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
+            str::from_utf8(line).ok()?.split(['/', ' ', '\t', '\r']).find_map(|word| {
                 match word.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
                     "python" | "uv" => Some(Self::Python),
                     "node" | "deno" => Some(Self::Deno),
@@ -53,12 +54,20 @@ impl Dialect {
             Self::Go => &["go"],
             Self::Shell => &["sh", "bash"],
         };
-        endings.iter().any(|ending| file.extension().is_some_and(|own| own == *ending))
+        endings.iter().any(|ending| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending)))
+    }
+
+    /// A file as its runtime must get it, however an editor saved it.
+    pub fn clean(self, content: &[u8]) -> Vec<u8> {
+        let content = without_bom(content);
+        // The others read any line ending.
+        if self == Self::Shell { with_unix_line_endings(content) } else { content.into() }
     }
 
     /// Whether a script can get this file by importing it. `path` is from the script's folder.
     pub fn may_import(self, path: &Path) -> bool {
-        let is_data = self == Self::Deno && path.extension().is_some_and(|ending| ending == "json");
+        let is_data =
+            self == Self::Deno && path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
         let is_plain = path.is_relative() && path.iter().all(|part| !part.as_bytes().starts_with(b"."));
         is_plain && (is_data || self.is_source(path))
     }
@@ -100,6 +109,26 @@ impl Dialect {
         };
         [command, vec![file.into()]].concat()
     }
+}
+
+/// bash takes a carriage return for part of a word.
+fn with_unix_line_endings(script: &[u8]) -> Vec<u8> {
+    // Such as an installer with an archive at its end.
+    if script.contains(&0) {
+        return script.into();
+    }
+    if !script.contains(&b'\n') {
+        return script.iter().map(|byte| if *byte == b'\r' { b'\n' } else { *byte }).collect();
+    }
+    let lines = || script.split_inclusive(|byte| *byte == b'\n');
+    let is_saved_so =
+        lines().find(|line| !line.starts_with(b"#!")).is_some_and(|line| line.ends_with(b"\r\n"));
+    // In a file that was saved with LF, those of a here-document are data.
+    if !is_saved_so && script.windows(2).any(|pair| pair == b"<<") {
+        return script.into();
+    }
+    let parts = lines().flat_map(|line| line.strip_suffix(b"\r\n").map_or([line, b""], |text| [text, b"\n"]));
+    parts.flatten().copied().collect()
 }
 
 /// Has a script's command follow the sandbox's import map, if it is deno's.

@@ -14,7 +14,7 @@ files=("$1")
 for ((next = 0; next < ${#files[@]}; next++)); do
     # The path's literal end, as in: source "$(dirname "$0")/lib/text.sh"
     # shellcheck disable=SC2016
-    paths=$(sed -nE 's/^([^#]*[;&|[:space:]])?(source|\.)[[:space:]]+("?\$([{(][^;]*[})]|\w+)"?\/|["'\'']?)(\.\/)?([[:alnum:]_\/.-]+\.(ba)?sh).*/\6/p' "${files[next]}")
+    paths=$(sed -nE 's/^([^#]*[;&|[:space:]])?(source|\.)[[:space:]]+("?\$([{(][^;]*[})]|\w+)"?\/|["'\'']?)(\.\/)?([[:alnum:]_\/.-]+\.(ba)?sh).*/\6/Ip' "${files[next]}")
     for path in $paths; do
         for file in "/code/$path" "${files[next]%/*}/$path"; do
             [[ ! -e $file ]] || continue
