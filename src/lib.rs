@@ -30,6 +30,7 @@ mod agent;
 #[doc(hidden)]
 pub mod cli;
 mod config;
+mod connections;
 mod daemon;
 mod egress;
 mod engine;

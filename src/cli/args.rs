@@ -106,7 +106,7 @@ pub enum Action {
     /// List, run and remove skills
     #[command(subcommand)]
     Skills(super::tools::SkillsAction),
-    /// Make, list and revoke the bearer tokens of HTTP callers
+    /// Make, list, rotate and revoke the bearer tokens of HTTP callers
     #[command(subcommand)]
     Token(super::tokens::TokenAction),
     /// Build a real sandbox, and report on each layer and runtime

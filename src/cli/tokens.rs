@@ -24,20 +24,33 @@ pub enum TokenAction {
         #[arg(long)]
         json: bool,
     },
-    /// End a token and its calls in progress; its workspaces and history are kept
-    Revoke { name: String },
+    /// Give a name a new secret and print it; the old one ends, and the data stays
+    Rotate {
+        name: String,
+        /// Take the new secret from standard input
+        #[arg(long)]
+        stdin: bool,
+    },
+    /// End a token, its calls in progress and its sessions
+    Revoke {
+        name: String,
+        /// Also delete its workspaces, skills and history, even if it was revoked earlier
+        #[arg(long)]
+        purge: bool,
+    },
 }
 
 pub fn main(choice: &EngineChoice, action: TokenAction) -> Result<u8> {
     let as_json = matches!(action, TokenAction::List { json: true });
-    let is_given = matches!(action, TokenAction::Create { stdin: true, .. });
+    let is_given =
+        matches!(action, TokenAction::Create { stdin: true, .. } | TokenAction::Rotate { stdin: true, .. });
+    let given = is_given.then(|| std::io::read_to_string(std::io::stdin()));
+    let given = given.transpose().cannot(|| "read standard input")?;
     let order = match action {
-        TokenAction::Create { name, stdin } => {
-            let given = stdin.then(|| std::io::read_to_string(std::io::stdin())).transpose();
-            Order::Create { name, given: given.cannot(|| "read standard input")? }
-        }
+        TokenAction::Create { name, .. } => Order::Create { name, given },
+        TokenAction::Rotate { name, .. } => Order::Rotate { name, given },
         TokenAction::List { .. } => Order::List,
-        TokenAction::Revoke { name } => Order::Revoke(name),
+        TokenAction::Revoke { name, purge } => Order::Revoke { name, purge },
     };
     let mut backend = Backend::choose(choice, &Options::default(), Stay::Brief)?;
     let Answer::Tokens(reply) = backend.ask(Wants::Tokens(order))? else { return Err(backend.lost()) };

@@ -2,13 +2,13 @@
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, PermissionsExt, chown};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, PermissionsExt, chown, symlink};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{Mode, umask};
 
-use crate::config::Group;
+use crate::config::{Group, places};
 use crate::error::{Context, Error, Result};
 use crate::sys::fd;
 
@@ -27,6 +27,20 @@ impl Drop for Claim {
 
 pub fn from_systemd() -> Result<Option<UnixListener>> {
     Ok(fd::activated_socket().cannot(|| "take the socket from systemd")?.map(UnixListener::from))
+}
+
+/// Shows a client that lacks `XDG_RUNTIME_DIR` the way to `socket`, if that is the user's usual one.
+pub fn leave_link(state: &Path, socket: &Path) {
+    let is_usual = std::env::var_os("XDG_RUNTIME_DIR").is_some_and(|folder| socket.starts_with(folder))
+        && places::user_socket().is_ok_and(|usual| usual == socket);
+    if is_usual {
+        let link = state.join(places::SOCKET_LINK);
+        // There may be none yet. One that stays behind after a stop leads nowhere, and is passed over.
+        let _ = fs::remove_file(&link);
+        if let Err(error) = symlink(socket, &link) {
+            tracing::warn!(%error, "cannot make {}", link.display());
+        }
+    }
 }
 
 /// Listens at `path`, for this user and for `group`.

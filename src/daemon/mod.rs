@@ -2,7 +2,6 @@
 
 mod listen;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,17 +9,20 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use crate::config::{Config, Listen, places};
+use crate::connections::{Bounds, Full, Handle, Table, within_descriptor_limit};
 use crate::egress::ACCEPT_PAUSE;
 use crate::engine::{Engine, Settings};
 use crate::error::{Context, Error, Result};
 use crate::http::{Listener, Site};
 use crate::server;
 
-const CONNECTIONS_PER_CALLER: usize = 512;
+const MAX_CONNECTIONS_PER_CALLER: usize = 512;
+
+/// A connection takes two descriptors, and together they get a third of the limit.
+const DESCRIPTORS_PER_CONNECTION: u64 = 6;
 
 /// After the last run, connections get this long to take their replies.
 const LAST_WORDS: Duration = Duration::from_millis(100);
@@ -75,11 +77,11 @@ pub async fn run(mut paths: Paths) -> Result<()> {
     };
     let listener =
         listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener)).cannot(|| "listen")?;
+    listen::leave_link(engine.store().root(), &socket);
     engine.log_start(&socket).await;
     notify(NotifyState::Ready);
 
-    let mut connections =
-        Connections { engine: engine.clone(), tasks: TaskTracker::new(), places: HashMap::new() };
+    let connections = Connections::new(&engine);
     let _watchdog = tokio::spawn(pet_watchdog());
     loop {
         tokio::select! {
@@ -92,6 +94,8 @@ pub async fn run(mut paths: Paths) -> Result<()> {
                     tracing::warn!(%error, "cannot take a connection");
                     tokio::time::sleep(ACCEPT_PAUSE).await;
                 }
+                // A flood of connections must leave the thread to the calls in between.
+                tokio::task::yield_now().await;
             }
         }
     }
@@ -141,27 +145,39 @@ async fn reload(engine: &Engine, paths: &Paths, http: Option<&Listener>) {
 struct Connections {
     engine: Engine,
     tasks: TaskTracker,
-    /// By caller.
-    places: HashMap<String, Arc<Semaphore>>,
+    table: Table,
+    bounds: Bounds,
 }
 
 impl Connections {
-    fn add(&mut self, stream: UnixStream) -> std::io::Result<()> {
+    fn new(engine: &Engine) -> Self {
+        let total = within_descriptor_limit(DESCRIPTORS_PER_CONNECTION);
+        let bounds = Bounds { total, per_caller: MAX_CONNECTIONS_PER_CALLER };
+        Self { engine: engine.clone(), tasks: TaskTracker::new(), table: Table::default(), bounds }
+    }
+
+    fn add(&self, stream: UnixStream) -> std::io::Result<()> {
         let caller = server::identify(&stream)?;
-        let places = self
-            .places
-            .entry(caller.name.clone())
-            .or_insert_with(|| Arc::new(Semaphore::new(CONNECTIONS_PER_CALLER)));
-        let Ok(place) = places.clone().try_acquire_owned() else {
-            let message = format!("a caller may have at most {CONNECTIONS_PER_CALLER} connections");
-            let refusal = serde_json::json!({ "jsonrpc": "2.0", "id": null, "error": { "code": -32000, "message": message } });
-            let _ = nix::unistd::write(&stream, format!("{refusal}\n").as_bytes());
-            return Ok(());
+        let handle = Arc::new(Handle::default());
+        let seat = match self.table.admit(&caller.name, &handle, self.bounds) {
+            Ok(seat) => seat,
+            Err(Full(max)) => {
+                let message = format!("a caller may have at most {max} connections");
+                let refusal = serde_json::json!({ "jsonrpc": "2.0", "id": null, "error": { "code": -32000, "message": message } });
+                let _ = nix::unistd::write(&stream, format!("{refusal}\n").as_bytes());
+                return Ok(());
+            }
         };
-        let served = server::serve(self.engine.clone(), caller, stream);
+        let served = server::serve_within(
+            self.engine.clone(),
+            caller,
+            stream,
+            seat.share.clone(),
+            handle.close.clone(),
+        );
         self.tasks.spawn(async move {
             served.await;
-            drop(place);
+            drop(seat);
         });
         Ok(())
     }

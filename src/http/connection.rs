@@ -3,86 +3,157 @@
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::Body;
 use axum::{Extension, Router};
+use bytes::Bytes;
+use http_body_util::BodyExt;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use nix::sys::socket::{setsockopt, sockopt};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
 
 use super::App;
+use crate::connections::{Bounds, Full, Handle, Seat, Share, Unread, within_descriptor_limit};
 use crate::egress::ACCEPT_PAUSE;
+use crate::server::tokens::RECHECK;
 
 /// The request line and the headers.
 const LONGEST_HEAD: usize = 32 << 10;
 
+/// Of what one connection reads ahead.
+const MAX_BUFFER: usize = 128 << 10;
+
+/// Connections get a quarter of the descriptor limit at most.
+const DESCRIPTORS_PER_CONNECTION: u64 = 4;
+
+/// When tokens hold every place, a new connection must still be heard, to learn whose it is. For this many places,
+/// one more may wait for that.
+const PLACES_PER_NEWCOMER: usize = 16;
+const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
+
 /// Closing with input unread resets the connection, and the client would lose the reply that says why.
 const LINGER: Duration = Duration::from_secs(2);
-
-/// How soon a revoked token's calls and streams end.
-const RECHECK: Duration = Duration::from_secs(1);
 
 pub struct Connection {
     /// Our end's address.
     pub own: IpAddr,
-    /// Of its latest request.
-    pass: Mutex<Option<Pass>>,
-    close: CancellationToken,
+    pub handle: Arc<Handle>,
+    /// By its latest request.
+    standing: Mutex<Standing>,
+}
+
+struct Standing {
+    pass: Option<Pass>,
+    seat: Seat,
 }
 
 /// A token that was accepted.
+#[derive(Clone)]
 pub struct Pass {
     pub name: String,
     pub file: PathBuf,
 }
 
-impl Connection {
-    fn is_of(&self, name: Option<&str>) -> bool {
-        self.pass.lock().expect("not poisoned").as_ref().map(|pass| &*pass.name) == name
+impl App {
+    fn max_connections(&self) -> usize {
+        self.site().config.max_connections.get().min(self.connections_possible)
     }
 
-    pub fn set_pass(&self, pass: Option<Pass>) {
-        *self.pass.lock().expect("not poisoned") = pass;
-    }
-
-    async fn revoked(&self) {
-        while self.pass.lock().expect("not poisoned").as_ref().is_none_or(|pass| pass.file.exists()) {
-            sleep(RECHECK).await;
-        }
+    /// Strangers get the places that tokens leave, and make way for each other, so they cannot keep callers out.
+    fn seat_stranger(&self, handle: &Arc<Handle>) -> Seat {
+        let max = self.max_connections();
+        let room = max.saturating_sub(self.callers.len()).max(max.div_ceil(PLACES_PER_NEWCOMER));
+        self.strangers.admit_stranger(handle, room)
     }
 }
 
-/// The open connections, oldest first.
-#[derive(Default)]
-pub struct Table(Mutex<Vec<Weak<Connection>>>);
+/// How many connections the descriptor limit allows.
+pub fn possible() -> usize {
+    within_descriptor_limit(DESCRIPTORS_PER_CONNECTION)
+}
 
-impl Table {
-    /// When it is full, one that has shown no token makes way, so that strangers cannot keep callers out.
-    fn add(&self, connection: &Arc<Connection>, most: usize) -> bool {
-        let mut open = self.0.lock().expect("not poisoned");
-        open.retain(|other| other.strong_count() > 0);
-        if open.len() >= most {
-            let is_stranger =
-                |other: &Weak<Connection>| other.upgrade().is_some_and(|other| other.is_of(None));
-            let Some(place) = open.iter().position(is_stranger) else { return false };
-            open.remove(place).upgrade().inspect(|stranger| stranger.close.cancel());
+impl Connection {
+    /// Counts the connection as that of a token.
+    pub fn assign(&self, app: &App, pass: Pass) -> Result<(), Full> {
+        let mut standing = self.standing.lock();
+        if standing.pass.as_ref().is_none_or(|old| old.name != pass.name) {
+            let total = app.max_connections();
+            let bounds = Bounds { total, per_caller: total.div_ceil(2) };
+            standing.seat = app.callers.admit(&pass.name, &self.handle, bounds)?;
         }
-        open.push(Arc::downgrade(connection));
-        true
+        standing.pass = Some(pass);
+        Ok(())
     }
 
-    /// Whether `connection` can be this token's without it having more than `most`.
-    pub fn has_room(&self, connection: &Connection, name: &str, most: usize) -> bool {
-        let open = self.0.lock().expect("not poisoned");
-        connection.is_of(Some(name))
-            || open.iter().filter_map(Weak::upgrade).filter(|other| other.is_of(Some(name))).count() < most
+    /// Counts the connection as a stranger's.
+    pub fn unassign(&self, app: &App) {
+        let mut standing = self.standing.lock();
+        if standing.pass.take().is_some() {
+            standing.seat = app.seat_stranger(&self.handle);
+        }
+    }
+
+    pub fn share(&self) -> Arc<Share> {
+        self.standing.lock().seat.share.clone()
+    }
+
+    async fn revoked(&self) {
+        while self.standing.lock().pass.as_ref().is_none_or(|pass| pass.file.exists()) {
+            sleep(RECHECK).await;
+        }
+    }
+
+    /// Ends if the connection has shown no token in time.
+    async fn overstayed(&self) {
+        sleep(NEWCOMER_PATIENCE).await;
+        if self.standing.lock().pass.is_some() {
+            std::future::pending().await
+        }
+    }
+
+    /// Has each piece of a reply count as unread until it is sent, and the connection as idle after the last.
+    fn track(&self, reply: Body) -> Body {
+        let share = self.share();
+        let replying = Replying(self.handle.clone());
+        Body::new(reply.map_frame(move |frame| {
+            frame.map_data(|bytes| {
+                let unread = share.count_unread(bytes.len(), &replying.handle().close);
+                Bytes::from_owner(Piece { bytes, _unread: unread })
+            })
+        }))
+    }
+}
+
+struct Replying(Arc<Handle>);
+
+impl Replying {
+    fn handle(&self) -> &Handle {
+        &self.0
+    }
+}
+
+impl Drop for Replying {
+    fn drop(&mut self) {
+        self.0.set_idle(true);
+    }
+}
+
+struct Piece {
+    bytes: Bytes,
+    _unread: Unread,
+}
+
+impl AsRef<[u8]> for Piece {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }
 
@@ -92,17 +163,18 @@ pub async fn accept(listener: TcpListener, app: Arc<App>, router: Router) {
             tracing::warn!(%error, "cannot take an HTTP connection");
             sleep(ACCEPT_PAUSE).await;
         }
+        // A flood of connections must leave the thread to the calls in between.
+        tokio::task::yield_now().await;
     }
 }
 
 fn admit(mut stream: TcpStream, app: &Arc<App>, router: &Router) -> std::io::Result<()> {
     let (site, own) = (app.site(), stream.local_addr()?.ip());
     let patience = site.config.client_timeout.0;
-    let connection = Arc::new(Connection { own, pass: Mutex::default(), close: CancellationToken::new() });
-    if !app.connections.add(&connection, site.config.max_connections.get()) {
-        tracing::debug!("closed a connection beyond `http.max_connections`");
-        return Ok(());
-    }
+    let is_full = app.callers.len() >= app.max_connections();
+    let handle = Arc::new(Handle::default());
+    let standing = Mutex::new(Standing { pass: None, seat: app.seat_stranger(&handle) });
+    let connection = Arc::new(Connection { own, handle, standing });
     stream.set_nodelay(true)?;
     // The kernel then ends a connection whose client has stopped reading, or has vanished during a run.
     let socket = stream.as_fd();
@@ -123,7 +195,8 @@ fn admit(mut stream: TcpStream, app: &Arc<App>, router: &Router) -> std::io::Res
                     }
                 }
             }
-            connection.set_pass(None);
+            connection.handle.set_idle(true);
+            connection.unassign(&app);
             let _ = stream.shutdown().await;
             let mut nowhere = tokio::io::sink();
             let rest = timeout(LINGER, tokio::io::copy(&mut stream, &mut nowhere));
@@ -131,9 +204,10 @@ fn admit(mut stream: TcpStream, app: &Arc<App>, router: &Router) -> std::io::Res
         };
         tokio::select! {
             biased;
-            () = connection.close.cancelled() => {}
+            () = connection.handle.close.cancelled() => {}
             () = whole => {}
             () = connection.revoked() => {}
+            () = connection.overstayed(), if is_full => {}
         }
     });
     Ok(())
@@ -148,13 +222,15 @@ async fn converse(
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(connection.clone());
-        router.call(request)
+        let answering = router.call(request);
+        async move { answering.await.map(|response| response.map(|body| connection.track(body))) }
     });
     let serving = http1::Builder::new()
         .timer(TokioTimer::new())
         // It also runs between requests, so it is the bound on idling too.
         .header_read_timeout(app.site().config.client_timeout.0)
         .max_header_size(LONGEST_HEAD)
+        .max_buf_size(MAX_BUFFER)
         .serve_connection(TokioIo::new(stream), service);
     tokio::pin!(serving);
     if app.stopping.run_until_cancelled(&mut serving).await.is_none() {

@@ -10,17 +10,27 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
+use tokio::time::{Instant, timeout_at};
 
-use super::connection::{Current, Pass};
+use super::connection::{Connection, Current, Pass};
 use super::{App, Failure, Site, State};
+use crate::connections::{Full, Reservation, SMALL_REQUEST, Share};
 use crate::engine::Caller;
 use crate::error::Error;
 use crate::mcp::lines::LONGEST;
 use crate::store::Tokens;
 
-/// For all routes: keeps other sites' pages out, and replies out of caches.
-pub async fn check_site(app: State, connection: Current, request: Request, next: Next) -> Response {
+/// For all routes: finds the caller and waits for its turn. Keeps other sites' pages out, and replies out of caches.
+pub async fn check_site(app: State, connection: Current, mut request: Request, next: Next) -> Response {
+    let pass = admit(&app, &connection, request.headers());
+    if pass.is_err() {
+        connection.unassign(&app);
+    }
+    // Until a token's whole request is here, nothing is lost by closing its connection.
+    connection.handle.set_idle(true);
+    connection.share().take_turn().await;
+    request.extensions_mut().insert(pass);
     let mut response = match check_hosts(&app.site(), request.headers(), connection.own) {
         Ok(()) => next.run(request).await,
         Err(error) => Failure(StatusCode::FORBIDDEN, error).into_response(),
@@ -48,31 +58,36 @@ fn check_hosts(site: &Site, headers: &HeaderMap, own: IpAddr) -> Result<(), Erro
     }
 }
 
-/// For all but the public routes: finds the caller, and only then reads the body.
+/// For all but the public routes: requires a token, and only then reads the body.
 pub async fn check_token(
     app: State,
     Extension(connection): Current,
+    Extension(pass): Extension<Result<Pass, Failure>>,
     request: Request,
     next: Next,
 ) -> Result<Response, Failure> {
-    let pass = identify(&app, request.headers()).inspect_err(|_| connection.set_pass(None))?;
-    let most = app.site().config.max_connections.get().div_ceil(2);
-    if !app.connections.has_room(&connection, &pass.name, most) {
-        connection.set_pass(None);
-        let message = format!("a token may have at most {most} connections");
-        return Err(Failure::new(StatusCode::TOO_MANY_REQUESTS, message));
-    }
+    let pass = pass?;
+    let share = connection.share();
     let (mut head, body) = request.into_parts();
-    head.extensions.insert(Caller::token(&pass.name));
     head.headers.remove(header::AUTHORIZATION);
-    let file = pass.file.clone();
-    connection.set_pass(Some(pass));
-    let body = read_body(&app, body).await?;
+    // Held until the reply, since a call that waits keeps its arguments.
+    let (body, _reservation) = read_body(&app, &share, body).await?;
     // The body may have been long in coming.
-    if !file.exists() {
+    if !pass.file.exists() {
         return Err(unknown_token());
     }
+    head.extensions.insert(Caller::token(&pass.name));
+    head.extensions.insert(share);
+    connection.handle.set_idle(false);
     Ok(next.run(Request::from_parts(head, body.into())).await)
+}
+
+fn admit(app: &App, connection: &Connection, headers: &HeaderMap) -> Result<Pass, Failure> {
+    let pass = identify(app, headers)?;
+    connection.assign(app, pass.clone()).map_err(|Full(max)| {
+        Failure::new(StatusCode::TOO_MANY_REQUESTS, format!("a token may have at most {max} connections"))
+    })?;
+    Ok(pass)
 }
 
 fn identify(app: &App, headers: &HeaderMap) -> Result<Pass, Failure> {
@@ -99,21 +114,42 @@ fn unknown_token() -> Failure {
     Failure::new(StatusCode::UNAUTHORIZED, "the token is unknown, or has been revoked")
 }
 
-async fn read_body(app: &App, body: Body) -> Result<Bytes, Failure> {
+async fn read_body(
+    app: &App,
+    share: &Share,
+    mut body: Body,
+) -> Result<(Bytes, Option<Reservation>), Failure> {
     let too_large =
         || Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over {} MiB", LONGEST >> 20));
-    if body.size_hint().lower() > LONGEST as u64 {
+    let announced = body.size_hint();
+    if announced.lower() > LONGEST as u64 {
         return Err(too_large());
     }
     let patience = app.site().config.client_timeout;
-    match tokio::time::timeout(patience.0, Limited::new(body, LONGEST).collect()).await {
-        Ok(Ok(whole)) => Ok(whole.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => {
-            Err(Failure::new(StatusCode::BAD_REQUEST, format!("cannot read the body: {error}")))
+    let too_slow =
+        |_| Failure::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {patience} to arrive"));
+    let mut deadline = Instant::now() + patience.0;
+    let mut whole = Vec::new();
+    let mut reservation = None;
+    while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)? {
+        let frame = frame.map_err(|error| {
+            Failure::new(StatusCode::BAD_REQUEST, format!("cannot read the body: {error}"))
+        })?;
+        let Some(piece) = frame.data_ref() else { continue };
+        if whole.len() + piece.len() > LONGEST {
+            return Err(too_large());
         }
-        Err(_) => {
-            Err(Failure::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {patience} to arrive")))
+        if whole.len() + piece.len() > SMALL_REQUEST && reservation.is_none() {
+            let waiting_since = Instant::now();
+            reservation = Some(share.reserve(announced.exact().map_or(LONGEST, |size| size as usize)).await);
+            // That wait is not the client's doing.
+            deadline += waiting_since.elapsed();
+            whole.reserve_exact((announced.lower() as usize).saturating_sub(whole.len()));
         }
+        whole.extend_from_slice(piece);
     }
+    if let Some(reservation) = &mut reservation {
+        reservation.shrink_to(whole.len());
+    }
+    Ok((whole.into(), reservation))
 }

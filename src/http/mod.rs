@@ -28,6 +28,7 @@ use tokio_util::task::TaskTracker;
 
 pub use site::Site;
 
+use crate::connections::Table;
 use crate::engine::{Engine, Front};
 use crate::error::{Context, Error, Result};
 use crate::server::tokens::client_lines;
@@ -39,7 +40,10 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 struct App {
     engine: Engine,
     site: RwLock<Arc<Site>>,
-    connections: connection::Table,
+    /// The connections that have shown a token, and the others.
+    callers: Table,
+    strangers: Table,
+    connections_possible: usize,
     streams: sse::Streams,
     calls: streamable::Calls,
     metrics: Arc<metrics::Metrics>,
@@ -82,7 +86,9 @@ impl Listener {
         let app = Arc::new(App {
             engine: engine.clone(),
             site: RwLock::new(site.into()),
-            connections: Default::default(),
+            callers: Table::default(),
+            strangers: Table::default(),
+            connections_possible: connection::possible(),
             streams: Default::default(),
             calls: Default::default(),
             metrics,
@@ -119,6 +125,7 @@ fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
 }
 
 /// A request that reached no tool.
+#[derive(Clone)]
 struct Failure(StatusCode, Error);
 
 impl Failure {

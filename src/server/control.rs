@@ -9,10 +9,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::denials::Sight;
-use crate::engine::{Attachment, Caller, Engine, Exec, Outcome, Started, Status, Terms, Trace};
+use crate::engine::{Attachment, Caller, Engine, Exec, Outcome, Started, Status, Terms, Trace, blocking};
 use crate::error::Result;
 use crate::mcp::lines::{Line, Lines};
-use crate::store::Record;
+use crate::store::{Damaged, Record};
 use crate::sys::fd;
 
 /// A connection's first line.
@@ -28,6 +28,8 @@ pub enum Wants {
     Mcp,
     Status,
     History(u32),
+    /// Checks the stored state, and lists what has been set aside.
+    Damaged,
     Tools(super::tools::Question),
     #[cfg(feature = "http")]
     Ask(crate::agent::Question),
@@ -43,6 +45,7 @@ pub enum Wants {
 pub enum Answer {
     Status(Status),
     History(Result<Vec<Record>>),
+    Damaged(Result<Vec<Damaged>>),
     Tools(Result<super::tools::Reply>),
     /// What the agent is busy with.
     #[cfg(feature = "http")]
@@ -69,8 +72,20 @@ impl Opening {
 }
 
 /// A client that has gone is noticed elsewhere.
-pub async fn answer(writer: &OwnedWriteHalf, answer: &Answer, mut fds: &[BorrowedFd<'_>]) {
-    let Ok(mut line) = serde_json::to_vec(answer) else { return };
+pub async fn answer(writer: &OwnedWriteHalf, answer: &Answer, fds: &[BorrowedFd<'_>]) {
+    if let Ok(line) = serde_json::to_vec(answer) {
+        send(writer, line, fds).await;
+    }
+}
+
+/// As [`answer`], for one that takes too long to encode on the engine's thread.
+pub async fn answer_large(writer: &OwnedWriteHalf, answer: Answer) {
+    if let Ok(line) = blocking(move || serde_json::to_vec(&answer)).await {
+        send(writer, line, &[]).await;
+    }
+}
+
+async fn send(writer: &OwnedWriteHalf, mut line: Vec<u8>, mut fds: &[BorrowedFd<'_>]) {
     line.push(b'\n');
     let (socket, mut rest) = (writer.as_ref(), &line[..]);
     while !rest.is_empty() {

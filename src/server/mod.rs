@@ -3,23 +3,30 @@
 #[cfg(feature = "http")]
 mod ask;
 pub mod control;
+mod damage;
 pub mod survey;
 pub mod tokens;
 pub mod tools;
 pub mod workspace;
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::socket::{Shutdown, shutdown};
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 use tokio_util::sync::CancellationToken;
 
+use crate::connections::Share;
 use crate::engine::{Caller, Engine};
 use crate::error::{Context, Result};
 use crate::mcp::lines::{Line, Lines};
 use crate::sys::fd;
 use control::{Opening, Wants};
+
+/// What is reserved for work that reads the whole history.
+const HISTORY_ANSWER: usize = 64 << 20;
 
 /// One run's relay alone can need more descriptors than the usual soft limit.
 pub fn raise_descriptor_limit() -> Result<()> {
@@ -35,8 +42,19 @@ pub fn identify(stream: &UnixStream) -> std::io::Result<Caller> {
     Ok(Caller::user(peer.uid(), groups))
 }
 
-/// Serves one connection: MCP, unless its first line is from `sandboxctl`.
-pub async fn serve(engine: Engine, mut caller: Caller, stream: UnixStream) {
+/// Serves a connection of the only caller that the engine has.
+pub async fn serve(engine: Engine, caller: Caller, stream: UnixStream) {
+    serve_within(engine, caller, stream, Arc::default(), CancellationToken::new()).await;
+}
+
+/// Serves one connection, until `close` fires: MCP, unless its first line is from `sandboxctl`.
+pub async fn serve_within(
+    engine: Engine,
+    mut caller: Caller,
+    stream: UnixStream,
+    share: Arc<Share>,
+    close: CancellationToken,
+) {
     // A hang-up is always reported, and with no other interest it is all that is; a half-close is not.
     let hang_up =
         stream.as_fd().try_clone_to_owned().and_then(|socket| fd::watch(socket, Interest::PRIORITY));
@@ -48,7 +66,7 @@ pub async fn serve(engine: Engine, mut caller: Caller, stream: UnixStream) {
     let (reader, writer) = stream.into_split();
     let mut lines = Lines::new(reader);
     let conversation = async {
-        let wants = match lines.next().await {
+        let wants = match gone.run_until_cancelled(lines.next()).await.flatten() {
             None => return,
             Some(Line::Whole(line))
                 if let Some(Opening::Sandboxctl { pinned, wants }) = Opening::parse(&line) =>
@@ -67,8 +85,19 @@ pub async fn serve(engine: Engine, mut caller: Caller, stream: UnixStream) {
                 control::answer(&writer, &control::Answer::Status(engine.status(&caller).await), &[]).await
             }
             Wants::History(count) => {
-                control::answer(&writer, &control::Answer::History(engine.history(&caller, count).await), &[])
-                    .await
+                // The answer is large, however small the question.
+                let Some(_room) = gone.run_until_cancelled(share.reserve(HISTORY_ANSWER)).await else {
+                    return;
+                };
+                let answer = control::Answer::History(engine.history(&caller, count).await);
+                control::answer_large(&writer, answer).await
+            }
+            Wants::Damaged => {
+                let Some(_room) = gone.run_until_cancelled(share.reserve(HISTORY_ANSWER)).await else {
+                    return;
+                };
+                let answer = control::Answer::Damaged(damage::report(&engine, &caller).await);
+                control::answer(&writer, &answer, &[]).await
             }
             Wants::Tools(question) => {
                 let reply = Box::pin(tools::answer(&engine, &caller, question)).await;
@@ -103,7 +132,10 @@ pub async fn serve(engine: Engine, mut caller: Caller, stream: UnixStream) {
     tokio::select! {
         biased;
         () = &mut conversation => return,
-        _ = hang_up.ready(Interest::PRIORITY) => gone.cancel(),
+        _ = hang_up.ready(Interest::PRIORITY) => {}
+        // From here on it is as if the client had hung up.
+        () = close.cancelled() => drop(shutdown(hang_up.as_raw_fd(), Shutdown::Both)),
     }
+    gone.cancel();
     conversation.await;
 }

@@ -4,6 +4,7 @@
 
 mod folder;
 mod front_matter;
+mod saved;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,8 +15,9 @@ use crate::error::{Context, Error, Result};
 use crate::policy::document::nearest;
 use crate::policy::is_plain_name;
 use crate::runtime::Language;
-use crate::store::{make_private, write_atomically};
+use crate::store::{lock_folder, make_private, write_atomically};
 use folder::Project;
+pub use saved::set_aside_damaged;
 
 const MANIFEST: &str = "SKILL.md";
 
@@ -49,7 +51,7 @@ impl Dialect {
     fn of(file: &Path) -> Option<Self> {
         EXTENSIONS
             .iter()
-            .find(|(extension, _)| file.extension().is_some_and(|own| own == *extension))
+            .find(|(extension, _)| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension)))
             .map(|row| row.1)
     }
 }
@@ -69,7 +71,12 @@ pub struct Skill {
 impl Skill {
     pub fn code(&self) -> Result<(String, Dialect)> {
         let (file, dialect) = self.script.clone()?;
-        Ok((folder::read(&file)?, dialect))
+        let code = folder::read(&file)?;
+        if dialect == Dialect::Bash {
+            let clean = crate::runtime::script::Dialect::Shell.clean(code.as_bytes());
+            return Ok((String::from_utf8_lossy(&clean).into(), dialect));
+        }
+        Ok((code, dialect))
     }
 }
 
@@ -86,6 +93,10 @@ impl Library {
     /// The skills, and what is wrong with each folder that is not one.
     pub fn list(&self) -> (Vec<Skill>, Vec<Error>) {
         let (mut skills, mut faults) = (Vec::<Skill>::new(), Vec::new());
+        // They are in STATE/skills/CALLER.
+        if let Some(state) = self.saved.ancestors().nth(2) {
+            faults.extend(set_aside_damaged(state, &self.saved).err());
+        }
         for shelf in self.shared.iter().chain(Some(&self.saved).filter(|saved| saved.exists())) {
             let found = Project::around(shelf, &self.private)
                 .and_then(|project| Ok((folder::entries(shelf)?, project)));
@@ -144,6 +155,8 @@ impl Library {
         let description = Value::from(line.collect::<Vec<_>>().join(" "));
         let manifest = format!("---\nname: \"{name}\"\ndescription: {description}\nscript: {own}\n---\n");
         let write = || {
+            make_private(&self.saved)?;
+            let _turn = lock_folder(&self.saved)?;
             make_private(&folder)?;
             write_atomically(&folder.join(&own), code.as_bytes(), true)?;
             write_atomically(&folder.join(MANIFEST), manifest.as_bytes(), true)?;
@@ -155,7 +168,9 @@ impl Library {
 
     pub fn remove(&self, name: &str) -> Result<()> {
         match self.find(name)?.is_saved {
-            true => fs::remove_dir_all(self.saved.join(name)).cannot(|| format!("remove the skill `{name}`")),
+            true => lock_folder(&self.saved)
+                .and_then(|_turn| fs::remove_dir_all(self.saved.join(name)))
+                .cannot(|| format!("remove the skill `{name}`")),
             false => Err(Error::new(format!("`{name}` is the operator's skill, and not a saved one"))),
         }
     }

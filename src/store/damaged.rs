@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{make_private, write_atomically};
@@ -46,6 +47,27 @@ pub fn set_aside(state: &Path, path: &Path, cause: impl Display) -> io::Result<P
             moved => moved.map(|()| kept),
         }
     })
+}
+
+/// As [`set_aside`], for the damaged part of a file at `path` that must stay where it is. Blocks.
+pub(super) fn keep_part(state: &Path, path: &Path, part: &[u8], cause: impl Display) -> io::Result<PathBuf> {
+    let name = path.file_name().ok_or(ErrorKind::InvalidInput)?;
+    keep(state, path, cause, |folder| {
+        let kept = folder.join(name);
+        write_atomically(&kept, part, true).map(|()| kept)
+    })
+}
+
+/// Reads a file of JSON. `None` if there is none, or if it was damaged and has been set aside. Blocks.
+pub(super) fn read_or_set_aside<T: DeserializeOwned>(state: &Path, path: &Path) -> io::Result<Option<T>> {
+    let cause = match fs::read(path).map(|bytes| serde_json::from_slice(crate::json::without_bom(&bytes))) {
+        Ok(Ok(value)) => return Ok(Some(value)),
+        Ok(Err(error)) => error.to_string(),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) if error.kind() == ErrorKind::IsADirectory => "it is a folder".into(),
+        Err(error) => return Err(error),
+    };
+    set_aside(state, path, cause).map(|_| None)
 }
 
 /// `place` puts the item into the new folder, and returns its path.

@@ -7,6 +7,7 @@
 //! history.db                     one record a run; the newest may wait in history.spool
 //! skills/CALLER/NAME             what `save_skill` kept
 //! tokens/HASH                    the name of a token for HTTP; `http-token` has the first in the clear
+//! daemon.sock                    a link to the socket of the user's daemon
 //! damaged/TIME-RANDOM            something that could not be read, kept for the operator
 //! runtimes/                      what `sandboxctl setup` installed
 //! cache/                         safe to delete while no engine runs; each holds a shared flock on it
@@ -27,6 +28,7 @@ mod usage;
 mod walk;
 mod workspace;
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -40,7 +42,7 @@ pub use history::{History, Record};
 pub use listing::{FileKind, Page, Scope};
 pub use litter::Litter;
 pub use remove::remove_tree;
-pub use tokens::{Token, Tokens, random_text, read_token};
+pub use tokens::{Token, Tokens, no_such_token, random_text, read_token};
 pub use turn::take_turn;
 pub use upload::{NoRoom, Upload};
 pub use usage::Usage;
@@ -58,15 +60,8 @@ pub struct Store {
 
 impl Store {
     pub fn open(root: &Path) -> Result<Self> {
-        let marker = root.join("format");
-        let format = match fs::read_to_string(&marker) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => make_private(root)
-                .and_then(|()| write_atomically(&marker, format!("{FORMAT}\n").as_bytes(), true))
-                .map(|()| FORMAT.into()),
-            other => other,
-        };
         let action = || format!("open the state folder {}", root.display());
-        match format.cannot(action)?.trim() {
+        match read_format(root).cannot(action)?.as_str() {
             // Views are opened without following symlinks.
             FORMAT => Ok(Self { root: root.canonicalize().cannot(action)? }),
             other => Err(Error::new(format!(
@@ -96,9 +91,48 @@ impl Store {
         self.root.join("runtimes")
     }
 
+    /// Where a caller's saved skills are.
+    pub fn skills(&self, caller: &str) -> PathBuf {
+        self.root.join("skills").join(caller)
+    }
+
+    /// The callers that have workspaces or saved skills.
+    pub fn callers(&self) -> BTreeSet<String> {
+        let folders = ["workspaces", "skills"].into_iter().flat_map(|kind| entries(&self.root.join(kind)));
+        let names = folders.filter_map(|folder| Some(folder.file_name()?.to_str()?.to_owned()));
+        names.filter(|name| !name.starts_with('.')).collect()
+    }
+
     pub fn cache(&self) -> PathBuf {
         self.root.join("cache")
     }
+}
+
+/// The layout's version. A new folder gets ours, and so does one whose marker is damaged, as there is no other yet.
+fn read_format(root: &Path) -> io::Result<String> {
+    let marker = root.join("format");
+    let read = || {
+        let text = String::from_utf8_lossy(crate::json::without_bom(&fs::read(&marker)?)).trim().to_owned();
+        io::Result::Ok(text.starts_with(|first: char| first.is_ascii_digit()).then_some(text))
+    };
+    if let Ok(Some(format)) = read() {
+        return Ok(format);
+    }
+    make_private(root)?;
+    let _turn = lock_folder(root)?;
+    match read() {
+        Ok(Some(format)) => return Ok(format),
+        Ok(None) => drop(set_aside(root, &marker, "it holds no version number")?),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) => return Err(error),
+    }
+    write_atomically(&marker, format!("{FORMAT}\n").as_bytes(), true).map(|()| FORMAT.into())
+}
+
+/// Waits for an exclusive lock on a folder, which is held until the result is dropped. Blocks.
+pub fn lock_folder(folder: &Path) -> io::Result<fs::File> {
+    let file = fs::File::open(folder)?;
+    file.lock().map(|()| file)
 }
 
 /// Makes a folder, and its missing parents, for this user alone.
@@ -107,7 +141,7 @@ pub fn make_private(folder: &Path) -> io::Result<()> {
 }
 
 /// The paths in a folder. One that cannot be read has none.
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 

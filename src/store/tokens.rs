@@ -9,7 +9,8 @@ use std::time::SystemTime;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use serde::{Deserialize, Serialize};
 
-use super::{make_private, write_atomically};
+use super::damaged::{read_or_set_aside, set_aside};
+use super::{lock_folder, make_private, write_atomically};
 use crate::error::{Context, Error, Result};
 use crate::policy::is_plain_name;
 
@@ -69,79 +70,160 @@ impl Tokens {
     }
 
     pub fn read(file: &std::path::Path) -> Option<Token> {
-        let token: Token = serde_json::from_slice(&fs::read(file).ok()?).ok()?;
+        let token: Token = serde_json::from_slice(crate::json::without_bom(&fs::read(file).ok()?)).ok()?;
         is_plain_name(&token.name).then_some(token)
     }
 
-    /// By name, each with its file.
-    pub fn list(&self) -> Result<Vec<(Token, PathBuf)>> {
-        let entries = match fs::read_dir(self.folder()) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            other => other.cannot(|| format!("read {}", self.folder().display()))?,
-        };
-        let files = entries.flatten().map(|entry| entry.path());
-        let mut all: Vec<_> = files.filter_map(|file| Some((Self::read(&file)?, file))).collect();
-        all.sort_by(|(one, _), (other, _)| one.name.cmp(&other.name));
+    /// By name. A damaged record is set aside, so its token stays refused.
+    pub fn list(&self) -> Result<Vec<Token>> {
+        let _turn = self.lock()?;
+        let mut all: Vec<_> = self.records()?.into_iter().map(|(token, _)| token).collect();
+        all.sort_by(|one, other| one.name.cmp(&other.name));
         Ok(all)
     }
 
-    /// Returns the token, which is a new one unless `given`.
-    pub fn create(&self, name: &str, given: Option<&str>) -> Result<String> {
-        if !is_plain_name(name) {
-            return Err(Error::new(
-                "a token's name is 1 to 64 letters, digits, `.`, `_` or `-`, and starts with neither `.` nor `-`",
-            ));
-        }
-        let secret = given.map(read_token).transpose()?.map_or_else(fresh, String::from);
+    /// Each with its file. The lock must be held.
+    fn records(&self) -> Result<Vec<(Token, PathBuf)>> {
+        let read = || {
+            let mut all = Vec::new();
+            for entry in fs::read_dir(self.folder())? {
+                let entry = entry?;
+                // Such as the draft of an engine that was killed.
+                if blake3::Hash::from_hex(entry.file_name().as_encoded_bytes()).is_err() {
+                    continue;
+                }
+                match read_or_set_aside::<Token>(&self.root, &entry.path())? {
+                    Some(token) if is_plain_name(&token.name) => all.push((token, entry.path())),
+                    Some(_) => drop(set_aside(&self.root, &entry.path(), "its name is not a token's")?),
+                    None => {}
+                }
+            }
+            std::io::Result::Ok(all)
+        };
+        read().cannot(|| format!("read {}", self.folder().display()))
+    }
+
+    /// Returns the token, which is a new one unless `given`. `has_data` says whether an earlier holder left any.
+    pub fn create(
+        &self,
+        name: &str,
+        given: Option<&str>,
+        has_data: impl FnOnce() -> Result<bool>,
+    ) -> Result<String> {
+        check_token_name(name)?;
+        let secret = given_or_fresh(given)?;
         let _turn = self.lock()?;
-        if self.files_named(name)?.iter().any(|file| *file != self.file_of(secret.as_bytes())) {
+        let files = self.files_named(name)?;
+        if files.iter().any(|file| *file != self.file_of(secret.as_bytes())) {
             return Err(Error::new(format!("there is a token named `{name}` already"))
-                .hint("to replace it, revoke it first; its workspaces and history are kept"));
+                .hint(format!("`sandboxctl token rotate {name}` gives it a new secret")));
+        }
+        if files.is_empty() && has_data()? {
+            return Err(Error::new(format!(
+                "the workspaces, skills or history of an earlier token named `{name}` are still here"
+            ))
+            .hint(format!(
+                "for the same holder, use `sandboxctl token rotate {name}`; \
+                 for someone else, first delete them with `sandboxctl token revoke {name} --purge`"
+            )));
         }
         self.add(name, &secret).map(|()| secret)
     }
 
-    pub fn revoke(&self, name: &str) -> Result<()> {
+    /// Gives a name a new secret in place of any that it has. A revoked name can get one while it has data.
+    pub fn rotate(
+        &self,
+        name: &str,
+        given: Option<&str>,
+        has_data: impl FnOnce() -> Result<bool>,
+    ) -> Result<String> {
+        check_token_name(name)?;
+        let secret = given_or_fresh(given)?;
+        let _turn = self.lock()?;
+        let old = self.files_named(name)?;
+        if old.is_empty() && !has_data()? {
+            return Err(no_such_token(name));
+        }
+        self.add(name, &secret)?;
+        // The next start would bring back the secret that is in the file.
+        if name == FIRST && self.first_file().exists() {
+            self.write_first(&format!("{secret}\n"))?;
+        }
+        self.remove_all_but(&secret, old).map(|()| secret)
+    }
+
+    /// False if there was no such token.
+    pub fn revoke(&self, name: &str) -> Result<bool> {
+        check_token_name(name)?;
         let _turn = self.lock()?;
         let files = self.files_named(name)?;
-        if files.is_empty() {
-            return Err(Error::new(format!("there is no token named `{name:.64}`"))
-                .hint("`sandboxctl token list` shows them"));
-        }
-        if name == FIRST {
+        // Its record may have been damaged, while the file still holds the secret.
+        let is_in_file = name == FIRST && self.first_file().metadata().is_ok_and(|file| file.len() > 0);
+        if is_in_file || (name == FIRST && !files.is_empty()) {
             // Emptied and not removed, so that the next start neither restores it nor makes another.
             self.write_first("")?;
         }
-        self.remove(&files)
+        self.remove(&files).map(|()| is_in_file || !files.is_empty())
+    }
+
+    /// Runs `purge` while no engine can give `name` a token.
+    pub fn while_revoked<T>(&self, name: &str, purge: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _turn = self.lock()?;
+        if !self.files_named(name)?.is_empty() {
+            return Err(Error::new(format!("`{name}` was given a new token meanwhile, so its data is kept")));
+        }
+        purge()
     }
 
     /// Makes `http-token` at the first start, or takes up one that the operator put there. True if it holds a token.
     pub fn ensure_first(&self) -> Result<bool> {
-        let (_turn, file) = (self.lock()?, self.first_file());
-        let (mut old, action) = (self.files_named(FIRST)?, || format!("use {}", file.display()));
-        let secret = match fs::read_to_string(&file) {
-            Err(error) if error.kind() == ErrorKind::NotFound && old.is_empty() => {
+        let _turn = self.lock()?;
+        let old = self.files_named(FIRST)?;
+        let action = || format!("use {}", self.first_file().display());
+        let secret = match self.read_first().cannot(action)? {
+            None if old.is_empty() => {
                 let secret = fresh();
                 self.write_first(&format!("{secret}\n")).map(|()| secret)?
             }
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
-            Ok(text) if text.is_empty() => return Ok(false),
-            text => read_token(&text.cannot(action)?).cannot(action)?.into(),
+            None => return Ok(false),
+            Some(text) if text.is_empty() => return Ok(false),
+            Some(text) => read_token(&text).cannot(action)?.into(),
         };
         self.add(FIRST, &secret)?;
-        old.retain(|file| *file != self.file_of(secret.as_bytes()));
-        self.remove(&old).map(|()| true)
+        self.remove_all_but(&secret, old).map(|()| true)
+    }
+
+    /// Text that is no token is the operator's mistake, and is left for an error to name. Anything else is damage.
+    fn read_first(&self) -> std::io::Result<Option<String>> {
+        let bytes = match fs::read(self.first_file()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read?,
+        };
+        match String::from_utf8(bytes) {
+            Ok(text) if !text.contains('\0') => Ok(Some(text)),
+            _ => set_aside(&self.root, &self.first_file(), "it is not text").map(|_| None),
+        }
     }
 
     fn lock(&self) -> Result<File> {
-        let folder = make_private(&self.folder()).and_then(|()| File::open(self.folder()));
-        folder
-            .and_then(|folder| folder.lock().map(|()| folder))
-            .cannot(|| format!("open {}", self.folder().display()))
+        let folder = self.folder();
+        let lock = || {
+            if folder.is_file() {
+                set_aside(&self.root, &folder, "it is not a folder")?;
+            }
+            make_private(&folder)?;
+            lock_folder(&folder)
+        };
+        lock().cannot(|| format!("open {}", folder.display()))
     }
 
     fn files_named(&self, name: &str) -> Result<Vec<PathBuf>> {
-        Ok(self.list()?.into_iter().filter(|(token, _)| token.name == name).map(|(_, file)| file).collect())
+        Ok(self
+            .records()?
+            .into_iter()
+            .filter(|(token, _)| token.name == name)
+            .map(|(_, file)| file)
+            .collect())
     }
 
     fn add(&self, name: &str, secret: &str) -> Result<()> {
@@ -157,6 +239,11 @@ impl Tokens {
         }
     }
 
+    fn remove_all_but(&self, secret: &str, mut files: Vec<PathBuf>) -> Result<()> {
+        files.retain(|file| *file != self.file_of(secret.as_bytes()));
+        self.remove(&files)
+    }
+
     fn write_first(&self, text: &str) -> Result<()> {
         let file = self.first_file();
         write_atomically(&file, text.as_bytes(), true).cannot(|| format!("write {}", file.display()))
@@ -167,6 +254,23 @@ impl Tokens {
         let remove = |file| fs::remove_file(file).and_then(|()| File::open(self.folder())?.sync_all());
         files.iter().try_for_each(remove).cannot(|| "remove the token")
     }
+}
+
+pub fn no_such_token(name: &str) -> Error {
+    Error::new(format!("there is no token named `{name}`")).hint("`sandboxctl token list` shows them")
+}
+
+fn check_token_name(name: &str) -> Result<()> {
+    if is_plain_name(name) {
+        return Ok(());
+    }
+    Err(Error::new(
+        "a token's name is 1 to 64 letters, digits, `.`, `_` or `-`, and starts with neither `.` nor `-`",
+    ))
+}
+
+fn given_or_fresh(given: Option<&str>) -> Result<String> {
+    Ok(given.map(read_token).transpose()?.map_or_else(fresh, String::from))
 }
 
 /// The prefix lets a person, or a scanner, tell what a leaked one is.

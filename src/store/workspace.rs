@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 
+use super::damaged::{read_or_set_aside, set_aside};
 use super::remove::remove_tree;
 use super::{Changes, Folder, Store, Usage, make_private, write_atomically};
 use crate::error::{Context, Error, Result};
@@ -28,11 +29,18 @@ pub const NOBODY: &str = ".transient";
 /// Holds the workspace's generation, and carries its `flock`. A run could lock `files` itself.
 const LOCK: &str = "lock";
 
+/// Holds the workspace's last measured size.
+const USAGE: &str = "usage";
+
+/// What a workspace takes beside its files.
+const OVERHEAD: Usage = Usage { bytes: 16 << 10, inodes: 4 };
+
 /// A lock that is only held in passing is free again after this many pauses.
 const PATIENCE: usize = 100;
 const PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Workspaces {
+    state: PathBuf,
     root: PathBuf,
     /// The payload's uid, when it is not ours.
     owner: Option<u32>,
@@ -80,6 +88,7 @@ pub fn fresh_id() -> u64 {
 impl Workspaces {
     pub fn new(store: &Store, owner: Option<u32>) -> Self {
         Self {
+            state: store.root().into(),
             root: store.root().join("workspaces"),
             owner,
             known: Mutex::default(),
@@ -99,6 +108,26 @@ impl Workspaces {
 
     pub fn exists(&self, caller: &str, name: &str) -> bool {
         self.folder(caller, name).exists()
+    }
+
+    /// What a caller's workspaces took when each was last measured. Blocks.
+    pub fn held_by(&self, caller: &str) -> Usage {
+        let homes = super::entries(&self.root.join(caller));
+        homes
+            .map(|home| self.saved_usage(&home).unwrap_or_default().plus(OVERHEAD))
+            .fold(Usage::default(), Usage::plus)
+    }
+
+    /// Sets aside the damaged records of a caller's workspaces. Blocks.
+    pub fn check(&self, caller: &str) {
+        for home in super::entries(&self.root.join(caller)) {
+            self.saved_usage(&home);
+        }
+    }
+
+    /// Without one, the next measurement tells.
+    fn saved_usage(&self, home: &Path) -> Option<Usage> {
+        read_or_set_aside(&self.state, &home.join(USAGE)).ok().flatten()
     }
 
     /// Opens a workspace, making it if it is new.
@@ -136,7 +165,7 @@ impl Workspaces {
             known.remove(&files);
         }
         let workspace = known.entry(files).or_insert_with_key(|files| {
-            let saved = fs::read(home.join("usage")).ok().and_then(|text| serde_json::from_slice(&text).ok());
+            let saved = self.saved_usage(home);
             Arc::new(Workspace {
                 files: files.clone(),
                 owner: self.owner,
@@ -163,6 +192,9 @@ impl Workspaces {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 make_private(files).and_then(|()| files.symlink_metadata())
             }
+            Ok(found) if found.is_file() => set_aside(&self.state, files, "it is not a folder")
+                .and_then(|_| make_private(files))
+                .and_then(|()| files.symlink_metadata()),
             other => other,
         }?;
         if self.owner.is_some_and(|owner| owner != metadata.uid()) {
@@ -205,6 +237,14 @@ impl Workspaces {
                 .hint("wait for its runs and copies to end, and close its sessions")),
             _ => discarded.and_then(|()| self.sweep()).cannot(action),
         }
+    }
+
+    /// Deletes all of a caller's workspaces. Blocks.
+    pub fn remove_all(&self, caller: &str) -> Result<()> {
+        self.names(caller).iter().try_for_each(|name| self.remove(caller, name))?;
+        // There may never have been one.
+        let _ = fs::remove_dir(self.root.join(caller));
+        Ok(())
     }
 
     /// Takes a workspace out of use in one step, so that a crash cannot leave half of one.
@@ -292,7 +332,7 @@ impl Workspace {
             measured => measured.cannot(|| "measure the workspace")?,
         };
         *self.estimate.lock().expect("not poisoned") = usage;
-        let (saved, text) = (self.home().join("usage"), serde_json::to_vec(&usage).expect("two numbers"));
+        let (saved, text) = (self.home().join(USAGE), serde_json::to_vec(&usage).expect("two numbers"));
         // On a full disk the figure in memory still serves.
         if fs::read(&saved).ok().as_ref() != Some(&text)
             && let Err(error) = write_atomically(&saved, &text, false)
