@@ -103,6 +103,7 @@ impl Core {
                 ));
             }
         }
+        self.check_room_for_workspace(keeper, &grant.workspace).await?;
         Ok(Some(self.workspaces.open(keeper, &grant.workspace).await?))
     }
 
@@ -268,8 +269,8 @@ impl Files {
             return Err(failure(Verdict::Refused, format!("a path can have at most {DEEPEST} parts")));
         }
         let (workspace, target) = (self.lease().await?, path.to_owned());
-        let (limit, floor) =
-            (disk::limit_of(&self.grant.policy), self.core.settings().config.min_free_disk.0);
+        let limit = disk::limit_of(&self.grant.policy);
+        let floor = self.core.upload_floor(&self.caller).await;
         self.attempt("write", path, move || Upload::begin(workspace, &target, limit, floor)).await
     }
 
