@@ -41,8 +41,12 @@ impl Core {
                 self.go_programs
                     .supply(*go_key.insert(go_programs::key(&blueprint, &request.code)), &mut blueprint);
             }
-            let frame =
-                request.frame(&Briefing { ask: may_ask, have: blueprint.have(), ..Briefing::default() })?;
+            let frame = request.frame(&Briefing {
+                ask: may_ask,
+                have: blueprint.have(),
+                timeout_ms: grant.timeout.0.as_millis() as u64,
+                ..Briefing::default()
+            })?;
             let blueprint = Arc::new(blueprint);
             // An import may read the arguments.
             let imports = (blueprint.may_fork && !request.has_arguments())

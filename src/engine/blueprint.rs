@@ -31,6 +31,7 @@ pub struct Blueprint {
     /// See [`Runner::warm_ups`].
     pub warm_ups: &'static [u64],
     pub command: Command,
+    pub stdin_is_file: bool,
     identities: Identities,
     pub network: Option<Arc<Network>>,
     pub tools: Option<crate::upstream::Access>,
@@ -203,6 +204,7 @@ impl Core {
             network: None,
             may_fork: false,
             warm_ups: &[],
+            stdin_is_file: false,
             tools: None,
             environments: Vec::new(),
             lacking: None,

@@ -22,6 +22,7 @@ const FILES: &[(&str, &str)] = files!(
     "rewrite.ts" "runner.py" "runner.ts" "save_figures.py" "scan.py" "scan.ts"
     "script.ts" "session.ts" "session_imports.ts" "statements.ts"
     "to_json.ts" "tokens.ts" "transpile.ts"
+    "clocks.ts" "ending.ts" "test_hook.js" "testing.ts" "uses.ts"
 );
 
 /// The folder of this build's kit, which is written if it is not there. Blocks.

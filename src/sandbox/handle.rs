@@ -55,6 +55,7 @@ struct LauncherProcess {
 /// Our ends of a payload's pipes. A caller's own descriptors are never passed in: the payload could reopen
 /// them with more rights through `/proc/self/fd`.
 pub struct Streams {
+    /// A pipe, or a socket on which init sends the file.
     pub stdin: OwnedFd,
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,
@@ -85,10 +86,19 @@ impl Launcher {
         self.cgroups.as_ref()
     }
 
-    /// Has a sandbox built. This returns at once; a failure to build it is its first event.
     pub async fn launch(&self, plan: &Plan, template: Option<Arc<Template>>) -> Result<(Sandbox, Streams)> {
+        self.launch_with(plan, false, template).await
+    }
+
+    /// Has a sandbox built. This returns at once; a failure to build it is its first event.
+    pub async fn launch_with(
+        &self,
+        plan: &Plan,
+        stdin_is_file: bool,
+        template: Option<Arc<Template>>,
+    ) -> Result<(Sandbox, Streams)> {
         let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.create(&plan.limits)).transpose()?;
-        self.try_launch(plan, cgroup, template).await.cannot(|| "start a sandbox")
+        self.try_launch(plan, stdin_is_file, cgroup, template).await.cannot(|| "start a sandbox")
     }
 
     /// Starts a template and its launcher. A failure shows when a sandbox is asked of it.
@@ -115,12 +125,19 @@ impl Launcher {
     ) -> io::Result<Sandbox> {
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         let remains = Remains { control, init: None, cgroup, template };
-        Ok(Sandbox { remains: Some(remains), timer, ended: false, teardowns: self.teardowns.clone() })
+        Ok(Sandbox {
+            remains: Some(remains),
+            timer,
+            ended: false,
+            setup_failed: false,
+            teardowns: self.teardowns.clone(),
+        })
     }
 
     async fn try_launch(
         &self,
         plan: &Plan,
+        stdin_is_file: bool,
         cgroup: Option<Cgroup>,
         template: Option<Arc<Template>>,
     ) -> io::Result<(Sandbox, Streams)> {
@@ -130,7 +147,8 @@ impl Launcher {
             plan.host_id.map_or(Ok(()), |id| fchown(&reader, Some(id.into()), Some(id.into())))?;
             nix::Result::Ok((reader, writer))
         };
-        let (stdin, stdout, stderr, request, reply) = (pipe()?, pipe()?, pipe()?, pipe()?, pipe()?);
+        let stdin = if stdin_is_file { wire::pair()? } else { pipe()? };
+        let (stdout, stderr, request, reply) = (pipe()?, pipe()?, pipe()?, pipe()?);
         let (control, their_control) = wire::pair()?;
         let cgroup_folder = cgroup.as_ref().map(Cgroup::open).transpose()?;
         let sandbox = self.adopt(register(control)?, cgroup, template.clone())?;
@@ -245,6 +263,7 @@ pub struct Sandbox {
     remains: Option<Remains>,
     timer: TimerFd,
     ended: bool,
+    setup_failed: bool,
     teardowns: TaskTracker,
 }
 
@@ -313,7 +332,10 @@ impl Sandbox {
                 (Some(Report::Service), Some(listener), _) => return Ok(Event::Service(listener)),
                 (Some(Report::Socket), Some(socket), _) => return Ok(Event::Socket(socket)),
                 (Some(Report::Tally(tally)), ..) => return Ok(Event::Tally(tally)),
-                (Some(Report::Failed(failure)), ..) => return Err(failure.into()),
+                (Some(Report::Failed(failure)), ..) => {
+                    self.setup_failed = true;
+                    return Err(failure.into());
+                }
                 (Some(Report::Ended(ending)), ..) => Some(ending),
                 _ => None,
             };
@@ -327,6 +349,11 @@ impl Sandbox {
                 false => Err(Error::new("the sandbox was killed from outside")),
             };
         }
+    }
+
+    /// Whether the last error of [`Self::event`] says that none of the payload ran.
+    pub fn setup_failed(&self) -> bool {
+        self.setup_failed
     }
 
     /// Whether init has exited. A parked sandbox may have been killed while it waited.
