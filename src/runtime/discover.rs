@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Runtime, Stamp, Tree, probe, stamp, system_tree};
+use super::{Kind, PackagedEtc, Runtime, Stamp, Tree, probe, stamp, system_tree};
 use crate::config::{RuntimePaths, places};
 use crate::error::{Context, Error, Result};
 use crate::sandbox::{Access, Entry, Owner};
@@ -26,6 +26,7 @@ pub struct Finder {
 #[derive(Debug)]
 pub struct Runtimes {
     found: BTreeMap<Kind, Probed>,
+    etc: PackagedEtc,
     pub tree: Tree,
     /// The host folder with the runners' files.
     pub kit: PathBuf,
@@ -47,7 +48,7 @@ impl Runtimes {
 
     /// Whether each binary is still the one that was probed.
     pub fn is_current(&self) -> bool {
-        self.available().all(|(_, runtime)| runtime.is_current())
+        self.etc.is_current() && self.available().all(|(_, runtime)| runtime.is_current())
     }
 
     pub fn available(&self) -> impl Iterator<Item = (Kind, &Runtime)> {
@@ -80,8 +81,10 @@ impl Finder {
         {
             tracing::warn!(%error, "cannot save the list of runtimes");
         }
-        let mut runtimes = Runtimes { found, tree: Tree::new(), kit: self.kit.clone() };
+        let etc = PackagedEtc::prepare(self.cache.parent().expect("a file in the cache"));
         let mut tree = system_tree();
+        etc.show(&mut tree);
+        let mut runtimes = Runtimes { found, etc, tree: Tree::new(), kit: self.kit.clone() };
         runtimes.available().for_each(|(kind, runtime)| runtime.show(kind, &mut tree));
         tree.insert(super::KIT.into(), Entry::bind(&self.kit, Access::Read, Owner::System));
         runtimes.tree = tree;

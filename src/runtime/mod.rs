@@ -22,8 +22,11 @@ pub use guest::{
     Briefing, CODE_DIR, DENO_DIR, GO_CACHE, GO_PROGRAM, Mode, Runner, add_imports, clean_source,
 };
 pub use kit::{BYTECODE, KIT};
-pub use priming::{PRIMER, leading_imports};
-pub use system::{VAR_TMP, WORKSPACE, base_environment, shows as is_system_path, system_tree, thread_budget};
+pub use priming::*;
+pub use system::{
+    PackagedEtc, VAR_TMP, WORKSPACE, announce_memory, base_environment, make_room_in_etc,
+    shows as is_system_path, system_tree, thread_budget,
+};
 
 use crate::sandbox::{Access, Entry, Owner};
 
