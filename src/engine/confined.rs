@@ -57,7 +57,8 @@ impl Core {
             Some(network) => Some(self.egress.relay(network.clone()).await?),
             None => None,
         };
-        let (sandbox, streams) = self.launcher.launch(&blueprint.plan, template).await?;
+        let (sandbox, streams) =
+            self.launcher.launch_with(&blueprint.plan, blueprint.stdin_is_file, template).await?;
         Ok((
             Confined {
                 sandbox,

@@ -35,20 +35,11 @@ impl Floor {
         let base = Usage { bytes: self.min_free, inodes: 0 };
         match self.holder.clone() {
             Some((workspaces, caller)) if base.plus(MAX_LEFT_FOR_OTHERS).plus(margin).exceeds(free) => {
-                base.plus(left_for_others(blocking(move || held_by(&workspaces, &caller)).await))
+                base.plus(left_for_others(blocking(move || workspaces.held_by(&caller)).await))
             }
             _ => base,
         }
     }
-}
-
-/// What the caller's workspaces took when they were last measured. Blocks.
-fn held_by(workspaces: &Workspaces, caller: &str) -> Usage {
-    let measured = |name: &String| {
-        let saved = std::fs::read(workspaces.folder(caller, name).join("usage")).unwrap_or_default();
-        serde_json::from_slice::<Usage>(&saved).unwrap_or_default().plus(Usage { bytes: 16 << 10, inodes: 4 })
-    };
-    workspaces.names(caller).iter().map(measured).fold(Usage::default(), Usage::plus)
 }
 
 fn left_for_others(held: Usage) -> Usage {

@@ -43,7 +43,7 @@ impl Engine {
         let hidden = grant.policy.filesystem.hide.iter().map(|path| path.0.clone());
         let library = Library {
             shared: settings.skill_dirs.clone(),
-            saved: self.core.store.root().join("skills").join(&caller.name),
+            saved: self.core.store.skills(&caller.name),
             private: settings.private_paths.iter().cloned().chain(hidden).collect(),
         };
         Ok((library, grant))
