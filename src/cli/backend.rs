@@ -174,10 +174,7 @@ impl Drop for Backend {
 /// A named socket must answer. Of the usual ones, only one that is absent or stale is passed over.
 fn find_daemon(choice: &EngineChoice) -> Result<Option<(PathBuf, UnixStream)>> {
     let named = choice.named_socket();
-    let usual = [places::user_socket().ok(), Some(places::SYSTEM_SOCKET.into())]
-        .into_iter()
-        .flatten()
-        .filter(|_| named.is_none());
+    let usual = places::user_sockets().chain([places::SYSTEM_SOCKET.into()]).filter(|_| named.is_none());
     for socket in named.clone().into_iter().chain(usual) {
         match UnixStream::connect(&socket) {
             Ok(stream) => return Ok(Some((socket, stream))),

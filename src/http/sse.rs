@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use axum::Extension;
 use axum::extract::Query;
@@ -18,6 +18,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{Failure, State};
+use crate::connections::Share;
 use crate::engine::Caller;
 use crate::mcp::lines::{Line, Source};
 use crate::store::random_text;
@@ -35,7 +36,7 @@ pub struct Address {
 }
 
 /// A stop ends the input, and the stream then ends with the last reply that is owed.
-struct Inbox(mpsc::Receiver<Line>, CancellationToken);
+struct Inbox(mpsc::Receiver<Line>, CancellationToken, Arc<Share>);
 
 impl Source for Inbox {
     async fn next(&mut self) -> Option<Line> {
@@ -45,16 +46,24 @@ impl Source for Inbox {
             () = self.1.cancelled() => None,
         }
     }
+
+    fn share(&self) -> &Arc<Share> {
+        &self.2
+    }
 }
 
-pub async fn open(app: State, Extension(caller): Extension<Caller>) -> impl IntoResponse {
+pub async fn open(
+    app: State,
+    Extension(caller): Extension<Caller>,
+    Extension(share): Extension<Arc<Share>>,
+) -> impl IntoResponse {
     let (id, gone) = (random_text(), CancellationToken::new());
     let endpoint = Event::default().event("endpoint").data(format!("{MESSAGES}?sessionId={id}"));
     let ((post, posted), (replies, writer)) = (mpsc::channel(1), tokio::io::duplex(64 << 10));
     let key = (caller.name.clone(), id);
     app.streams.0.lock().expect("not poisoned").insert(key.clone(), post);
 
-    let inbox = Inbox(posted, app.stopping.clone());
+    let inbox = Inbox(posted, app.stopping.clone(), share);
     let (served, app) = (crate::mcp::serve(app.engine.clone(), caller, inbox, writer, gone.clone()), app.0);
     tokio::spawn(async move {
         served.await;

@@ -1,8 +1,12 @@
 //! Splits a socket into lines of bounded size.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::OwnedReadHalf;
+
+use crate::connections::{Reservation, SMALL_REQUEST, Share};
 
 pub const LONGEST: usize = 16 << 20;
 
@@ -16,11 +20,27 @@ pub enum Line {
 pub trait Source: Send + 'static {
     /// Safe to cancel.
     fn next(&mut self) -> impl Future<Output = Option<Line>> + Send;
+
+    /// What the client has in common with its caller's other connections.
+    fn share(&self) -> &Arc<Share>;
+
+    /// Keeps the last line's memory counted for longer than until the next is asked for.
+    fn take_reservation(&mut self) -> Option<Reservation> {
+        None
+    }
 }
 
 impl Source for Lines {
     fn next(&mut self) -> impl Future<Output = Option<Line>> + Send {
         Lines::next(self)
+    }
+
+    fn share(&self) -> &Arc<Share> {
+        &self.share
+    }
+
+    fn take_reservation(&mut self) -> Option<Reservation> {
+        self.reservation.take()
     }
 }
 
@@ -30,15 +50,27 @@ pub struct Lines {
     /// Present while the rest of a line that is too long goes by.
     skipping: Option<IdFinder>,
     put_back: Option<Line>,
+    share: Arc<Share>,
+    /// For a large line.
+    reservation: Option<Reservation>,
+    /// A line that waits for its caller's turn.
+    complete: Option<Line>,
 }
 
 impl Lines {
     pub fn new(socket: OwnedReadHalf) -> Self {
+        Self::with_share(socket, Arc::default())
+    }
+
+    pub fn with_share(socket: OwnedReadHalf, share: Arc<Share>) -> Self {
         Self {
             reader: BufReader::with_capacity(64 << 10, socket),
             partial: Vec::new(),
             skipping: None,
             put_back: None,
+            share,
+            reservation: None,
+            complete: None,
         }
     }
 
@@ -51,7 +83,23 @@ impl Lines {
         if let Some(line) = self.put_back.take() {
             return Some(line);
         }
+        if self.complete.is_none() {
+            self.complete = Some(self.read().await?);
+        }
+        self.share.take_turn().await;
+        if let (Some(reservation), Some(Line::Whole(line))) = (&mut self.reservation, &self.complete) {
+            reservation.shrink_to(line.len());
+        }
+        self.complete.take()
+    }
+
+    async fn read(&mut self) -> Option<Line> {
         loop {
+            if self.partial.len() <= SMALL_REQUEST {
+                self.reservation = None;
+            } else if self.reservation.is_none() {
+                self.reservation = Some(self.share.reserve(LONGEST).await);
+            }
             let mut chunk = self.reader.fill_buf().await.unwrap_or_default();
             let at_end = chunk.is_empty();
             let taken = std::io::BufRead::read_until(&mut chunk, b'\n', &mut self.partial).unwrap_or(0);

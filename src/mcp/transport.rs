@@ -3,7 +3,7 @@
 //! Unlike rmcp's own, it answers every bad line, keeps serving a client that has only closed its sending side,
 //! and stops reading from one that does not read.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::files::FileTool;
 use super::lines::{IdFinder, LONGEST, Line, Source};
+use crate::connections::{Reservation, Unread};
 
 /// Reading pauses while more than this many bytes of replies wait for the client.
 const LARGEST_BACKLOG: usize = 16 << 20;
@@ -35,8 +36,8 @@ pub struct Transport<S> {
     /// Requests that are owed a reply.
     open: HashSet<RequestId>,
     /// Those of them that are for files.
-    for_files: HashSet<RequestId>,
-    outbox: mpsc::UnboundedSender<Vec<u8>>,
+    for_files: HashMap<RequestId, Option<Reservation>>,
+    outbox: mpsc::UnboundedSender<(Vec<u8>, Unread)>,
     backlog: Arc<watch::Sender<usize>>,
     gone: CancellationToken,
 }
@@ -47,19 +48,19 @@ pub fn open<S>(
     mut writer: impl AsyncWrite + Unpin,
     gone: CancellationToken,
 ) -> (Transport<S>, impl Future<Output = ()>) {
-    let (outbox, mut queued) = mpsc::unbounded_channel::<Vec<u8>>();
+    let (outbox, mut queued) = mpsc::unbounded_channel::<(Vec<u8>, Unread)>();
     let backlog = Arc::new(watch::Sender::new(0));
     let transport = Transport {
         lines,
         at_end: false,
         open: HashSet::new(),
-        for_files: HashSet::new(),
+        for_files: HashMap::new(),
         outbox,
         backlog: backlog.clone(),
         gone: gone.clone(),
     };
     let write = async move {
-        while let Some(Some(line)) = gone.run_until_cancelled(queued.recv()).await {
+        while let Some(Some((line, _unread))) = gone.run_until_cancelled(queued.recv()).await {
             if !matches!(gone.run_until_cancelled(writer.write_all(&line)).await, Some(Ok(()))) {
                 return gone.cancel();
             }
@@ -80,7 +81,7 @@ fn is_for_files(request: &ClientRequest) -> bool {
     }
 }
 
-impl<S> Transport<S> {
+impl<S: Source> Transport<S> {
     fn write(&self, message: &impl serde::Serialize) {
         if self.gone.is_cancelled() {
             return;
@@ -92,8 +93,9 @@ impl<S> Transport<S> {
         let mut line = serde_json::to_vec(message).expect("a reply is JSON");
         line.push(b'\n');
         self.backlog.send_modify(|bytes| *bytes += line.len());
+        let unread = self.lines.share().count_unread(line.len(), &self.gone);
         // The writer has ended only if the client has gone.
-        let _ = self.outbox.send(line);
+        let _ = self.outbox.send((line, unread));
     }
 
     fn settle(&mut self, id: &RequestId) {
@@ -110,7 +112,9 @@ impl<S> Transport<S> {
         let text = Some(crate::json::without_bom(line).trim_ascii()).filter(|text| !text.is_empty())?;
         let (code, why) = match super::large::parse(text).map_or_else(|| serde_json::from_slice(text), Ok) {
             Ok(JsonRpcMessage::Request(request)) if self.open.insert(request.id.clone()) => {
-                self.for_files.extend(is_for_files(&request.request).then(|| request.id.clone()));
+                if is_for_files(&request.request) {
+                    self.for_files.insert(request.id.clone(), self.lines.take_reservation());
+                }
                 return Some(JsonRpcMessage::Request(request));
             }
             Ok(JsonRpcMessage::Request(_)) => {
@@ -189,19 +193,25 @@ mod tests {
     use rmcp::transport::Transport as _;
 
     use super::*;
+    use crate::connections::Share;
 
-    struct Notifications;
+    #[derive(Default)]
+    struct Notifications(Arc<Share>);
 
     impl Source for Notifications {
         async fn next(&mut self) -> Option<Line> {
             Some(Line::Whole(br#"{"jsonrpc": "2.0", "method": "notifications/initialized"}"#.into()))
+        }
+
+        fn share(&self) -> &Arc<Share> {
+            &self.0
         }
     }
 
     #[test]
     fn unread_replies_pause_reading_past_16_mib_and_end_the_connection_past_128() {
         let gone = CancellationToken::new();
-        let (mut transport, _never_written) = open(Notifications, tokio::io::sink(), gone.clone());
+        let (mut transport, _never_written) = open(Notifications::default(), tokio::io::sink(), gone.clone());
         // A reply of `1` is two bytes.
         for (unread, is_read) in [(16 << 20, true), ((16 << 20) + 1, false)] {
             transport.backlog.send_replace(unread - 2);
