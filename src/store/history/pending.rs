@@ -65,7 +65,9 @@ mod tests {
         let mut pending = Pending::default();
         assert!(pending.push(record("bob", 0)));
         assert!((1..=17).all(|id| !pending.push(record("ann", id))));
-        let kept = Vec::from_iter(pending.into_records().iter().map(|record| record.run_id.parse().unwrap()));
+        let kept = Vec::from_iter(
+            pending.into_records().iter().map(|record| record.run_id.parse::<usize>().unwrap()),
+        );
         assert_eq!(kept, Vec::<usize>::from_iter([0].into_iter().chain(2..=17)));
     }
 }
