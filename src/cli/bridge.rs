@@ -55,6 +55,7 @@ pub fn install(choice: &EngineChoice, options: &Options, client: Client, scope: 
     let program = std::env::current_exe().cannot(|| "find this program's path")?;
     let args = [vec!["mcp".into()], choice.to_args()?, options.to_args()?].concat();
     let program = program.to_str().ok_or("it is not UTF-8").cannot(|| "write this program's path")?;
-    let file = clients::install(client, scope, &Entry::command(client, program, &args))?;
+    let entry = Entry::command(client, program, &args, options.timeout.map(|timeout| timeout.0));
+    let file = clients::install(client, scope, &entry)?;
     print(format!("added sandboxd to {}; restart the client to use it\n", file.display()))
 }

@@ -3,37 +3,20 @@
 use std::net::IpAddr;
 
 use hyper::Uri;
-use serde_json::json;
 
 use super::args::EngineChoice;
-use super::clients::{self, Client, Entry, Scope};
+use super::clients::{self, Client, Entry, Scope, TOKEN_VARIABLE};
 use super::{note, print};
 use crate::error::{Context, Error, Result};
 use crate::store::{Tokens, read_token};
 
-const VARIABLE: &str = "SANDBOXD_TOKEN";
-
 pub fn install(choice: &EngineChoice, client: Client, scope: Scope, url: &str) -> Result<u8> {
     let (url, is_loopback) = endpoint(url)?;
     // A project's file is shared, so there the client reads the token from its own environment.
-    let token = match (scope, client) {
-        (Scope::User, _) => token(choice, is_loopback)?,
-        (Scope::Project, Client::ClaudeCode) => format!("${{{VARIABLE}}}"),
-        (Scope::Project, _) => format!("${{env:{VARIABLE}}}"),
-    };
-    let (bearer, kind) = (format!("Bearer {token}"), if url.ends_with("/sse") { "sse" } else { "http" });
-    let keys = match client {
-        // Its file takes only commands. In a variable the token stays out of `ps`.
-        Client::ClaudeDesktop => json!({
-            "command": "npx",
-            "args": ["-y", "mcp-remote", url, "--header", "Authorization:${SANDBOXD_BEARER}"],
-            "env": { "SANDBOXD_BEARER": bearer },
-        }),
-        _ => json!({ "type": kind, "url": url, "headers": { "Authorization": bearer } }),
-    };
-    let file = clients::install(client, scope, &Entry { keys, is_secret: scope == Scope::User })?;
+    let token = (scope == Scope::User).then(|| token(choice, is_loopback)).transpose()?;
+    let file = clients::install(client, scope, &Entry::remote(client, &url, token.as_deref())?)?;
     if scope == Scope::Project {
-        note(format_args!("the file holds no token; start the client with one in {VARIABLE}"));
+        note(format_args!("the file holds no token; start the client with one in {TOKEN_VARIABLE}"));
     }
     print(format!("added sandboxd to {}; restart the client to use it\n", file.display()))
 }
@@ -59,11 +42,11 @@ fn endpoint(text: &str) -> Result<(String, bool)> {
 /// The user's own first token is never offered to another machine.
 fn token(choice: &EngineChoice, is_loopback: bool) -> Result<String> {
     let own = Tokens::new(choice.load_config()?.state_dir()?).first_file();
-    let given = std::env::var(VARIABLE).ok().filter(|text| !text.is_empty());
+    let given = std::env::var(TOKEN_VARIABLE).ok().filter(|text| !text.is_empty());
     let first = || std::fs::read_to_string(&own).ok().filter(|text| is_loopback && !text.is_empty());
     let text = given.or_else(first).ok_or_else(|| {
         Error::new("the client needs a token").hint(format!(
-            "put one in {VARIABLE}; `sandboxctl token create NAME` makes one, where the daemon runs"
+            "put one in {TOKEN_VARIABLE}; `sandboxctl token create NAME` makes one, where the daemon runs"
         ))
     })?;
     read_token(&text).map(String::from).cannot(|| "use the token")
