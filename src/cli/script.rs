@@ -78,7 +78,7 @@ impl Script {
         self.files.entry(path.into()).or_insert(clean)
     }
 
-    /// For a shell script that runs in place: a copy of each cleaned file, with the path that it is to cover.
+    /// For a script that runs in place: a copy of each cleaned file, with the path that it is to cover.
     fn clean_copies(&self) -> io::Result<Vec<(TempPath, PathBuf)>> {
         let copy = |path: &PathBuf| {
             let original = self.path.with_file_name(path);
@@ -110,8 +110,8 @@ impl Script {
             json: args.json,
             command: argv.clone(),
         };
-        let copies = if is_here && self.dialect == Dialect::Shell {
-            self.clean_copies().cannot(|| "copy the script with its line endings converted")?
+        let copies = if is_here {
+            self.clean_copies().cannot(|| "make a clean copy of the script")?
         } else {
             Vec::new()
         };

@@ -173,7 +173,16 @@ impl Core {
         };
         let ended = watch.until_end(&mut confined).await;
         disk.measure_later(&self.tasks, self.closing.clone());
-        let ended = ended?;
+        let ended = ended.map_err(|error| {
+            if confined.sandbox.setup_failed() {
+                return Early::from(error);
+            }
+            // The command dies with its init, by SIGKILL.
+            Box::new(Outcome {
+                exit_code: Some(128 + libc::SIGKILL as u8),
+                ..Outcome::failed(Verdict::Error, error)
+            })
+        })?;
         let mut outcome = provided.add_to(ended.outcome(policy, ""));
         if let Some(writes) = writes {
             self.list_written(writes, &disk, &mut outcome).await;

@@ -59,9 +59,13 @@ impl Dialect {
 
     /// A file as its runtime must get it, however an editor saved it.
     pub fn clean(self, content: &[u8]) -> Vec<u8> {
-        let content = without_bom(content);
-        // The others read any line ending.
-        if self == Self::Shell { with_unix_line_endings(content) } else { content.into() }
+        let text = without_bom(content);
+        match self {
+            Self::Shell => with_unix_line_endings(text),
+            // The others read any line ending, and a byte order mark that is not before a `#!` line.
+            _ if text.starts_with(b"#!") => text.into(),
+            _ => content.into(),
+        }
     }
 
     /// Whether a script can get this file by importing it. `path` is from the script's folder.

@@ -207,3 +207,15 @@ mod as_root {
         assert_eq!(modest.wait().ok(), "served\n");
     }
 }
+
+#[test]
+fn a_client_without_the_runtime_folders_variable_finds_the_users_daemon() {
+    let home = Home::new();
+    let mut command = home.sandboxd(&[]);
+    command.env("XDG_RUNTIME_DIR", home.folder("run"));
+    let daemon = Daemon::start(command, home.path("run/sandboxd/mcp.sock"));
+    succeeded(daemon.client().call("run_python", json!({ "code": "x = 42", "session": "s" })));
+    assert_eq!(home.mcp(&[]).call("run_python", json!({ "code": "x", "session": "s" }))["result"], 42);
+    drop(daemon);
+    assert_eq!(home.mcp(&[]).python("1"), 1);
+}

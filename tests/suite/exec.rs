@@ -217,3 +217,47 @@ mod toolchains {
         assert_eq!(changed(), before);
     }
 }
+
+#[test]
+fn output_and_errors_that_go_to_one_place_stay_in_order() {
+    let script = "for n in {1..500}; do echo out $n; echo err $n >&2; done";
+    let expected: String = (1..=500).map(|n| format!("out {n}\nerr {n}\n")).collect();
+    with_each_engine(|home| {
+        home.write("project/both.sh", script);
+        let through = |line: &str| {
+            home.command("bash").args(["-c", line]).arg(places::program("sandboxctl")).arg(script).run().ok()
+        };
+        assert_eq!(through(r#""$0" exec -- bash -c "$1" 2>&1"#), expected);
+        assert_eq!(through(r#""$0" exec -- bash -c "$1" >log 2>&1; cat log"#), expected);
+        assert_eq!(through(r#""$0" run both.sh 2>&1 | cat"#), expected);
+        assert_eq!(through(r#""$0" exec -- bash -c "$1" 2>log | wc -l; wc -l <log"#), "500\n500\n");
+        assert_has(&through(r#""$0" exec -- touch /usr/f 2>&1 || true"#), "is part of the system");
+    });
+}
+
+#[test]
+fn a_terminal_passes_on_its_kind_unless_the_run_has_its_own() {
+    let home = Home::new().env("TERM", "vt220");
+    let on_terminal = |options: &[&str]| {
+        let mut command = home.command("/usr/bin/python3");
+        command.args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"]).arg(places::program("sandboxctl"));
+        // With its input left open, since Python 3.9 stops copying at the end of it.
+        let running = command.arg("exec").args(options).args(["--", "printenv", "TERM"]).start();
+        running.await_stdout("\n");
+        running.stdout()
+    };
+    assert_eq!(on_terminal(&[]), "vt220\r\n");
+    assert_eq!(on_terminal(&["--env", "TERM=ansi"]), "ansi\r\n");
+}
+
+#[test]
+fn a_command_whose_init_is_killed_is_an_error_and_not_a_failed_set_up() {
+    with_each_engine(|home| {
+        let sleeper = Sleeper::new();
+        let script = format!("exec {}", sleeper.command());
+        let mut running = home.sandboxctl(&["exec", "--json", "--", "bash", "-c", &script]).start();
+        let init = procfs::process::Process::new(sleeper.await_start()).unwrap().stat().unwrap().ppid;
+        send_signal(init, Signal::SIGKILL);
+        assert_failed(&running.wait().exits(137).json(), "error", "killed from outside");
+    });
+}

@@ -178,6 +178,8 @@ mod toolchains {
             "package main\nimport (\"fmt\"; \"os\")\nfunc main() { fmt.Println(os.Args[1:]); os.Exit(4) }";
         home.write("project/tool.go", code);
         assert_eq!(home.ctl(&["run", "tool.go", "-n", "1"]).exits(4).stdout, "[-n 1]\n");
+        home.write("project/SAVED.GO", format!("\u{feff}{code}").replace('\n', "\r\n"));
+        assert_eq!(home.ctl(&["run", "--here", "SAVED.GO", "a"]).exits(4).stdout, "[a]\n");
     }
 }
 
@@ -215,4 +217,49 @@ mod online {
             );
         }
     }
+}
+
+#[test]
+fn a_shell_script_runs_the_same_however_it_was_saved() {
+    let main = "#!/bin/bash\nset -e\nsource \"$(dirname \"${BASH_SOURCE[0]}\")/Lib.SH\"\n\nmkdir \\\n  /tmp/$name\n\
+        cat <<END\n$(ls /tmp | grep out) $1\nEND\n";
+    for (mark, ending) in [("", "\n"), ("", "\r\n"), ("\u{feff}", "\r\n"), ("\u{feff}", "\n"), ("", "\r")] {
+        let home = Home::new();
+        let saved = |text: &str| format!("{mark}{}", text.replace('\n', ending));
+        home.write("project/a.sh", saved(main));
+        home.write("project/Lib.SH", saved("# shared\nname=out\n"));
+        for options in [&[][..], &["--here"], &["--here", "--write"]] {
+            let output = home.ctl(&[&["run"], options, &["a.sh", "x"]].concat()).ok();
+            assert_eq!(output, "out x\n", "{mark:?} {ending:?} {options:?}");
+        }
+        assert_eq!(home.read("project/a.sh"), saved(main));
+    }
+}
+
+#[test]
+fn carriage_returns_that_are_data_are_kept() {
+    let home = Home::new();
+    home.write("project/a.sh", "cat <<END\nGET / HTTP/1.0\r\n\r\nEND\n");
+    assert_eq!(home.ctl(&["run", "a.sh"]).ok(), "GET / HTTP/1.0\r\n\r\n");
+}
+
+#[test]
+fn the_language_is_told_whatever_the_letter_case_mark_and_line_endings() {
+    let home = Home::new();
+    for (name, code) in [
+        ("S.PY", "print(42)"),
+        ("S.Sh", "echo 42"),
+        ("S.JS", "console.log(42)"),
+        ("S.CJS", "console.log(require('os') && 42)"),
+        ("S.TS", "const n: number = 42;\nconsole.log(n)"),
+        ("python-tool", "#!/usr/bin/env\tpython3\nprint(42)"),
+        ("shell-tool", "#!/bin/sh\necho 42"),
+        ("node-tool", "#!/usr/bin/env node\nconsole.log(42)"),
+    ] {
+        home.write(&format!("project/{name}"), format!("\u{feff}{code}\n").replace('\n', "\r\n"));
+        assert_eq!(home.ctl(&["run", name]).ok(), "42\n", "{name}");
+        assert_eq!(home.ctl(&["run", "--here", name]).ok(), "42\n", "{name}");
+    }
+    home.write("project/wide.py", b"\xff\xfe1\0");
+    home.ctl(&["run", "wide.py"]).fails(125, "it is in UTF-16; save it as UTF-8");
 }
