@@ -42,6 +42,8 @@ pub struct Front {
     pub url: String,
     /// Is shown each call as it ends.
     pub observe: Box<dyn Fn(&Record) + Send + Sync>,
+    /// Is told the name of each caller whose data is deleted.
+    pub forget: Box<dyn Fn(&str) + Send + Sync>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -119,6 +121,10 @@ impl Engine {
 
     pub(crate) fn workspace_store(&self) -> &Workspaces {
         &self.core.workspaces
+    }
+
+    pub(crate) fn front(&self) -> Option<&Front> {
+        self.core.front.get()
     }
 
     pub(crate) fn tokens(&self) -> Tokens {

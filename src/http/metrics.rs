@@ -1,11 +1,12 @@
 //! `/metrics`: the runs since the daemon started, by any route. A caller sees its own, and an admin everyone's.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use axum::Extension;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
 use prometheus_client::metrics::MetricType;
@@ -39,7 +40,7 @@ impl Metrics {
         // A long one may have been cut before its `__`.
         let is_made_up = record.tool.contains("__") || record.tool.len() > 64;
         let tool = if is_made_up { "upstream" } else { &record.tool };
-        let mut tallies = self.0.lock().expect("not poisoned");
+        let mut tallies = self.0.lock();
         let tally = tallies.entry((record.caller.clone(), tool.into())).or_insert_with(|| Tally {
             outcomes: BTreeMap::new(),
             duration: Histogram::new(SECONDS),
@@ -53,6 +54,10 @@ impl Metrics {
         tally.cpu_seconds += record.cpu_ms / 1e3;
         tally.denials += record.denials.len() as u64;
     }
+
+    pub fn forget(&self, caller: &str) {
+        self.0.lock().retain(|(name, _), _| name != caller);
+    }
 }
 
 /// The tallies of one caller, or of all.
@@ -61,7 +66,7 @@ struct View(Arc<Metrics>, Option<String>);
 
 impl Collector for View {
     fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
-        let tallies = self.0.0.lock().expect("not poisoned");
+        let tallies = self.0.0.lock();
         let visible =
             tallies.iter().filter(|((caller, _), _)| self.1.as_ref().is_none_or(|own| own == caller));
         let rows: Vec<_> =

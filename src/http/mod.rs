@@ -82,7 +82,12 @@ impl Listener {
 
         let metrics = Arc::new(metrics::Metrics::default());
         let counted = metrics.clone();
-        engine.attach(Front { url, observe: Box::new(move |record| counted.add(record)) });
+        let forgotten = metrics.clone();
+        engine.attach(Front {
+            url,
+            observe: Box::new(move |record| counted.add(record)),
+            forget: Box::new(move |caller| forgotten.forget(caller)),
+        });
         let app = Arc::new(App {
             engine: engine.clone(),
             site: RwLock::new(site.into()),

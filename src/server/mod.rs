@@ -64,7 +64,7 @@ pub async fn serve_within(
     let gone = CancellationToken::new();
 
     let (reader, writer) = stream.into_split();
-    let mut lines = Lines::new(reader);
+    let mut lines = Lines::with_share(reader, share.clone());
     let conversation = async {
         let wants = match gone.run_until_cancelled(lines.next()).await.flatten() {
             None => return,

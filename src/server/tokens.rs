@@ -84,6 +84,9 @@ fn delete_data(engine: &Engine, caller: &str) -> Result<()> {
     if skills.exists() {
         remove_tree(&skills).cannot(|| format!("remove {}", skills.display()))?;
     }
+    if let Some(front) = engine.front() {
+        (front.forget)(caller);
+    }
     engine.history_store().forget(caller)
 }
 

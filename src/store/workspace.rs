@@ -7,10 +7,11 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use nix::errno::Errno;
+use parking_lot::Mutex;
 
 use super::damaged::{read_or_set_aside, set_aside};
 use super::remove::remove_tree;
@@ -157,7 +158,7 @@ impl Workspaces {
         let (generation, files) = (u64::from_le_bytes(generation), home.join("files"));
         let identity = (generation, self.prepare(&files)?);
 
-        let mut known = self.known.lock().expect("not poisoned");
+        let mut known = self.known.lock();
         if known.len() > REMEMBERED {
             known.retain(|_, workspace| Arc::strong_count(workspace) > 1);
         }
@@ -209,7 +210,7 @@ impl Workspaces {
 
     /// Notes that a workspace is watched, and ends the watch on the one that was walked longest ago.
     pub fn keep_watching(&self, workspace: &Arc<Workspace>) {
-        let mut watched = self.watched.lock().expect("not poisoned");
+        let mut watched = self.watched.lock();
         watched.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(workspace));
         watched.push_back(Arc::downgrade(workspace));
         if watched.len() > MOST_WATCHED {
@@ -256,7 +257,7 @@ impl Workspaces {
         let bin = self.root.join(NOBODY);
         make_private(&bin)?;
         fs::rename(home, bin.join(format!("removed-{:016x}", fresh_id())))?;
-        self.known.lock().expect("not poisoned").remove(&home.join("files"));
+        self.known.lock().remove(&home.join("files"));
         Ok(())
     }
 
@@ -310,11 +311,11 @@ impl Workspace {
     }
 
     pub fn estimate(&self) -> Usage {
-        *self.estimate.lock().expect("not poisoned")
+        *self.estimate.lock()
     }
 
     pub fn assume_growth(&self, growth: Usage) {
-        let mut estimate = self.estimate.lock().expect("not poisoned");
+        let mut estimate = self.estimate.lock();
         *estimate = estimate.plus(growth);
     }
 
@@ -331,7 +332,7 @@ impl Workspace {
             Err(Errno::ENOENT) => return Ok(Usage::default()),
             measured => measured.cannot(|| "measure the workspace")?,
         };
-        *self.estimate.lock().expect("not poisoned") = usage;
+        *self.estimate.lock() = usage;
         let (saved, text) = (self.home().join(USAGE), serde_json::to_vec(&usage).expect("two numbers"));
         // On a full disk the figure in memory still serves.
         if fs::read(&saved).ok().as_ref() != Some(&text)

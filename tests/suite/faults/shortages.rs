@@ -108,10 +108,20 @@ mod as_root {
             succeeded(client.call("shell", json!({ "command": "true", "workspace": format!("w{n}") })));
         }
 
-        // Each idle connection takes two more, so the calls fail at one step after another.
-        let (mut idle, mut failures) = (Vec::new(), 0);
-        for n in 0..48 {
-            idle.push(UnixStream::connect(&daemon.socket).unwrap());
+        // Idle connections cannot take what calls need.
+        let idle = Vec::from_iter((0..48).map(|_| UnixStream::connect(&daemon.socket).unwrap()));
+        assert_has(&std::io::read_to_string(&idle[47]).unwrap(), "a caller may have at most 16 connections");
+        assert_eq!(client.python("1 + 1"), 2);
+        drop(idle);
+
+        // As the limit falls, the calls fail at one step after another.
+        let limit = |soft: usize| {
+            let options = [format!("--pid={}", daemon.process.pid()), format!("--nofile={soft}:")];
+            home.command("prlimit").args(options).run().ok();
+        };
+        let mut failures = 0;
+        for n in 0..44 {
+            limit(96 - 2 * n);
             let (tool, policy) = (["shell", "run_python"][n % 2], ["standard", "network"][n / 2 % 2]);
             let code = if tool == "shell" {
                 json!({ "command": "true", "policy": policy })
@@ -128,7 +138,7 @@ mod as_root {
         }
         assert_ne!(failures, 0);
 
-        drop(idle);
+        limit(96);
         eventually("the backlog is taken", || home.ctl(&["status"]).status == 0);
         eventually("the daemon has seen them go", || descriptors(daemon.process.pid()).len() < 48);
         assert_eq!(daemon.client().python("1 + 1"), 2);

@@ -91,11 +91,15 @@ fn connections_are_shared_out_and_strangers_make_way() {
     third.response().fails(429, "a token may have at most 2 connections");
     let _his = [held(&bob), held(&bob)];
     assert_eq!(strangers.each_mut().map(Wire::await_close), [""; 4]);
-    assert_eq!((third.await_close(), ann.connect().await_close()), Default::default());
+    assert_eq!(third.await_close(), "");
 
     hers[0].send(ann.head("GET", "/metrics", &[], 0));
     hers[0].response().ok();
     hers[1].0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
     hers[1].await_close();
-    held(&ann);
+    hers[1] = held(&ann);
+
+    // With every place taken, a third token gets one from a token that has two, and a silent stranger gets none.
+    let _theirs = held(&ann.with_token(&home.token("cy")));
+    assert_eq!(ann.connect().await_close(), "");
 }

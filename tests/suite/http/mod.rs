@@ -2,6 +2,7 @@
 
 mod access;
 mod bounds;
+mod floods;
 mod install;
 mod lifetime;
 mod oddities;

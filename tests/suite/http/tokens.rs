@@ -69,7 +69,9 @@ fn a_token_is_kept_hashed_and_its_workspace_outlasts_it() {
     home.ctl(&["token", "revoke", "cj"]).fails(1, "there is no token named `cj`");
 
     home.ctl(&["token", "revoke", "ci"]).ok();
-    let made = home.ctl(&["token", "create", "ci"]).exits(0);
+    let refused = home.ctl(&["token", "create", "ci"]).fails(1, "`sandboxctl token rotate ci`");
+    assert_has(&refused.stderr, "`sandboxctl token revoke ci --purge`");
+    let made = home.ctl(&["token", "rotate", "ci"]).exits(0);
     assert_has(&made.stderr, &format!("mcp-remote {} --header", first.url("/sse")));
     assert_eq!(
         first.with_token(made.stdout.trim()).call("read_file", json!({ "path": "f" }))["content"],
@@ -98,6 +100,75 @@ fn revoking_ends_what_is_open_even_from_another_engine() {
     sleeper.await_end();
     spared.send(&first, call_message(1, "list_files", json!({})));
     assert_eq!(spared.receive()["result"]["isError"], false);
+}
+
+#[test]
+fn rotating_changes_the_secret_and_keeps_the_session() {
+    let home = Home::new();
+    let (daemon, old) = home.http_daemon();
+    succeeded(old.call("run_python", json!({ "code": "x = 42", "session": "s" })));
+    let token = home.ctl(&["token", "rotate", "default"]).ok();
+    old.get("/metrics").fails(401, "revoked");
+    assert_eq!(
+        old.with_token(token.trim()).call("run_python", json!({ "code": "x", "session": "s" }))["result"],
+        42
+    );
+    home.ctl(&["token", "rotate", "unknown"]).fails(1, "there is no token named `unknown`");
+
+    drop(daemon);
+    let (_daemon, new) = home.http_daemon();
+    assert_eq!(new.token.as_deref(), Some(token.trim()));
+    new.with_token(old.token.as_ref().unwrap()).get("/metrics").fails(401, "revoked");
+    home.sandboxctl(&["token", "rotate", "default", "--stdin"]).feed(GIVEN).ok();
+    new.with_token(GIVEN).get("/metrics").ok();
+}
+
+#[test]
+fn after_a_purge_the_next_holder_of_a_name_finds_nothing() {
+    let home = Home::new();
+    home.config(&format!("history.keep_code = true\nskill_dirs = ['{}']", home.folder("skills")));
+    let (_daemon, other) = home.http_daemon();
+    succeeded(other.call("write_file", json!({ "path": "f", "content": "spared" })));
+    let mut ci = other.with_token(&home.token("ci"));
+    for was_revoked in [false, true] {
+        let code = "secret = 'purge-canary'; open('f', 'w').write(secret)";
+        succeeded(ci.call("run_python", json!({ "code": code, "session": "s" })));
+        let skill =
+            json!({ "name": "mine", "description": "purge-canary", "language": "python", "code": "1" });
+        succeeded(ci.call("save_skill", skill));
+        ci.get("/api/v1/runs").ok();
+        if was_revoked {
+            home.ctl(&["token", "revoke", "ci"]).ok();
+        }
+        home.ctl(&["token", "revoke", "ci", "--purge"]).ok();
+        assert_eq!(home.command("grep").args(["-rlF", "purge-canary"]).arg(home.state()).run().stdout, "");
+
+        ci = other.with_token(&home.token("ci"));
+        assert_eq!(ci.get("/api/v1/runs").json()["runs"], json!([]));
+        assert!(!ci.get("/metrics").ok().contains("run_python"));
+        assert_failed(
+            &ci.call("run_python", json!({ "code": "secret", "session": "s" })),
+            "error",
+            "NameError",
+        );
+    }
+    assert_eq!(other.call("read_file", json!({ "path": "f" }))["content"], "spared");
+    assert_eq!(other.get("/api/v1/runs").json()["runs"].as_array().unwrap().len(), 2);
+    home.ctl(&["token", "revoke", "unknown", "--purge"]).fails(1, "there is no token named `unknown`");
+    home.ctl(&["token", "revoke", "../..", "--purge"]).fails(1, "a token's name is");
+}
+
+#[test]
+fn history_alone_keeps_a_name_taken_and_an_unused_name_is_free() {
+    let home = Home::new();
+    let (_daemon, first) = home.http_daemon();
+    home.token("unused");
+    first.with_token(&home.token("used")).call("shell", json!({ "command": "true", "policy": "unknown" }));
+    for name in ["unused", "used"] {
+        home.ctl(&["token", "revoke", name]).ok();
+    }
+    home.token("unused");
+    home.ctl(&["token", "create", "used"]).fails(1, "an earlier token named `used`");
 }
 
 mod as_root {
