@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio::net::unix::pipe::Sender;
-
 use super::Core;
 use super::blueprint::Early;
 use super::call::Call;
@@ -17,8 +15,8 @@ use super::request::Request;
 use super::settings::Grant;
 use super::watch::Watch;
 use super::written::Writes;
-use crate::error::Context;
-use crate::runtime::{Briefing, Kind, leading_imports};
+use crate::runtime::{Briefing, Kind};
+use crate::sandbox::fill_stdin;
 
 impl Core {
     /// With `may_ask`, the runner may answer that it needs packages.
@@ -49,14 +47,9 @@ impl Core {
             })?;
             let blueprint = Arc::new(blueprint);
             // An import may read the arguments.
-            let imports = (blueprint.may_fork && !request.has_arguments())
-                .then(|| {
-                    leading_imports(&request.code, &super::templates::preloaded(&blueprint, &grant.policy))
-                })
-                .flatten();
-            let ready = self
-                .obtain(&blueprint, imports.map(|imports| Arc::new(blueprint.primed(&imports))), grant)
-                .await?;
+            let primed =
+                if request.has_arguments() { None } else { blueprint.primed(&request.code, &grant.policy) };
+            let ready = self.obtain(&blueprint, primed.map(Arc::new), grant).await?;
             Ok::<_, Early>((blueprint, disk, frame, ready))
         };
         let (blueprint, mut disk, frame, (parked, was_waiting)) =
@@ -65,11 +58,9 @@ impl Core {
             (was_waiting, parked.is_forked, parked.is_primed);
         let Parked { mut confined, stdin, mut stdout, mut stderr, request: to_runner, mut reply, .. } =
             parked;
-        let stdin = stdin
-            .filter(|_| !request.stdin.is_empty())
-            .map(Sender::from_owned_fd)
-            .transpose()
-            .cannot(|| "write standard input")?;
+        if let Some(stdin) = &stdin {
+            fill_stdin(stdin, request.stdin.as_bytes()).await?;
+        }
         confined.sandbox.begin_metering()?;
 
         let policy = &*grant.policy;
@@ -79,20 +70,14 @@ impl Core {
             captures[2] = Capture::new(go_programs::LARGEST);
         }
         let [out, err, last_word] = &mut captures;
-        let feed_and_close = async |pipe: Option<Sender>, bytes| {
-            if let Some(mut pipe) = pipe {
-                feed(&mut pipe, bytes).await;
-            }
-        };
         let streams = async {
-            let inputs = async {
-                tokio::join!(
-                    feed_and_close(Some(to_runner), &frame),
-                    feed_and_close(stdin, request.stdin.as_bytes())
-                )
+            // The runners that are written in bash read to the end.
+            let feed_and_close = async {
+                let mut pipe = to_runner;
+                feed(&mut pipe, &frame).await;
             };
-            tokio::join!(inputs, read(&mut stdout, out), read(&mut stderr, err), read(&mut reply, last_word))
-                .1
+            let outputs = (read(&mut stdout, out), read(&mut stderr, err), read(&mut reply, last_word));
+            tokio::join!(feed_and_close, outputs.0, outputs.1, outputs.2).1
         };
         let watch =
             Watch { policy, timeout: grant.timeout, cancel: &call.cancel, disk: &mut disk, signals: None };
@@ -131,7 +116,7 @@ impl Core {
         // Freeing all this can wait until the reply has left.
         self.tasks.spawn(async move {
             tokio::time::sleep(std::time::Duration::from_millis(1)).await;
-            drop((stdout, stderr, reply, blueprint));
+            drop((stdin, stdout, stderr, reply, blueprint));
         });
         Ok(answer)
     }

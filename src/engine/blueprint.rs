@@ -32,6 +32,8 @@ pub struct Blueprint {
     pub warm_ups: &'static [u64],
     pub command: Command,
     pub stdin_is_file: bool,
+    /// Python statements that its runner does while it waits.
+    pub imports: Vec<String>,
     identities: Identities,
     pub network: Option<Arc<Network>>,
     pub tools: Option<crate::upstream::Access>,
@@ -43,15 +45,19 @@ pub struct Blueprint {
 }
 
 impl Blueprint {
-    /// The same sandbox, with these Python imports done while it waits.
-    pub fn primed(&self, imports: &str) -> Self {
-        let mut primed = self.clone();
-        primed.plan.tree.insert(runtime::PRIMER.into(), Entry::file(imports));
-        primed
+    /// The same sandbox, with the imports that `code` starts with done while it waits, if there are any.
+    pub fn primed(&self, code: &str, policy: &Policy) -> Option<Self> {
+        // A library looks for its settings where a variable such as `MATPLOTLIBRC` says, and they may yet change.
+        let names_a_path = policy.env.values().any(|value| value.0.starts_with(['/', '.']));
+        if !self.may_fork || names_a_path {
+            return None;
+        }
+        let imports = runtime::leading_imports(code);
+        (!imports.is_empty()).then(|| Self { imports, ..self.clone() })
     }
 
     pub fn is_primed(&self) -> bool {
-        self.plan.tree.contains_key(std::ffi::OsStr::new(runtime::PRIMER))
+        !self.imports.is_empty()
     }
 
     /// The host folders that its run can write.
@@ -124,6 +130,7 @@ impl Core {
         let runtimes = self.runtimes(runner.and_then(Runner::kind)).await;
         let mut blueprint = self.bare_blueprint(caller, policy, &runtimes);
         blueprint.may_fork = runner.and_then(Runner::kind) == Some(Kind::Python) && grant.may_park;
+        blueprint.stdin_is_file = runner.is_some();
         blueprint.warm_ups = runner.map_or(&[], Runner::warm_ups);
         if policy.network.is_enabled() {
             self.add_network(&mut blueprint, policy).await?;
@@ -164,6 +171,9 @@ impl Core {
             runner.prepare(&runtimes, plan.relay.is_some(), command, &mut plan.tree)?;
         }
         command.env.extend(policy.env.iter().map(|(name, value)| (name.0.clone(), value.0.clone())));
+        if runner.and_then(Runner::kind) == Some(Kind::Python) {
+            runtime::hold_back_packages(&mut command.env);
+        }
 
         self.add_tools(&mut blueprint, settings, policy).await?;
 
@@ -194,17 +204,20 @@ impl Core {
         // libc counts cores here, and Python's pools go by that.
         tree.insert("/sys/devices/system/cpu/online".into(), Entry::file(format!("0-{}\n", threads - 1)));
         tree.insert(WORKSPACE.into(), Entry::Scratch);
+        let mut env = runtime::base_environment(threads);
+        runtime::announce_memory(limits.memory, &mut tree, &mut env);
         let names = |calls: &[Syscall]| calls.iter().map(|call| call.0.clone()).collect();
         let syscalls = Overrides { allow: names(&policy.syscalls.allow), deny: names(&policy.syscalls.deny) };
         let cwd = policy.start_in.clone().unwrap_or_else(|| WORKSPACE.into()).into();
         Blueprint {
             caller: caller.name.clone(),
-            command: Command { env: runtime::base_environment(threads), cwd, ..Command::default() },
+            command: Command { env, cwd, ..Command::default() },
             identities: Vec::new(),
             network: None,
             may_fork: false,
             warm_ups: &[],
             stdin_is_file: false,
+            imports: Vec::new(),
             tools: None,
             environments: Vec::new(),
             lacking: None,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::sync::OnceCell;
 
 use super::Core;
 use super::blueprint::{Blueprint, Early};
@@ -17,9 +18,16 @@ use super::pipes::{drain, feed};
 use super::watch::Ended;
 use crate::error::{Context, Error, Result};
 use crate::policy::Policy;
-use crate::sandbox::{Order, Template};
+use crate::sandbox::{Order, Template, TemplatePlan};
 
 const RUNNER_START: Duration = Duration::from_secs(60);
+
+/// What starts a line of imports for a runner to do, or to try under its guard.
+const DO_IMPORTS: char = '!';
+const TRY_IMPORTS: char = '?';
+
+/// A runner's answer to a trial of imports that a template could do.
+const SUITS_TEMPLATE: u8 = b'T';
 
 pub struct Parked {
     pub confined: Confined,
@@ -38,6 +46,9 @@ pub enum Timing {
     Now,
     Ahead,
 }
+
+/// Set once a blueprint's imports have passed their trial: whether they also suit a template.
+pub type Trial = OnceCell<bool>;
 
 /// Has a runner take a step ahead of its request. That would cost a waiting call more than it saves.
 pub async fn warm_up(request: &mut Sender) {
@@ -90,10 +101,17 @@ impl Parked {
         self.confined.sandbox.is_dead() || poll(&mut request, PollTimeout::ZERO) != Ok(0)
     }
 
-    async fn await_runner(mut self, policy: &Policy) -> Result<Self, Early> {
+    /// Fails if the imports do, or are not fit to be done ahead.
+    async fn import(&mut self, order: char, blueprint: &Blueprint, policy: &Policy) -> Result<u8, Early> {
+        feed(&mut self.request, format!("{order}{}\n", blueprint.imports.join(";")).as_bytes()).await;
+        self.await_runner(policy).await
+    }
+
+    /// The byte with which the runner says that it is ready.
+    async fn await_runner(&mut self, policy: &Policy) -> Result<u8, Early> {
         let ending = tokio::select! {
             biased;
-            Ok(_) = self.reply.read_u8() => return Ok(self),
+            Ok(answer) = self.reply.read_u8() => return Ok(answer),
             ending = self.confined.ending() => ending?,
             () = tokio::time::sleep(RUNNER_START) => return Err(Error::new(format!("the runtime did not start within {RUNNER_START:?}")).into()),
         };
@@ -119,33 +137,82 @@ impl Core {
         timing: Timing,
     ) -> Result<Parked, Early> {
         let metered = timing == Timing::Now || blueprint.is_primed();
-        let may_fork = blueprint.may_fork && self.settings().config.templates;
-        let plan = may_fork
-            .then(|| super::templates::plan_for(blueprint, policy, &self.current().runtimes))
-            .flatten();
-        if let Some(plan) = plan
+        if let Some(plan) = self.template_plan(blueprint, policy, false)
             && let Some(template) = self.template(&blueprint.caller, plan, timing == Timing::Ahead).await
+            && let Some(parked) = self.fork(&template, blueprint, policy, metered).await
         {
-            let forked = tokio::time::timeout(
-                RUNNER_START,
-                Parked::start(self, blueprint, Some(template.clone()), metered),
-            )
-            .await;
-            self.templates.report(&template, matches!(forked, Ok(Ok(_))));
-            match forked {
-                Ok(Ok(parked)) => match parked.await_runner(policy).await {
-                    // Leading imports would only fail again.
-                    Err(outcome) if !blueprint.is_primed() => {
-                        tracing::debug!(error = outcome.error, "a template's child did not start");
-                    }
-                    started => return started,
-                },
-                // It has seen no code, so an ordinary start can take its place.
-                Ok(Err(error)) => tracing::debug!(%error, "cannot fork from a template"),
-                Err(_) => tracing::debug!("a template does not answer"),
-            }
+            return Ok(parked);
         }
-        let parked = Parked::start(self, blueprint, None, metered).await?;
-        if blueprint.command.runner { parked.await_runner(policy).await } else { Ok(parked) }
+        let mut parked = Parked::start(self, blueprint, None, metered).await?;
+        if blueprint.command.runner {
+            parked.await_runner(policy).await?;
+        }
+        Ok(parked)
+    }
+
+    /// Builds a sandbox with the blueprint's imports done, once they have passed a trial in another.
+    pub async fn build_primed(
+        &self,
+        blueprint: &Blueprint,
+        policy: &Policy,
+        trial: &Trial,
+    ) -> Result<Parked, Early> {
+        let try_imports = async || {
+            if self.has_template_with_imports(blueprint, policy) {
+                return Ok::<_, Early>(true);
+            }
+            let mut parked = self.build(blueprint, policy, Timing::Ahead).await?;
+            Ok(parked.import(TRY_IMPORTS, blueprint, policy).await? == SUITS_TEMPLATE)
+        };
+        if *trial.get_or_try_init(try_imports).await?
+            && let Some(plan) = self.template_plan(blueprint, policy, true)
+            && let Some(template) = self.template(&blueprint.caller, plan, true).await
+            && let Some(parked) = self.fork(&template, blueprint, policy, false).await
+        {
+            return Ok(parked);
+        }
+        let mut parked = self.build(blueprint, policy, Timing::Ahead).await?;
+        parked.import(DO_IMPORTS, blueprint, policy).await?;
+        Ok(parked)
+    }
+
+    /// Whether a sandbox with the blueprint's imports done takes only a fork.
+    pub fn has_template_with_imports(&self, blueprint: &Blueprint, policy: &Policy) -> bool {
+        let plan = self.template_plan(blueprint, policy, true);
+        plan.is_some_and(|plan| self.templates.is_proven(&blueprint.caller, &plan))
+    }
+
+    fn template_plan(
+        &self,
+        blueprint: &Blueprint,
+        policy: &Policy,
+        with_imports: bool,
+    ) -> Option<TemplatePlan> {
+        if !self.settings().config.templates {
+            return None;
+        }
+        super::templates::plan_for(blueprint, policy, &self.current().runtimes, with_imports)
+    }
+
+    /// A child that fails has seen no code, so an ordinary start can take its place.
+    async fn fork(
+        &self,
+        template: &Arc<Template>,
+        blueprint: &Blueprint,
+        policy: &Policy,
+        metered: bool,
+    ) -> Option<Parked> {
+        let start = Parked::start(self, blueprint, Some(template.clone()), metered);
+        let forked = tokio::time::timeout(RUNNER_START, start).await;
+        self.templates.report(template, matches!(forked, Ok(Ok(_))));
+        match forked {
+            Ok(Ok(mut parked)) => match parked.await_runner(policy).await {
+                Ok(_) => return Some(parked),
+                Err(outcome) => tracing::debug!(error = outcome.error, "a template's child did not start"),
+            },
+            Ok(Err(error)) => tracing::debug!(%error, "cannot fork from a template"),
+            Err(_) => tracing::debug!("a template does not answer"),
+        }
+        None
     }
 }

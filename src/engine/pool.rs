@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Core;
 use super::blueprint::{Blueprint, Early};
 use super::disk::{self, DiskWatch};
-use super::parked::{Parked, Timing, warm_up};
+use super::parked::{Parked, Timing, Trial, warm_up};
 use super::settings::Grant;
 use super::watch::Watch;
 use crate::policy::Policy;
@@ -27,6 +27,10 @@ const FORGOTTEN: Duration = Duration::from_secs(30 * 60);
 /// Long enough for a short run's reply to leave before its replacement competes for a core.
 const REFILL_DELAY: Duration = Duration::from_millis(3);
 
+/// These have a runtime load code as it starts, from files that may change while it waits.
+const CODE_VARIABLES: [&str; 7] =
+    ["BASH_ENV", "LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD", "NODE_OPTIONS", "PYTHONHOME", "PYTHONPATH"];
+
 #[derive(Default)]
 pub struct Pool {
     /// The most recently used is last.
@@ -40,6 +44,7 @@ struct Shelf {
     waiting: VecDeque<Waiting>,
     wanted: usize,
     used: Instant,
+    trial: Arc<Trial>,
 }
 
 /// A sandbox that is being built, or is ready.
@@ -74,7 +79,7 @@ impl Pool {
     }
 
     /// Notes the demand, and starts what `blueprint` is short of. The least recently used make room within `most`.
-    fn stock(&self, blueprint: &Arc<Blueprint>, most: usize, start: impl Fn() -> Waiting) {
+    fn stock(&self, blueprint: &Arc<Blueprint>, most: usize, start: impl Fn(Arc<Trial>) -> Waiting) {
         let mut shelves = self.shelves();
         let known = shelves
             .iter()
@@ -87,10 +92,11 @@ impl Pool {
             waiting: VecDeque::new(),
             wanted,
             used: Instant::now(),
+            trial: Arc::default(),
         });
         shelf.used = Instant::now();
         while shelf.waiting.len() < shelf.wanted.min(most) {
-            shelf.waiting.push_back(start());
+            shelf.waiting.push_back(start(shelf.trial.clone()));
         }
         shelves.push(shelf);
         while shelves.len() > 1 && held(&shelves) > most {
@@ -143,12 +149,11 @@ impl Core {
         primed: Option<Arc<Blueprint>>,
         grant: &Grant,
     ) -> Result<(Parked, bool), Early> {
-        if grant.may_park && self.settings().config.max_parked > 0 {
+        if self.may_park(blueprint, grant) {
             if self.settings().config.always_parked {
                 self.park_and_wait(blueprint, &grant.policy).await;
             }
-            let mut taken = primed.as_ref().and_then(|primed| self.pool.take(primed, true));
-            primed.into_iter().for_each(|primed| self.restock(primed, &grant.policy));
+            let mut taken = primed.and_then(|primed| self.take_primed(primed, &grant.policy));
             if taken.is_none() {
                 taken = self.pool.take(blueprint, false);
                 self.restock(blueprint.clone(), &grant.policy);
@@ -165,6 +170,23 @@ impl Core {
             }
         }
         Ok((self.build(blueprint, &grant.policy, Timing::Now).await?, false))
+    }
+
+    fn may_park(&self, blueprint: &Blueprint, grant: &Grant) -> bool {
+        let runs_code = |name: &str| CODE_VARIABLES.contains(&name);
+        let starts_early = blueprint.command.runner && grant.policy.env.keys().any(|name| runs_code(&name.0));
+        grant.may_park && !starts_early && self.settings().config.max_parked > 0
+    }
+
+    /// One that is still importing is left, since a plain sandbox is as quick. A template's child is worth the wait.
+    fn take_primed(self: &Arc<Self>, primed: Arc<Blueprint>, policy: &Arc<Policy>) -> Option<Waiting> {
+        let mut taken = self.pool.take(&primed, true);
+        if taken.is_none() && self.has_template_with_imports(&primed, policy) {
+            self.restock(primed.clone(), policy);
+            taken = self.pool.take(&primed, false);
+        }
+        self.restock(primed, policy);
+        taken
     }
 
     /// Returns once a sandbox is ready for `blueprint`, or has failed.
@@ -191,6 +213,7 @@ impl Core {
                 .closing
                 .run_until_cancelled(self.blueprint(&settings, caller, &grant, Some(*runner)))
                 .await
+                && self.may_park(&blueprint, &grant)
             {
                 self.restock(Arc::new(blueprint), &grant.policy);
             }
@@ -198,12 +221,12 @@ impl Core {
     }
 
     fn restock(self: &Arc<Self>, blueprint: Arc<Blueprint>, policy: &Arc<Policy>) {
-        let start = || {
+        let start = |trial: Arc<Trial>| {
             let (unclaimed, claimed) = oneshot::channel();
             let is_ready = Arc::new(std::sync::OnceLock::new());
             let (core, blueprint, policy, ready) =
                 (self.clone(), blueprint.clone(), policy.clone(), is_ready.clone());
-            let park = async move { core.park(&blueprint, &policy, claimed, &ready).await };
+            let park = async move { core.park(&blueprint, &policy, &trial, claimed, &ready).await };
             let closing = self.closing.clone();
             Waiting {
                 unclaimed,
@@ -221,12 +244,18 @@ impl Core {
         &self,
         blueprint: &Blueprint,
         policy: &Policy,
+        trial: &Trial,
         mut claimed: oneshot::Receiver<()>,
         ready: &std::sync::OnceLock<()>,
     ) -> Option<Parked> {
         let was_claimed = tokio::time::timeout(REFILL_DELAY, &mut claimed).await.is_ok();
         // A call that finds none starts its own, and reports the cause.
-        let mut parked = self.build(blueprint, policy, Timing::Ahead).await.ok()?;
+        let built = if blueprint.is_primed() {
+            self.build_primed(blueprint, policy, trial).await
+        } else {
+            self.build(blueprint, policy, Timing::Ahead).await
+        };
+        let mut parked = built.ok()?;
         ready.get_or_init(|| ());
         if was_claimed {
             return Some(parked);

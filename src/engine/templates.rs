@@ -8,7 +8,7 @@ use super::Core;
 use super::blueprint::Blueprint;
 use crate::packages::Manager;
 use crate::policy::Policy;
-use crate::runtime::{Runtimes, Tree};
+use crate::runtime::{Runtimes, Tree, library_of};
 use crate::sandbox::{Access, Entry, Plan, Template, TemplatePlan};
 
 const MOST: usize = 8;
@@ -30,9 +30,9 @@ struct Slot {
     children: u32,
 }
 
-/// The modules that its template imports. A template holds a capability, so it never sees a package that a caller
-/// chose: it has the policy's preloads if those are all that the run has, and else none.
-pub fn preloaded(blueprint: &Blueprint, policy: &Policy) -> Vec<String> {
+/// Whether a template may do the blueprint's imports. A template holds a capability, so it never sees a package that
+/// a caller chose: the imports must name one of the policy's preloads, and those must be all that the run has.
+fn imports_preloads(blueprint: &Blueprint, policy: &Policy) -> bool {
     let mut preloads = crate::packages::preloads(policy).unwrap_or_default();
     preloads.retain(|wanted| wanted.manager == Manager::Pip);
     let lock = blueprint
@@ -42,18 +42,27 @@ pub fn preloaded(blueprint: &Blueprint, policy: &Policy) -> Vec<String> {
         .map(|(_, environment)| &environment.lock);
     let is_all = lock
         .is_some_and(|lock| lock.is_first() && lock.requested.iter().all(|wanted| preloads.contains(wanted)));
-    preloads.iter().filter(|_| is_all).map(crate::packages::import_name).collect()
+    let is_imported = |name: String| blueprint.imports.iter().any(|import| library_of(import) == name);
+    is_all && preloads.iter().map(crate::packages::import_name).any(is_imported)
 }
 
-/// What a Python sandbox would be forked from, if it can be.
-pub fn plan_for(blueprint: &Blueprint, policy: &Policy, runtimes: &Runtimes) -> Option<TemplatePlan> {
+/// What a Python sandbox would be forked from, if it can be. `with_imports` asks for one that has done its imports.
+pub fn plan_for(
+    blueprint: &Blueprint,
+    policy: &Policy,
+    runtimes: &Runtimes,
+    with_imports: bool,
+) -> Option<TemplatePlan> {
+    if !blueprint.may_fork || with_imports && !imports_preloads(blueprint, policy) {
+        return None;
+    }
     // These act as the interpreter starts, on files that a template does not have.
     let steers_start =
         policy.env.keys().any(|name| name.0.starts_with("PYTHON") || name.0.starts_with("LD_"));
     if steers_start || !policy.syscalls.deny.is_empty() || !policy.syscalls.allow.is_empty() {
         return None;
     }
-    let imports = preloaded(blueprint, policy);
+    let imports = if with_imports { blueprint.imports.clone() } else { Vec::new() };
     let is_shared = |path: &Path| {
         path.starts_with("/sys")
             || crate::runtime::is_system_path(path)
@@ -106,8 +115,11 @@ impl Core {
             .map(Arc::new);
         let mut slots = self.templates.0.lock().expect("not poisoned");
         slots.retain(|slot| !is_it(slot));
-        let excess = slots.len().saturating_sub(MOST - 1);
-        slots.drain(..excess);
+        if slots.len() >= MOST {
+            // One caller's many kinds of script must not cost the others their plain templates.
+            let oldest = slots.iter().position(|slot| !slot.plan.imports.is_empty());
+            slots.remove(oldest.unwrap_or(0));
+        }
         slots.push(Slot {
             caller: caller.into(),
             plan,
@@ -120,6 +132,12 @@ impl Core {
 }
 
 impl Templates {
+    /// Whether the template for `plan` is there, and has had a child.
+    pub fn is_proven(&self, caller: &str, plan: &TemplatePlan) -> bool {
+        let slots = self.0.lock().expect("not poisoned");
+        slots.iter().any(|slot| slot.children > 0 && slot.caller == caller && slot.plan == *plan)
+    }
+
     /// Notes whether a child came of `template`. One that has died is replaced, unless it never worked.
     pub fn report(&self, template: &Arc<Template>, worked: bool) {
         self.0.lock().expect("not poisoned").retain_mut(|slot| {

@@ -16,9 +16,11 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = files!(
-    "_sandboxd/__init__.py" "_sandboxd/ahead.py" "_sandboxd/ending.py" "_sandboxd/imports.py"
-    "_sandboxd/pictures.py" "_sandboxd/script.py" "_sandboxd/session.py" "_sandboxd/template.py"
-    "_sandboxd/values.py" "call.ts" "channel.ts" "deadline.ts" "host.ts" "imports.ts" "packages.ts"
+    "_sandboxd/__init__.py" "_sandboxd/ahead.py" "_sandboxd/ending.py" "_sandboxd/entry.py" "_sandboxd/frames.py"
+    "_sandboxd/guard.py" "_sandboxd/hooks.py" "_sandboxd/imports.py" "_sandboxd/libraries.py"
+    "_sandboxd/libraries.txt" "_sandboxd/pictures.py" "_sandboxd/script.py" "_sandboxd/session.py"
+    "_sandboxd/template.py" "_sandboxd/values.py"
+    "call.ts" "channel.ts" "deadline.ts" "host.ts" "imports.ts" "packages.ts"
     "rewrite.ts" "runner.py" "runner.ts" "save_figures.py" "scan.py" "scan.ts"
     "script.ts" "session.ts" "session_imports.ts" "statements.ts"
     "to_json.ts" "tokens.ts" "transpile.ts"

@@ -1,9 +1,12 @@
 //! The imports that a Python script starts with, which a parked interpreter can do ahead of the next such script.
 
-/// Where a runner looks for them.
-pub const PRIMER: &str = "/sandbox/primer.py";
+use std::collections::BTreeMap;
 
-const MOST_LINES: usize = 64;
+const MAX_LINES: usize = 128;
+const MAX_STATEMENT: usize = 1024;
+
+/// The runner goes by the same list for what these import in turn.
+const LIBRARIES: &str = include_str!("guest/_sandboxd/libraries.txt");
 
 /// Modules that the runner has loaded anyway, or that load in no time.
 const QUICK: [&str; 14] = [
@@ -23,36 +26,91 @@ const QUICK: [&str; 14] = [
     "time",
 ];
 
-/// The leading lines that can only be imports. This is a filter on characters, and no parser: the first line
-/// that might be anything else ends it. `None` if doing them ahead would save nothing.
-pub fn leading_imports(code: &str, preloaded: &[String]) -> Option<String> {
-    let is_import = |line: &&str| {
-        (line.starts_with("import ") || line.starts_with("from ") && !line.starts_with("from ."))
-            && line.len() < 256
-            // A server's wrappers can change while a sandbox is parked.
-            && !line.contains(" servers")
-            && line.chars().all(|c| c.is_ascii_alphanumeric() || "_., *".contains(c))
-    };
-    // A coding comment would change how the rest is read.
-    let is_blank = |line: &str| {
-        line.trim().is_empty() || line.starts_with('#') && !line.contains('\r') && !line.contains("coding")
-    };
-    let lines = code.lines().take(MOST_LINES).filter(|line| !is_blank(line)).take_while(is_import);
-    let is_quick = |line: &&str| {
-        let modules = if line.starts_with("from ") {
-            line.split(' ').nth(1).unwrap_or_default()
-        } else {
-            &line["import ".len()..]
+/// The slow imports that `code` starts with, one module to a statement and without aliases.
+///
+/// They end before the first statement that might be anything but the import of a known library, since that
+/// one could change how a later import goes.
+pub fn leading_imports(code: &str) -> Vec<String> {
+    let statements = leading_statements(code);
+    let imports = statements.iter().map_while(|statement| parse(statement)).flatten();
+    let is_quick = |import: &String| QUICK.contains(&library_of(import));
+    imports
+        .take_while(|import| is_quick(import) || is_known(library_of(import)))
+        .filter(|import| !is_quick(import))
+        .collect()
+}
+
+/// The first part of the module's name, in one of the statements that [`leading_imports`] gives.
+pub fn library_of(import: &str) -> &str {
+    import.split([' ', '.']).nth(1).unwrap_or_default()
+}
+
+/// Keeps the installed packages from the interpreter's start, where their `.pth` files would run ahead of the call.
+/// The runner puts the variable back. Python's `-s` would do, but is passed on to the workers of process pools.
+pub fn hold_back_packages(env: &mut BTreeMap<String, String>) {
+    if let Some(real) = env.insert("PYTHONUSERBASE".into(), "/dev/null".into()) {
+        env.insert("SANDBOXD_USER_BASE".into(), real);
+    }
+}
+
+fn is_known(library: &str) -> bool {
+    let lines = LIBRARIES.lines().filter(|line| !line.starts_with('#'));
+    lines.flat_map(str::split_whitespace).any(|name| name == library)
+}
+
+/// Without comments and the docstring. This is a filter on characters, which ends at any that an import cannot hold.
+fn leading_statements(code: &str) -> Vec<String> {
+    let mut statements = Vec::new();
+    let mut open = String::new();
+    let mut lines = code.lines().take(MAX_LINES);
+    while let Some(line) = lines.next() {
+        let quotes = ["\"\"\"", "'''"].into_iter().find(|quotes| line.starts_with(quotes));
+        if let Some(quotes) = quotes {
+            let mut text = std::iter::once(&line[quotes.len()..]).chain(&mut lines);
+            let end = text.find_map(|line| line.split_once(quotes));
+            if end.is_some_and(|(last, after)| !last.ends_with('\\') && after.trim().is_empty()) {
+                continue;
+            }
+            break;
+        }
+        let (text, comment) = line.split_once('#').unwrap_or((line, ""));
+        // A coding comment would change how the rest is read, and Python ends a line at a carriage return.
+        let is_odd = comment.contains("coding") && !comment.contains("utf-8") || comment.contains('\r');
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_., \t*();".contains(c);
+        if is_odd || open.len() + text.len() > MAX_STATEMENT || !text.chars().all(is_plain) {
+            break;
+        }
+        open = format!("{open} {text}");
+        if !open.contains('(') || open.contains(')') {
+            statements.extend(open.split(';').filter(|part| !part.trim().is_empty()).map(String::from));
+            open.clear();
+        }
+    }
+    statements
+}
+
+fn parse(statement: &str) -> Option<Vec<String>> {
+    let spaced = statement.replace(['(', ')'], " ").replace(',', " , ");
+    let words: Vec<&str> = spaced.split_whitespace().collect();
+    let names = |list: &[&str]| -> Option<Vec<String>> {
+        let items = list.split(|word| *word == ",").filter(|item| !item.is_empty());
+        let name = |item: &[&str]| match item {
+            [name] | [name, "as", _] => Some(name.to_string()),
+            _ => None,
         };
-        modules.split(',').all(|module| {
-            module
-                .split_whitespace()
-                .next()
-                .is_some_and(|name| QUICK.contains(&name) || preloaded.iter().any(|module| module == name))
-        })
+        items.map(name).collect()
     };
-    Some(lines.filter(|line| !is_quick(line)).collect::<Vec<_>>().join("\n"))
-        .filter(|imports| !imports.is_empty())
+    // Such a module is a program.
+    if statement.contains("__main__") {
+        return None;
+    }
+    match words[..] {
+        ["import", ref list @ ..] => Some(names(list)?.iter().map(|name| format!("import {name}")).collect()),
+        ["from", module, "import", ref list @ ..] => {
+            Some(vec![format!("from {module} import {}", names(list)?.join(", "))])
+        }
+        _ => None,
+    }
 }
 
 #[cfg(test)]
@@ -60,10 +118,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_plain_slow_imports_at_the_very_start_count() {
-        let code = "# note\nimport os, json\n\nimport pandas as pd\nfrom a.b import c, d\nimport x; x.run()\nimport y\n";
-        assert_eq!(leading_imports(code, &[]).unwrap(), "import pandas as pd\nfrom a.b import c, d");
-        assert_eq!(leading_imports("import os\nos.environ['A'] = '1'\nimport numpy", &[]), None);
-        assert_eq!(leading_imports("from . import a", &[]), None);
+    fn slow_imports_at_the_very_start_count_however_they_are_laid_out() {
+        let code = "# note\n'''A script.\nimport yaml\n'''\nimport os, csv\n\nimport pandas as pd  # tables
+from numpy.linalg import (\n    inv as i,\n    det,\n)\nimport gzip; gzip.open()\nimport bz2\n";
+        let expected = ["import csv", "import pandas", "from numpy.linalg import inv, det", "import gzip"];
+        assert_eq!(leading_imports(code), expected);
+    }
+
+    #[test]
+    fn they_end_at_anything_that_could_change_a_later_import() {
+        for between in [
+            "os.environ['A'] = '1'",
+            "import settings",
+            "import os, settings, numpy",
+            "from . import a",
+            "from unittest import __main__",
+            "'''text'''; setup()",
+            "# a\rsetup()",
+            "setup()",
+        ] {
+            assert_eq!(leading_imports(&format!("import csv\n{between}\nimport numpy")), ["import csv"]);
+        }
     }
 }

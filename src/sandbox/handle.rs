@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -40,6 +41,9 @@ const TEARDOWN_DELAY: Duration = Duration::from_millis(1);
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 const LAST_LOOKS: usize = 250;
 
+/// Other calls get their turn after each.
+const STDIN_CHUNK: usize = 256 << 10;
+
 /// Starts sandboxes, through a launcher process that it starts again if that dies.
 pub struct Launcher {
     process: tokio::sync::Mutex<Option<LauncherProcess>>,
@@ -61,6 +65,24 @@ pub struct Streams {
     pub stderr: OwnedFd,
     pub request: OwnedFd,
     pub reply: OwnedFd,
+}
+
+/// Writes a runner's standard input, before its code runs. `socket` is the `stdin` of its [`Streams`].
+pub async fn fill_stdin(socket: &OwnedFd, input: &[u8]) -> Result<()> {
+    if input.is_empty() {
+        return Ok(());
+    }
+    let fill = async {
+        // Init sent it before the runner started.
+        let file = wire::receive::<()>(socket)?.and_then(|((), mut fds)| fds.pop());
+        let mut file = File::from(file.ok_or(io::ErrorKind::BrokenPipe)?);
+        for chunk in input.chunks(STDIN_CHUNK) {
+            file.write_all(chunk)?;
+            tokio::task::yield_now().await;
+        }
+        io::Result::Ok(())
+    };
+    fill.await.cannot(|| "store standard input, which counts towards limits.disk")
 }
 
 impl Launcher {

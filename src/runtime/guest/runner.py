@@ -1,8 +1,9 @@
 """Runs Python in a sandbox that was started ahead of it.
 
-Descriptor 3 brings a request: a line of JSON, the code, then the params. Each empty line before it is time to
-take a step ahead. On descriptor 4 we write a newline when ready, and a line of JSON for each request. Unless this
-is a session, we then stop ourselves, which ends the run without the cost of the interpreter's exit.
+Descriptor 3 brings a request: a line of JSON, the code, then the params. Before it, an empty line is time to take a
+step ahead, a line after `!` is imports to do ahead, and a line after `?` is imports to try. On descriptor 4 we write
+a newline when ready, a byte when such imports are done, and a line of JSON for each request. Unless this is a session,
+we then exit. Where an exit has nothing left to do we stop ourselves instead, which ends the run at less cost.
 """
 
 from __future__ import annotations
@@ -25,9 +26,9 @@ if TYPE_CHECKING:
 
 REQUEST, REPLY = 3, 4
 MAIN_FILE = "/code/main.py"
-PRIMER = "/sandbox/primer.py"
 OWN_NAME = "_sandboxd.runner"
 PICTURES = "_sandboxd.pictures"
+SUITS_TEMPLATE = b"T"
 
 
 class Request:
@@ -38,6 +39,7 @@ class Request:
         self.header: dict[str, Any] = json.loads(line)
         self.source = pipe.read(self.header["code_bytes"])
         self.params = pipe.read(self.header["params_bytes"])
+        self.interrupted = False
 
     def serve(self, file: str, scope: dict[str, Any], **options: Any) -> dict[str, Any]:
         """Runs the code, or finds that it needs packages first. Returns the reply."""
@@ -48,23 +50,71 @@ class Request:
             if needs:
                 return {"needs": needs}
             if b".show(" in self.source:
-                __import__(PICTURES, fromlist=["_"]).catch_show(self.source)
-            if not as_handler:
-                code.run(scope)
-                return {}
-            return {"result": values.encode(code.handle(scope, json.loads(self.params)))}
+                __import__(PICTURES, fromlist=["_"]).catch_show()
+            if as_handler:
+                return self.handle(code, scope)
+            code.run(scope)
+            return {}
         except SystemExit as request:
-            if request.code is None or isinstance(request.code, int):
-                status = (request.code or 0) & 0xFF
-                return {"exit": status, "result": values.encode(next(iter(script.main_results), None))}
+            status = status_of(request)
+            if status is not None:
+                return {"exit": status}
             report = f"{request.code}\n"
         except BaseException as error:
+            if not as_handler:
+                self.interrupted = isinstance(error, KeyboardInterrupt)
+                return {"exit": report_uncaught(error)}
             report = script.describe(error)
         if as_handler:
             return {"exit": 1, "error": report.rstrip()}
-        ending.flush_streams()
-        write_all(2, report.encode(errors="replace"))
+        complain(report)
         return {"exit": 1}
+
+    def handle(self, code: script.Script, scope: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return {"result": values.encode(code.handle(scope, json.loads(self.params)))}
+        except SystemExit as request:
+            status = status_of(request)
+            if status is None:
+                raise
+            return {"exit": status, "result": values.encode(next(iter(script.main_results), None))}
+        finally:
+            script.main_results.clear()
+
+
+def status_of(request: SystemExit) -> int | None:
+    """None if it carries a message."""
+    return (request.code or 0) & 0xFF if request.code is None or isinstance(request.code, int) else None
+
+
+def report_uncaught(error: BaseException) -> int:
+    """Does what the interpreter does with it. Returns the exit status."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename != MAIN_FILE:
+        frames = frames.tb_next
+    # These keep the failed frames' objects until the exit.
+    sys.last_type, sys.last_value, sys.last_traceback = type(error), error, frames
+    if sys.excepthook is sys.__excepthook__:
+        complain(script.describe(error))
+        return 1
+    try:
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+    except SystemExit as request:
+        status = status_of(request)
+        if status is not None:
+            return status
+        complain(f"{request.code}\n")
+    except BaseException as failure:
+        complain(script.describe(failure))
+    return 1
+
+
+def complain(report: str) -> None:
+    ending.flush_streams()
+    try:
+        sys.stderr.write(report)
+    except Exception:  # The script has closed or removed it.
+        write_all(2, report.encode(errors="replace"))
 
 
 def add_pictures(reply: dict[str, Any]) -> None:
@@ -87,30 +137,42 @@ def write_all(fd: int, data: bytes) -> None:
         rest = rest[os.write(fd, rest) :]
 
 
-def run_once(request: Request, scope: dict[str, Any], code_file: int) -> None:
+def run_once(request: Request, scope: dict[str, Any], code_file: int) -> int:
+    """Returns the exit status, if the interpreter is to exit for real."""
     # Tracebacks and multiprocessing's spawn read the script from its file.
     write_all(code_file, request.source)
     os.close(code_file)
-    pid, preloaded = os.getpid(), len(sys.modules)
-    reply = {"shadowed": True} if ahead.is_shadowed() else request.serve(MAIN_FILE, scope)
-    status = reply.get("exit", 0)
-    if os.getpid() != pid:
-        # A forked child has reached the script's end.
-        sys.exit(status)
-    add_pictures(reply)
-    ending.finalize(scope, preloaded, ahead.folder, REPLY + 1)
-    line = as_line(reply)
+    pid = os.getpid()
+    end = ending.Ending()
+    reply = {"shadowed": True} if ahead.is_outdated() else request.serve(MAIN_FILE, scope)
+    status: int = reply.get("exit", 0)
+    # A forked child may reach the script's end too.
+    if os.getpid() == pid:
+        add_pictures(reply)
+        if not send(as_line(reply)):
+            status = 1
+        elif not request.interrupted and end.finish_quickly():
+            os.kill(pid, _signal.SIGSTOP)
+    gc.unfreeze()
+    if request.interrupted:
+        # The interpreter then ends by the signal, after its exit. The traceback is out already.
+        sys.excepthook = lambda *_: None
+        raise KeyboardInterrupt
+    return status
+
+
+def send(reply: bytes) -> bool:
+    """False if a result is lost."""
     try:
-        write_all(REPLY, line)
-    except OSError:  # The script closed our pipe.
-        if not line.startswith(b'{"result":null') and request.header["mode"] == "handler":
+        write_all(REPLY, reply)
+    except OSError:
+        if not reply.startswith(b'{"result":null'):
             write_all(1, b"the result is lost, since the code closed descriptor 4\n")
-            os._exit(1)
-        os._exit(status)
-    os.kill(pid, _signal.SIGSTOP)
+            return False
+    return True
 
 
-def run_session(request: Request, scope: dict[str, Any], pipe: BinaryIO) -> None:
+def run_session(request: Request, scope: dict[str, Any], pipe: BinaryIO) -> int:
     from _sandboxd.session import Session
 
     session, pid = Session(), os.getpid()
@@ -122,7 +184,7 @@ def run_session(request: Request, scope: dict[str, Any], pipe: BinaryIO) -> None
         except KeyboardInterrupt:  # It came just as the code finished.
             reply = {"exit": 1}
         if os.getpid() != pid:
-            sys.exit(reply.get("exit", 0))
+            return int(reply.get("exit", 0))
         add_pictures(reply)
         ending.flush_streams()
         write_all(REPLY, as_line(reply))
@@ -140,48 +202,48 @@ def rehearse() -> None:
     header = b'{"mode": "handler", "ask": true, "have": [], "code_bytes": %d, "params_bytes": 8}\n'
     source = b"def handler(args):\n  return {'a': [args['n'] + 1.5]}"
     as_line(Request(io.BytesIO(header % len(source) + source + b'{"n": 1}')).serve(MAIN_FILE, {}))
-    ending.flush_files()
+    try:
+        ending.Ending().is_nothing_left()
+    except OSError:  # A template has no /proc.
+        ending.has_finalizers()
 
 
-def prepare_template(modules: list[str]) -> None:
+def prepare_template(statements: list[str]) -> None:
     # The template's own imports must not stand in for a workspace's modules of the same name.
     for name in sys.modules.keys() - STARTED_WITH:
         del sys.modules[name]
-    # A runtime may be mounted below one of these.
-    temporary = {folder: os.listdir(folder) for folder in ("/tmp", "/dev/shm")}
-    for name in modules:
-        loaded = len(sys.modules)
-        # A guessed name may be no module's. But half an import would change how a script's own attempt fails.
-        if not ahead.run(f"import {name}") and len(sys.modules) != loaded:
-            os._exit(1)
-    ending.flush_streams()
-    # Each run would lack what was printed, and the temporary files.
-    made_files = any(os.listdir(folder) != names for folder, names in temporary.items())
-    if ahead.has_output(0) or ahead.left_something_going() or made_files:
-        os._exit(1)
+    if statements:
+        ahead.run(";".join(statements))
+    gc.collect()
     # Enough times for the interpreter to specialise the code, which it would else do in each child.
     for _ in range(10):
         rehearse()
-    gc.collect()
-    gc.freeze()
 
 
-def prime() -> None:
+def prime(statements: str, is_trial: bool) -> None:
     """Does the imports that the next script is expected to start with. They must leave no trace but the modules."""
-    if os.access(PRIMER, os.F_OK):
-        with open(PRIMER) as file:
-            imports_done = ahead.run(file.read())
-        ending.flush_streams()
-        if not imports_done or ahead.left_something_going():
+    answer = b"\n"
+    if is_trial:
+        from _sandboxd.guard import Guard
+
+        with Guard(ahead.folder) as guard:
+            ahead.run(statements)
+        answer = SUITS_TEMPLATE if guard.suits_template() else answer
+    else:
+        ahead.run(statements)
+    # A file that they have read there may be gone by the call.
+    if ahead.is_outdated():
+        os._exit(1)
+    ending.flush_streams()
+    for stream in (1, 2):
+        reader = os.open(f"/proc/self/fd/{stream}", os.O_RDONLY | os.O_NONBLOCK)
+        if ahead.has_output(reader):
             os._exit(1)
-        for stream in (1, 2):
-            reader = os.open(f"/proc/self/fd/{stream}", os.O_RDONLY | os.O_NONBLOCK)
-            if ahead.has_output(reader):
-                os._exit(1)
-            os.close(reader)
+        os.close(reader)
+    os.write(REPLY, answer)
 
 
-def main() -> None:
+def main() -> int:
     for stream in (sys.stdout, sys.stderr):
         # A line is one write: whole beside other processes' lines, and out before any timeout.
         stream.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
@@ -191,6 +253,7 @@ def main() -> None:
     sys.modules[OWN_NAME], sys.modules["__main__"] = sys.modules["__main__"], module
     sys.argv = [MAIN_FILE]
     ahead.hide_folder()
+    ahead.restore_user_base()
     steps = [rehearse]
     if stat.S_ISSOCK(os.fstat(REQUEST).st_mode):
         from _sandboxd import template
@@ -200,16 +263,16 @@ def main() -> None:
         steps.append(template.copy_pages)
     os.set_inheritable(REQUEST, False)
     os.set_inheritable(REPLY, False)
-    prime()
-    gc.freeze()
 
     _signal.signal(_signal.SIGPWR, time_is_up)
     code_file = os.open(MAIN_FILE, os.O_WRONLY | os.O_CREAT, 0o644)
     pipe = open(REQUEST, "rb", closefd=False)  # noqa: SIM115
     os.write(REPLY, b"\n")
-    while pipe.peek(1).startswith(b"\n"):
-        pipe.read(1)
-        if steps:
+    while pipe.peek(1).startswith((b"\n", b"!", b"?")):
+        line = pipe.readline().decode()
+        if line != "\n":
+            prime(line[1:], is_trial=line.startswith("?"))
+        elif steps:
             steps.pop(0)()
     ahead.show_folder()
 
@@ -217,12 +280,14 @@ def main() -> None:
     sys.argv += request.header["args"]
     if request.header["mode"] == "handler":
         os.dup2(1, 2)
+    ahead.restart_clocks()
     ahead.show_packages()
     if request.header["session"]:
         os.close(code_file)
-        run_session(request, vars(module), pipe)
-    run_once(request, vars(module), code_file)
+        return run_session(request, vars(module), pipe)
+    return run_once(request, vars(module), code_file)
 
 
 STARTED_WITH = {*sys.modules, OWN_NAME}
-main()
+# No frame of ours may keep the script's objects alive through the exit.
+sys.exit(main())

@@ -24,7 +24,7 @@ def main() -> None:
     file, pid = sys.argv[0], os.getpid()
     with open(file, "rb") as opened:
         source = opened.read()
-    pictures.catch_show(source)
+    pictures.catch_show()
     module = ModuleType("__main__")
     vars(module).update(__file__=file, __builtins__=builtins)
     sys.path[0] = os.path.dirname(file)

@@ -73,9 +73,10 @@ pub fn become_template(
         .during(Step::Capabilities)?;
     SigSet::empty().thread_set_mask().during(Step::Fork)?;
     process::reap_automatically(false);
-    // Pipes, as its children will have. It gives up if an import prints, and so must not block on one.
-    let (output, printed) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).during(Step::Streams)?;
-    fd::place_for_exec(&[&output, &printed, &printed, &socket, &printed].map(AsFd::as_fd))
+    // Python notes which streams can seek, so these are of the kinds that its children will have.
+    let input = open("/dev/null", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty()).during(Step::Streams)?;
+    let (unread, output) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).during(Step::Streams)?;
+    fd::place_for_exec(&[&input, &output, &output, &socket, &unread].map(AsFd::as_fd))
         .during(Step::Streams)?;
     Call::seccomp(&Table::for_template().compile(), false).make(None).during(Step::Seccomp)?;
     payload::exec(command).during(Step::Exec)

@@ -2,10 +2,18 @@
 
 mod alike;
 mod deaths;
+mod differential;
 mod imports;
+mod python;
 mod toolchains;
 
 use crate::support::*;
+
+/// A home whose Python is the one of this version that `tests/install-tools` installed.
+fn home_with_python(version: &str) -> Home {
+    let first = places::installed(&format!("python{version}/bin"));
+    Home::empty().env("PATH", format!("{first}:{}", std::env::var("PATH").unwrap()))
+}
 
 #[test]
 fn files_written_after_it_was_parked_can_be_imported() {

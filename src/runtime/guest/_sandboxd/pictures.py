@@ -5,10 +5,9 @@ from __future__ import annotations
 import base64
 import io
 import sys
-from collections.abc import Callable
 from typing import Any
 
-from .imports import is_installed
+from .hooks import when_imported
 
 MOST = 8
 LARGEST = 1 << 20
@@ -79,19 +78,13 @@ def take() -> list[str]:
     return taken
 
 
-def catch_show(source: bytes) -> None:
+def catch_show() -> None:
     """Makes the script's `show` calls add to the result, where they would look for a screen."""
-    if b"pyplot" in source and is_installed("matplotlib") or "matplotlib.pyplot" in sys.modules:
-        from matplotlib import figure, pyplot
 
-        # Not a backend of our own, which `matplotlib.use("Agg")` would replace.
-        replace(pyplot, lambda *_, **__: show_figures())
-        replace(figure.Figure, lambda self, *_, **__: show(self) and None)
-    if b"PIL" in source and is_installed("PIL") or "PIL.Image" in sys.modules:
-        from PIL import Image
+    def show_self(self: Any, *_: Any, **__: Any) -> None:
+        show(self)
 
-        replace(Image.Image, lambda self, *_, **__: show(self) and None)
-
-
-def replace(owner: Any, with_show: Callable[..., Any]) -> None:
-    owner.show = with_show
+    # Not a backend of our own, which `matplotlib.use("Agg")` would replace.
+    when_imported("matplotlib.pyplot", lambda pyplot: setattr(pyplot, "show", lambda *_, **__: show_figures()))
+    when_imported("matplotlib.figure", lambda module: setattr(module.Figure, "show", show_self))
+    when_imported("PIL.Image", lambda module: setattr(module.Image, "show", show_self))

@@ -6,18 +6,20 @@ import _ast
 import builtins
 import os
 import sys
-from types import CodeType, CoroutineType, FunctionType
+from types import AsyncGeneratorType, CodeType, CoroutineType, FunctionType
+
+from . import hooks, values
+from .entry import FUNCTIONS, is_entry, statements
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable
     from typing import Any
 
 CODE_DIR = "/code/"
 OURS = "/sandbox/lib/"
 AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 CO_VARARGS, CO_COROUTINE = 0x04, 0x80
-FUNCTIONS = (_ast.FunctionDef, _ast.AsyncFunctionDef)
 
 # What the script's own calls of `main` returned. None stands in while one is under way.
 main_results: list[Any] = []
@@ -40,17 +42,8 @@ def note_main(value: Any = None) -> Any:
     return value
 
 
-def statements(nodes: list[Any]) -> Iterator[Any]:
-    """These statements and those within them, but for the bodies of functions and classes."""
-    for node in nodes:
-        yield node
-        if not isinstance(node, (*FUNCTIONS, _ast.ClassDef)):
-            for field in ("body", "orelse", "finalbody", "handlers", "cases"):
-                yield from statements(getattr(node, field, []))
-
-
-def watch_main(tree: Any) -> bool:
-    """Has each `main` defined at top level note that it ran and what it returned. False if there is none."""
+def watch_main(tree: Any) -> None:
+    """Has each `main` defined at top level note that it ran and what it returned."""
     found = [node for node in statements(tree.body) if isinstance(node, FUNCTIONS) and node.name == "main"]
     for function in found:
 
@@ -65,7 +58,6 @@ def watch_main(tree: Any) -> bool:
         after_docstring = isinstance(first, _ast.Expr) and isinstance(first.value, _ast.Constant)
         function.body.insert(after_docstring, _ast.Expr(noted(first), lineno=first.lineno, col_offset=0))
     vars(builtins)["__note_main__"] = note_main
-    return bool(found)
 
 
 def run_coroutine(coroutine: Any) -> Any:
@@ -83,10 +75,10 @@ class Script:
 
     def run(self, scope: dict[str, Any]) -> Any:
         """Returns the value of the last expression."""
-        body = self.tree.body
+        body = list(self.tree.body)
         # A lone string is a value, where a docstring would be dropped.
         last = [_ast.Expression(body.pop().value)] if body and isinstance(body[-1], _ast.Expr) else []
-        parts: list[CodeType] = [compile(self.tree, self.file, "exec", AWAIT, True)]
+        parts: list[CodeType] = [compile(_ast.Module(body, []), self.file, "exec", AWAIT, True)]
         parts += [compile(expression, self.file, "eval", AWAIT, True) for expression in last]
         if not any(part.co_flags & CO_COROUTINE for part in parts):
             return [eval(part, scope) for part in parts][-1]
@@ -104,20 +96,24 @@ class Script:
         """Runs it, and returns the result of an entry function that it defined, or else its last value."""
         if b"logging" in self.source:
             show_info_logs()
+        if sys.version_info >= (3, 14):
+            hooks.when_imported("multiprocessing.context", fork_by_default)
         main_results.clear()
-        if self.source.count(b"main") > 1 and not watch_main(self.tree) and calls_main(self.tree):
-            note_main()
+        if self.source.count(b"main") > 1:
+            watch_main(self.tree)
         earlier = {name: scope.get(name) for name in ("handler", "main")}
         last = self.run(scope)
-        entries = [name for name, old in earlier.items() if callable(scope.get(name)) and scope[name] is not old]
-        if "handler" in entries:
+        new = [name for name, old in earlier.items() if callable(scope.get(name)) and scope[name] is not old]
+        if "handler" in new and is_entry("handler", self.tree.body, self.source, scope):
             return self.settle(call(scope["handler"], params))
         # A bare `main()` of an async function has made a coroutine and run nothing.
-        if not entries or isinstance(last, CoroutineType):
+        if "main" not in new or isinstance(last, CoroutineType):
             return self.settle(last)
         if main_results:
-            return last if main_results[0] is None else main_results[0]
-        return self.settle(call(scope["main"], params))
+            return self.settle(last) if main_results[0] is None else main_results[0]
+        if is_entry("main", self.tree.body, self.source, scope):
+            return self.settle(call(scope["main"], params))
+        return self.settle(last)
 
     def settle(self, value: Any) -> Any:
         """The value, awaited if it can be."""
@@ -125,7 +121,22 @@ class Script:
         async def wait() -> Any:
             return await value
 
+        async def gather() -> Any:
+            items = []
+            async for item in value:
+                items.append(item)
+                if len(items) > values.MAX_ITEMS:
+                    break
+            return iter(items)
+
+        if isinstance(value, AsyncGeneratorType):
+            return self.run_async(gather())
         return self.run_async(wait()) if hasattr(type(value), "__await__") else value
+
+
+def fork_by_default(context: Any) -> None:
+    """As before Python 3.14. Other workers import the script, which a session lacks and a snippet does not guard."""
+    context._default_context._default_context = context._concrete_contexts["fork"]
 
 
 def show_info_logs() -> None:
@@ -135,12 +146,6 @@ def show_info_logs() -> None:
     if not logging.root.handlers and logging.lastResort:
         logging.root.setLevel(logging.INFO)
         logging.lastResort.setLevel(logging.INFO)
-
-
-def calls_main(tree: Any) -> bool:
-    """Whether a statement calls `main` outright, for a `main` that was imported and so cannot be watched."""
-    calls = (getattr(node, "value", None) for node in statements(tree.body))
-    return any(isinstance(call, _ast.Call) and getattr(call.func, "id", "") == "main" for call in calls)
 
 
 def call(entry: Callable[..., Any], params: Any) -> Any:

@@ -2,81 +2,163 @@
 
 from __future__ import annotations
 
+import _io
 import json
+import os
+import re
 import sys
+from itertools import islice
+
+from . import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
-MOST_ROWS = 1000
+# More than fit in a result. An iterator that passes it may have no end.
+MAX_ITEMS = 1 << 21
+
+ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+# A key that the encoder may have made from something other than text.
+CONVERTED_KEY = re.compile(r'"(?:-?\d+(?:\.\d+)?(?:e[-+]\d+)?|true|false|null)":')
 
 
-def plain(value: Any, parents: tuple[int, ...] = ()) -> Any:
-    """The nearest JSON to any value."""
-    if value is None or type(value) in (str, int, bool):
-        return value
-    if isinstance(value, float):
-        return float(value) if value - value == 0 else None
-    if id(value) in parents:
-        return "[Circular]"
-    parents = (*parents, id(value))
-    kind, package = type(value).__name__, type(value).__module__.partition(".")[0]
-    if hasattr(value, "_value_"):
-        return plain(value._value_, parents)
-    if isinstance(value, (str, int)):
-        return value
+def encode(value: Any) -> bytes:
+    """The encoder alone is many times faster, and is used where `plain` would change nothing."""
+    limit = sys.get_int_max_str_digits() if hasattr(sys, "get_int_max_str_digits") else 0
+    if limit:
+        sys.set_int_max_str_digits(0)
+    try:
+        text = encode_directly(value) or Converter().encode(value)
+    finally:
+        if limit:
+            sys.set_int_max_str_digits(limit)
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        # UTF-8 has no form for half a surrogate pair, so its escape is spelt out.
+        return re.sub("[\ud800-\udfff]", lambda half: f"\\\\u{ord(half[0]):04x}", text).encode()
+
+
+def encode_directly(value: Any) -> str | None:
+    try:
+        text = ENCODER.encode(value)
+        if CONVERTED_KEY.search(text):
+            json.loads(text, object_pairs_hook=require_distinct_keys)
+    except (TypeError, ValueError):
+        return None
+    return text
+
+
+def require_distinct_keys(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("two keys have the same text")
+
+
+class Converter:
+    """Finds the nearest JSON to any value."""
+
+    def __init__(self) -> None:
+        self.parents: set[int] = set()
+        # Marks text that is to become a number, since the encoder would round it to a float's digits.
+        self.marker = ""
+
+    def encode(self, value: Any) -> str:
+        return self.unmark(ENCODER.encode(self.plain(value)))
+
+    def unmark(self, text: str) -> str:
+        return re.sub(f'"{self.marker}([^"]*)"', r"\1", text) if self.marker else text
+
+    def plain(self, value: Any) -> Any:
+        # Subclasses of JSON's own types count as those, here as in the encoder.
+        kind = type(value)
+        if value is None or issubclass(kind, (str, int)):
+            return value
+        if issubclass(kind, float):
+            number = float.__float__(value)
+            return number if number - number == 0 else None
+        if kind is frames.Digits:
+            self.marker = self.marker or os.urandom(16).hex()
+            return self.marker + value.text
+        if id(value) in self.parents:
+            return "[Circular]"
+        self.parents.add(id(value))
+        try:
+            if issubclass(kind, (list, tuple)):
+                return [self.plain(item) for item in value]
+            if issubclass(kind, dict):
+                return self.mapping(value.items())
+            if issubclass(kind, (set, frozenset)):
+                return in_order([self.plain(item) for item in value])
+            return self.plain(simpler(value))
+        finally:
+            self.parents.remove(id(value))
+
+    def mapping(self, items: Iterable[tuple[Any, Any]]) -> Any:
+        """An object, or a list of pairs if two keys would have the same text."""
+        pairs = [(self.plain(key), self.plain(item)) for key, item in items]
+        by_text = {self.text_of_key(key): item for key, item in pairs}
+        return by_text if len(by_text) == len(pairs) else pairs
+
+    def text_of_key(self, key: Any) -> str:
+        if isinstance(key, str):
+            return str.__str__(key).removeprefix(self.marker)
+        return self.unmark(json.dumps(key))
+
+
+def in_order(items: list[Any]) -> list[Any]:
+    try:
+        return sorted(items)
+    except TypeError:
+        return sorted(items, key=repr)
+
+
+def simpler(value: Any) -> Any:
+    """One step towards JSON, for a value of any other type."""
+    kind = type(value)
     if isinstance(value, (bytes, bytearray, memoryview)):
         return text_of(bytes(value))
-    if kind in ("NAType", "NaTType"):
-        return None
     if isinstance(value, type):
         return repr(value)
-    if package == "PIL" and hasattr(value, "save") or package == "matplotlib" and hasattr(value, "savefig"):
+    # By name, so that no library is imported to ask.
+    bases = {f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in kind.__mro__}
+    if "enum.Enum" in bases:
+        return value.value
+    if "PIL.Image" in bases or "matplotlib.Figure" in bases:
         from . import pictures
 
         return pictures.show(value)
-    if package == "pandas" and hasattr(value, "to_dict"):
-        if kind != "DataFrame" and len(value) <= MOST_ROWS and value.index.is_unique:
-            return plain(value.to_dict(), parents)
-        return plain(table(value if kind == "DataFrame" else value.to_frame()), parents)
-    if package == "numpy" and hasattr(value, "dtype"):
-        value = as_ordinary(value)
+    for name, convert in frames.CONVERSIONS.items():
+        if name in bases:
+            return convert(value)
     for method in ("isoformat", "total_seconds", "tolist", "model_dump"):
-        if callable(getattr(value, method, None)):
-            return plain(getattr(value, method)(), parents)
-    if hasattr(value, "__dataclass_fields__"):
+        if callable(getattr(kind, method, None)):
+            return getattr(value, method)()
+    if hasattr(kind, "__dataclass_fields__"):
         import dataclasses
 
-        return {field.name: plain(getattr(value, field.name), parents) for field in dataclasses.fields(value)}
-    if hasattr(value, "keys") and hasattr(value, "items"):
-        return {key_of(key): plain(item, parents) for key, item in value.items()}
-    if isinstance(value, (set, frozenset)):
-        items = [plain(item, parents) for item in value]
-        try:
-            return sorted(items)
-        except TypeError:
-            return sorted(items, key=repr)
-    if isinstance(value, (list, tuple, range)) or kind in ("deque", "dict_keys", "dict_values", "dict_items"):
-        return [plain(item, parents) for item in value]
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(kind, "keys") and hasattr(kind, "items"):
+        return dict(value.items())
+    if is_series_of_items(value, bases):
+        items = list(islice(value, MAX_ITEMS + 1))
+        if len(items) > MAX_ITEMS:
+            raise ValueError(f"the returned {kind.__name__} has more than {MAX_ITEMS} items; return fewer")
+        return items
     # A Decimal is a string here, since a reader would round it to a float.
     return str(value)
 
 
-def table(frame: Any) -> dict[str, Any]:
-    """A DataFrame's column names and first rows, with the index unless it only numbers them."""
-    head = frame.head(MOST_ROWS)
-    if head.index.names != [None] or list(head.index) != list(range(len(head))):
-        head = head.reset_index(allow_duplicates=True)
-    rows = list(head.itertuples(index=False, name=None))
-    return {"columns": list(head.columns), "data": rows, "total_rows": len(frame)}
+def is_series_of_items(value: Any, bases: set[str]) -> bool:
+    from collections.abc import Iterator, MappingView, Sequence
+    from collections.abc import Set as AbstractSet
 
-
-def as_ordinary(array: Any) -> Any:
-    """A numpy array or scalar with a type whose `tolist` makes sense: nanosecond times would become bare integers."""
-    if array.dtype.kind in "Mm" and array.dtype.name.endswith("[ns]"):
-        return array.astype(array.dtype.name.replace("[ns]", "[us]"))
-    return array.astype(float) if array.dtype.char == "g" else array
+    # A session's next call may want to read on from a file or a database cursor.
+    if isinstance(value, _io._IOBase) or hasattr(value, "fetchall") or "collections.UserString" in bases:
+        return False
+    return isinstance(value, (Iterator, MappingView, Sequence, AbstractSet))
 
 
 def text_of(data: bytes) -> str:
@@ -86,21 +168,3 @@ def text_of(data: bytes) -> str:
         import base64
 
         return base64.b64encode(data).decode()
-
-
-def key_of(key: Any) -> str:
-    key = plain(key)
-    return key if isinstance(key, str) else json.dumps(key)
-
-
-ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-
-
-def encode(value: Any) -> bytes:
-    if hasattr(sys, "set_int_max_str_digits"):
-        sys.set_int_max_str_digits(0)
-    try:
-        text = ENCODER.encode(value)
-    except (TypeError, ValueError):
-        text = ENCODER.encode(plain(value))
-    return text.encode(errors="replace")
