@@ -16,6 +16,8 @@ pub struct Packages {
     pub allow: Option<Vec<String>>,
     /// Never installed, even as a dependency.
     pub deny: Vec<String>,
+    /// What an import installs, beside the widely used packages.
+    pub guess: Vec<String>,
     /// A Go proxy fetches from whatever host a module's path names, which would carry data out.
     pub go_hosts: Vec<String>,
     pub build_from_source: bool,
@@ -42,6 +44,7 @@ impl Default for Packages {
             go_sumdb: None,
             allow: None,
             deny: Vec::new(),
+            guess: Vec::new(),
             go_hosts: forges.map(String::from).into(),
             build_from_source: true,
             timeout: Span::seconds(300),

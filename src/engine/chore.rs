@@ -9,6 +9,7 @@ use super::Core;
 use super::blueprint::Blueprint;
 use super::capture::Capture;
 use super::disk::{self, DiskWatch};
+use super::outcome::Verdict;
 use super::parked::Parked;
 use super::pipes::{drain, read};
 use super::watch::Watch;
@@ -19,6 +20,9 @@ use crate::policy::{Policy, Size, Span};
 pub struct Chore {
     /// Why it failed, if it did.
     pub failure: Option<String>,
+    pub verdict: Verdict,
+    /// It failed by its own exit status, and not by a limit or a signal.
+    pub has_exited: bool,
     pub output: String,
     pub network: Report,
 }
@@ -54,11 +58,11 @@ impl Core {
         // Python takes a short write of bytecode for a whole one, and would fail on it at every import.
         let is_full =
             DiskWatch::new(None, vec![folder.into()], disk::limit_of(&policy), floor).below_floor().1;
+        let outcome = ended.outcome(&policy, "");
         Ok(Chore {
-            failure: ended
-                .outcome(&policy, "")
-                .error
-                .or(is_full.then(|| "the host's disk is nearly full".into())),
+            verdict: outcome.outcome,
+            has_exited: outcome.outcome == Verdict::Error && outcome.exit_code.is_some_and(|code| code < 128),
+            failure: outcome.error.or(is_full.then(|| "the host's disk is nearly full".into())),
             output: said.finish().0.trim().into(),
             network: ended.network,
         })

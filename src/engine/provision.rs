@@ -1,6 +1,6 @@
 //! Which packages a run gets: its workspace's, its policy's preloads, and what its code turns out to need.
 
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,20 +13,48 @@ use super::request::Request;
 use super::settings::{Caller, Grant};
 use super::{Core, Engine, blocking};
 use crate::error::{Context, Error, Result};
-use crate::packages::{Environment, Lock, Locks, Manager, Needs, Requirement, add_installer_hints, preloads};
+use crate::packages::{
+    self, Environment, Guesses, Lock, Locks, Manager, Needs, Requirement, add_installer_hints, preloads,
+};
 use crate::policy::Workspace;
-use crate::runtime::{Kind, Runtimes, stamp};
-use crate::store::{take_turn, write_atomically};
-
-/// Workspaces whose records stay parsed.
-const REMEMBERED: usize = 1024;
+use crate::runtime::{Kind, Runtimes};
+use crate::store::Lease;
 
 /// What was done about a script's needs, for its result.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Provided {
     pub installed: Vec<String>,
     /// Guesses that could not be installed. They matter only if the script then fails.
     pub failures: Vec<Error>,
+    /// Imports that were not guessed at, each with what to say if it fails.
+    pub unfamiliar: Vec<(String, Error)>,
+    /// The packages of a call that has no workspace to record them.
+    transient: Locks,
+}
+
+impl Provided {
+    pub fn add_to(self, mut outcome: Outcome) -> Outcome {
+        let missing = outcome.missing_module().unwrap_or_default();
+        let is_missing = |name: &str| {
+            missing.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/']))
+        };
+        let unfamiliar = self.unfamiliar.iter().filter(|(name, _)| is_missing(name)).map(|(_, error)| error);
+        if let Some(error) = &mut outcome.error {
+            error.extend(self.failures.iter().chain(unfamiliar).map(|failure| format!("\n\n{failure}")));
+        }
+        Outcome { installed: self.installed, ..outcome }
+    }
+}
+
+/// Why packages are wanted.
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+enum Reason {
+    /// `install_package` names them. Recorded versions that can no longer be had give way to others.
+    Named,
+    /// The script declares them.
+    Declared,
+    /// The script's imports suggest them, so any may fail.
+    Guessed,
 }
 
 /// What a run gets, and why it does not get the rest.
@@ -72,17 +100,18 @@ impl Core {
         language: Option<Manager>,
         insists: bool,
     ) -> Result<Found> {
-        let (mut locks, preloads) = (self.locks(caller, grant)?, preloads(&grant.policy)?);
+        let (mut locks, preloads) = (self.locks(caller, grant).await?, preloads(&grant.policy)?);
         let mut found = Found::default();
         for (manager, runtime) in runtimes.available().map(|(kind, runtime)| (Manager::from(kind), runtime)) {
             let is_used = language.is_none_or(|language| language == manager);
             let installing = Installing { core: self, caller, grant, manager, runtime, insists };
-            let mut note = |made: Result<Environment>| made.map_err(|error| found.failures.push(error)).ok();
+            let mut note =
+                |made: Result<Arc<Environment>>| made.map_err(|error| found.failures.push(error)).ok();
             let mut environment = match locks.remove(&manager) {
                 Some(lock) if is_used && grant.policy.packages.install => {
-                    note(installing.environment(&lock, &[]).await)
+                    note(installing.environment_for_run(&lock, &[]).await)
                 }
-                lock => lock.and_then(|lock| self.packages.get(manager, runtime, &lock)),
+                lock => lock.and_then(|lock| self.packages.get(manager, runtime, &lock)).map(Arc::new),
             };
             let own = environment.as_ref().map(|own| own.lock.clone()).unwrap_or_default();
             let is_lacking = |wanted: &&Requirement| {
@@ -90,36 +119,11 @@ impl Core {
             };
             let lacking: Vec<Requirement> = preloads.iter().filter(is_lacking).cloned().collect();
             if is_used && !lacking.is_empty() {
-                environment = note(installing.environment(&own, &lacking).await).or(environment);
+                environment = note(installing.environment_for_run(&own, &lacking).await).or(environment);
             }
-            found.environments.extend(environment.map(|environment| (manager, Arc::new(environment))));
+            found.environments.extend(environment.map(|environment| (manager, environment)));
         }
         Ok(found)
-    }
-
-    fn record_file(&self, caller: &Caller, grant: &Grant) -> Option<PathBuf> {
-        (grant.policy.filesystem.workspace == Workspace::Persistent)
-            .then(|| self.workspaces.folder(&caller.name, &grant.workspace).join("packages.json"))
-    }
-
-    fn locks(&self, caller: &Caller, grant: &Grant) -> Result<Locks> {
-        self.record_file(caller, grant)
-            .map_or_else(|| Ok(grant.transient.clone()), |file| self.read_record(&file))
-    }
-
-    fn read_record(&self, file: &Path) -> Result<Locks> {
-        let action = || format!("read {}", file.display());
-        let Some(stamp) = stamp(file) else { return Ok(Locks::new()) };
-        let mut records = self.records.lock().expect("not poisoned");
-        if let Some((_, locks)) = records.get(file).filter(|(known, _)| *known == stamp) {
-            return Ok(locks.clone());
-        }
-        let locks: Locks = serde_json::from_slice(&std::fs::read(file).cannot(action)?).cannot(action)?;
-        if records.len() >= REMEMBERED {
-            records.clear();
-        }
-        records.insert(file.into(), (stamp, locks.clone()));
-        Ok(locks)
     }
 
     /// Installs what a runner asked for. A declared dependency must succeed, where a guess may fail.
@@ -131,89 +135,144 @@ impl Core {
         needs: &Needs,
     ) -> Result<Provided, Early> {
         let as_refusal = |error| Box::new(Outcome::failed(Verdict::Refused, error));
-        let (declared, mut guessed) =
-            (needs.declared().map_err(as_refusal)?, needs.guessed(manager).map_err(as_refusal)?);
-        let mut provided = Provided::default();
+        let as_failure = |error| Box::new(Outcome::failed(Verdict::Error, error));
+        let lease = self.lease(&caller.name, grant).await?;
         // What is declared is the script's own word on where its imports come from.
+        let declared = needs.declared().map_err(as_refusal)?;
         if !declared.is_empty() {
-            provided.installed = self
-                .add_packages(caller, grant, &declared, false)
+            return self
+                .add_in_background(caller, grant, lease, declared, Reason::Declared)
                 .await
-                .map_err(|error| Outcome::failed(Verdict::Error, error))?;
-            return Ok(provided);
+                .map_err(as_failure);
         }
+
         let config = &self.settings().config.packages;
-        guessed.retain(|wanted| {
-            permit(config, wanted, true).map_err(|error| provided.failures.push(error)).is_ok()
-        });
-        // One wrong guess must not cost the others.
-        let singly = guessed.chunks(1).filter(|_| guessed.len() > 1);
-        let start = Instant::now();
-        for (attempt, wanted) in guessed.chunks(guessed.len().max(1)).chain(singly).enumerate() {
-            match self.add_packages(caller, grant, wanted, false).await {
-                Ok(installed) if attempt == 0 => return Ok(Provided { installed, ..provided }),
-                Ok(installed) => provided.installed.extend(installed),
-                Err(error) if start.elapsed() >= config.timeout.0 => {
-                    provided.failures.push(error);
-                    break;
-                }
-                Err(error) if wanted.len() == 1 => provided.failures.push(error),
-                Err(_) => {}
-            }
+        let (locks, preloads) = (self.locks(caller, grant).await?, preloads(&grant.policy)?);
+        let recorded =
+            locks.get(&manager).into_iter().flat_map(|lock| lock.requested.iter().chain(&lock.installed));
+        let chosen: HashSet<&String> =
+            recorded.chain(&preloads).filter(|own| own.manager == manager).map(|own| &own.name).collect();
+        let is_trusted = |package: &Requirement| {
+            let allowed_by_name = config.allow.iter().flatten().filter(|pattern| !pattern.ends_with('*'));
+            chosen.contains(&package.name)
+                || allowed_by_name.chain(&config.guess).any(|name| package.matches(name))
+        };
+        let Guesses { mut wanted, unfamiliar } = needs.guessed(manager, is_trusted).map_err(as_refusal)?;
+        let mut refusals = Vec::new();
+        wanted.retain(|wanted| permit(config, wanted, true).map_err(|error| refusals.push(error)).is_ok());
+
+        let mut provided = Provided::default();
+        if !wanted.is_empty() {
+            provided = self
+                .add_in_background(caller, grant, lease, wanted, Reason::Guessed)
+                .await
+                .map_err(as_failure)?;
+        }
+        provided.failures.extend(refusals);
+        for (package, name) in unfamiliar {
+            let error = permit(config, &package, true).err().unwrap_or_else(|| not_guessed(&package, &name));
+            provided.unfamiliar.push((name, error));
         }
         Ok(provided)
     }
 
-    /// Adds packages of one manager to the workspace, and returns those that it did not have, with their versions.
-    /// With `may_drift`, recorded versions that can no longer be had give way to others.
+    /// Adds packages of one manager to the workspace. That goes on if the call is cancelled, and a retry joins it.
+    async fn add_in_background(
+        self: &Arc<Self>,
+        caller: &Caller,
+        grant: &mut Grant,
+        lease: Option<Lease>,
+        wanted: Vec<Requirement>,
+        reason: Reason,
+    ) -> Result<Provided> {
+        let key = packages::hash(&(&caller.name, &grant.workspace, &grant.policy.name, &wanted, reason));
+        let add = async move |core: Arc<Core>, caller: Caller, mut grant: Grant| {
+            let _lease = lease;
+            let provided = match reason {
+                Reason::Guessed => core.add_guesses(&caller, &mut grant, &wanted).await,
+                _ => Provided {
+                    installed: core.add_packages(&caller, &mut grant, &wanted, reason).await?,
+                    ..Provided::default()
+                },
+            };
+            Ok(Provided { transient: grant.transient, ..provided })
+        };
+        let mut provided = self.attempts.additions.run(key, self, caller, grant, add).await??;
+        grant.transient = std::mem::take(&mut provided.transient);
+        Ok(provided)
+    }
+
+    async fn add_guesses(
+        self: &Arc<Self>,
+        caller: &Caller,
+        grant: &mut Grant,
+        guessed: &[Requirement],
+    ) -> Provided {
+        let start = Instant::now();
+        let is_late = || start.elapsed() >= self.settings().config.packages.timeout.0;
+        let mut provided = Provided::default();
+        match self.add_packages(caller, grant, guessed, Reason::Guessed).await {
+            Ok(installed) => provided.installed = installed,
+            Err(error) if guessed.len() == 1 || is_late() => provided.failures.push(error),
+            // One wrong guess must not cost the others.
+            Err(_) => {
+                for wanted in guessed.chunks(1) {
+                    match self.add_packages(caller, grant, wanted, Reason::Guessed).await {
+                        Ok(installed) => provided.installed.extend(installed),
+                        Err(error) => {
+                            provided.failures.push(error);
+                            if is_late() {
+                                break;
+                            }
+                        }
+                    }
+                }
+            }
+        }
+        provided
+    }
+
+    /// Returns the packages that the workspace did not have, with their versions.
     async fn add_packages(
         self: &Arc<Self>,
         caller: &Caller,
         grant: &mut Grant,
         new: &[Requirement],
-        may_drift: bool,
+        reason: Reason,
     ) -> Result<Vec<String>> {
         let (settings, manager) = (self.settings(), new[0].manager);
         new.iter().try_for_each(|wanted| permit(&settings.config.packages, wanted, true))?;
         let runtimes = self.runtimes(Some(manager.runtime())).await;
-        let record = self.record_file(caller, grant);
-        let _turn = match &record {
-            Some(file) => Some(
-                take_turn(&file.with_extension("lock")).await.cannot(|| "lock the workspace's packages")?,
-            ),
-            None => None,
-        };
-
-        let mut locks = self.locks(caller, grant)?;
-        let base: Arc<Lock> = locks.get(&manager).cloned().unwrap_or_default();
+        let mut update = self.update_locks(caller, grant).await?;
+        let base: Arc<Lock> = update.locks.get(&manager).cloned().unwrap_or_default();
         let runtime = runtimes.get(manager.runtime())?;
         let installing = Installing { core: self, caller, grant, manager, runtime, insists: true };
         // The new environment starts from the old one, so that its versions stay.
-        let old = match base.requested.is_empty() {
-            true => None,
-            false => match installing.environment(&base, &[]).await {
-                Err(_) if may_drift => None,
+        let mut old = None;
+        if !base.requested.is_empty() {
+            // Lost files may be why the code lacks a module, and the new environment would lack them too.
+            installing.check(&base).await?;
+            old = match installing.environment(&base, &[]).await {
+                Err(_) if reason == Reason::Named => None,
                 old => Some(old?),
-            },
-        };
+            };
+        }
         // A call that ran at the same time may have added them.
         if old.is_some() && new.iter().all(|wanted| base.requested.contains(wanted)) {
             return Ok(Vec::new());
         }
         let from = old.as_ref().map_or(&base, |old| &old.lock);
-        let lock = installing.environment(from, new).await?.lock;
+        let environment = installing.environment(from, new).await?;
+        let lock = environment.lock.clone();
         let added = || lock.installed.iter().filter(|package| !base.installed.contains(package));
         added().try_for_each(|package| permit(&settings.config.packages, package, false))?;
         let added = added().map(ToString::to_string).collect();
-        locks.insert(manager, lock);
-        match record {
-            Some(file) => {
-                blocking(move || write_atomically(&file, &serde_json::to_vec_pretty(&locks)?, true))
-                    .await
-                    .cannot(|| "record the workspace's packages")?
-            }
-            None => grant.transient = locks,
-        }
+        update.locks.insert(manager, lock);
+        let (cache, user) = (self.packages.clone(), caller.name.clone());
+        blocking(move || cache.add_user(&environment, &user))
+            .await
+            .cannot(|| "write to the package cache")?;
+        update.save(grant).await?;
         Ok(added)
     }
 
@@ -243,11 +302,10 @@ impl Core {
         {
             return Ok(refuse(error.to_string()));
         }
-        let _held = self.lease(&call.caller.name, &grant).await?;
-        let added =
-            call.cancel.run_until_cancelled(self.add_packages(call.caller, &mut grant, wanted, true)).await;
-        Ok(match added.ok_or_else(Call::cancelled)? {
-            Ok(installed) => {
+        let lease = self.lease(&call.caller.name, &grant).await?;
+        let adding = self.add_in_background(call.caller, &mut grant, lease, wanted.into(), Reason::Named);
+        let mut outcome = match call.cancel.run_until_cancelled(adding).await.ok_or_else(Call::cancelled)? {
+            Ok(Provided { installed, .. }) => {
                 let said = if installed.is_empty() {
                     format!("{} was installed already\n", list(wanted))
                 } else {
@@ -266,12 +324,26 @@ impl Core {
                 stderr: Some(error.to_string()),
                 ..Outcome::failed(Verdict::Error, error.message.lines().next().unwrap_or_default())
             },
-        })
+        };
+        self.add_damage_notices(call.caller, &grant, &mut outcome);
+        Ok(outcome)
     }
 }
 
+fn not_guessed(package: &Requirement, name: &str) -> Error {
+    let other_way = match package.manager {
+        Manager::Npm => format!("import it as `npm:{name}`"),
+        _ => "declare it in a `# /// script` block".into(),
+    };
+    Error::new(format!("`{name}` is not one of the widely used packages that an import installs")).hint(
+        format!(
+            "if it is a package and not a module of your own, add it with install_package, or {other_way}"
+        ),
+    )
+}
+
 /// Checks the operator's lists. The allow-list covers only what was `asked` for, not what that depends on.
-fn permit(config: &crate::config::Packages, package: &Requirement, asked: bool) -> Result<()> {
+pub fn permit(config: &crate::config::Packages, package: &Requirement, asked: bool) -> Result<()> {
     let listed = |patterns: &[String]| patterns.iter().any(|pattern| package.matches(pattern));
     let refuse = |why: &str, hint: String| {
         Err(Error::new(format!("`{}` may not be installed: {why}", package.name)).hint(hint))

@@ -83,11 +83,14 @@ impl Core {
         let Some(needs) = needs else { return Ok(Supplies::default()) };
         let needs = Needs::deserialize(needs).cannot(|| "read what the script needs")?;
         if !grant.policy.packages.install {
-            let guessed = needs.guessed(kind.into()).unwrap_or_default();
-            let lacking = guessed.iter().map(|wanted| denials::no_installs(&grant.policy.name, &wanted.name));
+            let guesses = needs.guessed(kind.into(), |_| false).unwrap_or_default();
+            let lacking = guesses
+                .wanted
+                .iter()
+                .chain(guesses.unfamiliar.keys())
+                .map(|wanted| denials::no_installs(&grant.policy.name, &wanted.name));
             return Ok(Supplies { installed: Vec::new(), lacking: lacking.collect() });
         }
-        let _held = self.lease(&call.caller.name, grant).await?;
         let providing = self.provide(call.caller, grant, kind.into(), &needs);
         let provided = call.cancel.run_until_cancelled(providing).await.ok_or_else(Call::cancelled)??;
         let denial = |failure: &Error| Denial {
@@ -95,9 +98,7 @@ impl Core {
             target: kind.to_string(),
             hint: failure.to_string().split_whitespace().collect::<Vec<_>>().join(" "),
         };
-        Ok(Supplies {
-            installed: provided.installed,
-            lacking: provided.failures.iter().map(denial).collect(),
-        })
+        let failures = provided.failures.iter().chain(provided.unfamiliar.iter().map(|(_, error)| error));
+        Ok(Supplies { lacking: failures.map(denial).collect(), installed: provided.installed })
     }
 }

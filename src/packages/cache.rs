@@ -4,6 +4,7 @@
 //! MANAGER-KEY/      an environment; whoever uses it holds a shared flock on it, and deletion needs the exclusive one
 //! .staging-*/       one being built, likewise held; it is published by a rename
 //! answers/REQUEST   the lock that a request came to, so that asking again needs no network
+//! users/NAME/CALLER an empty file for each caller that has installed the environment NAME
 //! ```
 
 use std::fs::{self, File};
@@ -13,21 +14,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::eviction::{Cached, evict};
 use super::staging::{STAGING, Staging, remove};
-use super::{Lock, Manager, hash};
+use super::{Lock, Manager, contents, hash};
 use crate::runtime::Runtime;
 use crate::store::{Usage, make_private, write_atomically};
 
 /// In an environment that may not be on the disk yet. It names the boot whose page cache has the rest, so a
 /// call need not wait for the sync, and what a power cut tore is never used.
-const UNSYNCED: &str = "unsynced";
+pub(super) const UNSYNCED: &str = "unsynced";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// An environment's time of last use is kept to this precision.
 const TOUCH_AFTER: Duration = Duration::from_secs(60);
 
 /// An answer is only a short cut, and those that outlive their environments must not pile up.
-const MOST_ANSWERS: usize = 4096;
+const MAX_ANSWERS: usize = 4096;
 
 #[derive(Clone)]
 pub struct Cache {
@@ -42,11 +44,19 @@ pub struct Environment {
     pub folder: PathBuf,
     pub lock: Arc<Lock>,
     in_use: File,
+    /// One that was installed again has the same folder, which older sandboxes do not see.
+    inode: u64,
+}
+
+/// A file or folder that cannot be used, and why.
+pub struct Damage {
+    pub path: PathBuf,
+    pub cause: String,
 }
 
 impl PartialEq for Environment {
     fn eq(&self, other: &Self) -> bool {
-        self.folder == other.folder
+        self.folder == other.folder && self.inode == other.inode
     }
 }
 
@@ -77,20 +87,48 @@ impl Cache {
         let metadata = held
             .metadata()
             .ok()
-            .filter(|ours| folder.metadata().is_ok_and(|named| named.ino() == ours.ino()))?;
-        if is_torn(&folder) {
+            .filter(|ours| ours.is_dir() && folder.metadata().is_ok_and(|named| named.ino() == ours.ino()))?;
+        if is_torn(&folder) || lacking_folder(&folder, manager, runtime).is_some() {
             return None;
         }
         if metadata.modified().is_ok_and(|used| used.elapsed().is_ok_and(|idle| idle > TOUCH_AFTER)) {
             // It only orders the trimming.
             let _ = held.set_modified(SystemTime::now());
         }
-        Some(Environment { folder, lock: lock.clone(), in_use: held })
+        Some(Environment { folder, lock: lock.clone(), in_use: held, inode: metadata.ino() })
+    }
+
+    /// What is wrong with the environment of `lock`, if it is in the cache. Looks at every file, so it blocks.
+    pub fn damage(&self, manager: Manager, runtime: &Runtime, lock: &Lock) -> Option<Damage> {
+        let folder = self.folder(manager, runtime, lock);
+        damage_of(&folder, |folder| {
+            let lacking =
+                lacking_folder(folder, manager, runtime).map(|name| format!("it has no folder {name}"));
+            lacking.or_else(|| contents::check(folder))
+        })
+    }
+
+    /// Every damaged environment and answer. Blocks.
+    pub fn all_damage(&self) -> io::Result<Vec<Damage>> {
+        let environments =
+            self.sweep("")?.into_iter().filter_map(|folder| damage_of(&folder, contents::check));
+        Ok(environments.chain(self.answers("").filter_map(|file| read_answer(&file).err())).collect())
+    }
+
+    /// Counts the environment towards this caller's share of the cache.
+    pub fn add_user(&self, environment: &Environment, caller: &str) -> io::Result<()> {
+        let users = self.users_folder(&environment.folder);
+        make_private(&users)?;
+        File::create(users.join(caller)).map(drop)
+    }
+
+    fn users_folder(&self, environment: &Path) -> PathBuf {
+        self.root.join("users").join(environment.file_name().unwrap_or_default())
     }
 
     /// A `request` starts with its manager's name and a dash.
-    pub fn answer(&self, request: &str) -> Option<Arc<Lock>> {
-        serde_json::from_slice(&fs::read(self.root.join("answers").join(request)).ok()?).ok()
+    pub fn answer(&self, request: &str) -> Result<Option<Arc<Lock>>, Damage> {
+        read_answer(&self.root.join("answers").join(request))
     }
 
     pub fn remember(&self, request: &str, lock: &Lock) -> io::Result<()> {
@@ -121,6 +159,7 @@ impl Cache {
         lock: &Arc<Lock>,
     ) -> io::Result<Environment> {
         staging.finish()?;
+        contents::record(&staging.folder)?;
         write_atomically(&staging.folder.join(UNSYNCED), &fs::read(BOOT_ID)?, true)?;
         File::open(&staging.folder)?.sync_all()?;
 
@@ -137,18 +176,31 @@ impl Cache {
         self.get(manager, runtime, lock).ok_or_else(|| io::Error::other("the cache was cleared meanwhile"))
     }
 
-    /// Removes what crashes left, then unused environments, longest unused first, until the rest fit in `most`
-    /// bytes. Blocks.
-    pub fn trim(&self, most: u64) -> io::Result<()> {
-        let mut total = 0;
-        for (rank, folder) in self.sweep("")?.iter().enumerate() {
-            total += Usage::of(folder).map_or(0, |usage| usage.bytes);
-            // However large the latest is, a call is about to use it.
-            if total > most && rank > 0 {
-                remove_unless_held(folder)?;
+    /// Removes what crashes left, then unused environments until the rest fit in `max_bytes`. Blocks.
+    pub fn trim(&self, max_bytes: u64) -> io::Result<()> {
+        let describe = |(rank, folder): (usize, PathBuf)| {
+            let users = self.users_folder(&folder).read_dir().into_iter().flatten().flatten();
+            let mut users: Vec<String> = users.map(|user| user.file_name().display().to_string()).collect();
+            // The preloads have a share of their own.
+            if users.is_empty() {
+                users.push(String::new());
             }
+            let bytes = Usage::of(&folder).map_or(0, |usage| usage.bytes);
+            // However large the latest is, a call is about to use it.
+            Cached { folder, bytes, users, must_stay: rank == 0 }
+        };
+        let cached = self.sweep("")?.into_iter().enumerate().map(describe).collect();
+        evict(cached, max_bytes, |folder| self.remove(folder))?;
+        if self.answers("").count() > MAX_ANSWERS { self.forget("") } else { Ok(()) }
+    }
+
+    /// Whether the environment is gone. One that is in use stays.
+    fn remove(&self, environment: &Path) -> io::Result<bool> {
+        let is_gone = remove_unless_held(environment)?;
+        if is_gone {
+            unless_missing(fs::remove_dir_all(self.users_folder(environment)))?;
         }
-        if self.answers("").count() > MOST_ANSWERS { self.forget("") } else { Ok(()) }
+        Ok(is_gone)
     }
 
     /// Removes every unused environment, or `only` one manager's. Returns how many went and how many stay. Blocks.
@@ -157,7 +209,7 @@ impl Cache {
         self.forget(&prefix)?;
         let (found, mut removed) = (self.sweep(&prefix)?, 0);
         for folder in &found {
-            removed += usize::from(remove_unless_held(folder)?);
+            removed += usize::from(self.remove(folder)?);
         }
         Ok((removed, found.len() - removed))
     }
@@ -175,7 +227,7 @@ impl Cache {
                 if let Err(error) = remove_unless_held(&entry.path()) {
                     tracing::warn!(%error, "cannot remove {}", entry.path().display());
                 }
-            } else if name.starts_with(prefix) && name.contains('-') {
+            } else if name.starts_with(prefix) && name.contains('-') && !name.starts_with('.') {
                 let used = entry.metadata().and_then(|folder| folder.modified());
                 found.extend(used.map(|used| (used, entry.path())));
             }
@@ -195,6 +247,27 @@ impl Cache {
     fn forget(&self, prefix: &str) -> io::Result<()> {
         self.answers(prefix).try_for_each(|answer| unless_missing(fs::remove_file(answer)))
     }
+}
+
+fn read_answer(file: &Path) -> Result<Option<Arc<Lock>>, Damage> {
+    let Ok(text) = fs::read(file) else { return Ok(None) };
+    serde_json::from_slice(&text).map_err(|error| Damage { path: file.into(), cause: error.to_string() })
+}
+
+/// A sandbox cannot be built without one that it mounts.
+fn lacking_folder(environment: &Path, manager: Manager, runtime: &Runtime) -> Option<String> {
+    manager.folders(runtime).into_iter().find(|name| !environment.join(name).is_dir())
+}
+
+/// Holds the environment during the `check`, which would otherwise take a trim for damage.
+fn damage_of(environment: &Path, check: impl FnOnce(&Path) -> Option<String>) -> Option<Damage> {
+    let held = File::open(environment).ok()?;
+    held.try_lock_shared().ok()?;
+    // What a power cut tore was never whole.
+    if is_torn(environment) || !environment.exists() {
+        return None;
+    }
+    Some(Damage { cause: check(environment)?, path: environment.into() })
 }
 
 fn is_torn(environment: &Path) -> bool {

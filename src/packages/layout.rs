@@ -18,6 +18,8 @@ pub struct Job<'a> {
     pub new: &'a [Requirement],
     /// Build source-only packages, which runs their code.
     pub may_build: bool,
+    /// Only to see whether installing works, so it gives up soon.
+    pub is_trial: bool,
 }
 
 impl Manager {
@@ -97,7 +99,9 @@ impl Manager {
                 format!("{place}/bin")
             }
         };
-        env.entry("PATH".into()).and_modify(|path| *path = path.replacen(':', &format!(":{commands}:"), 1));
+        let own = format!("{OWN_DIR}/bin:");
+        env.entry("PATH".into())
+            .and_modify(|path| *path = path.replacen(&own, &format!("{own}{commands}:"), 1));
     }
 }
 
@@ -130,6 +134,11 @@ impl Job<'_> {
         let (script, args) = match self.manager {
             Manager::Pip => {
                 command.env.insert("SITE".into(), format!("{place}/{}", self.manager.folders(runtime)[0]));
+                // The packages' commands name it in their `#!` lines.
+                command.env.insert("PYTHON".into(), runtime.program.display().to_string());
+                if self.is_trial {
+                    command.env.insert("UV_HTTP_RETRIES".into(), "0".into());
+                }
                 // The bytecode is the point.
                 command.env.remove("PYTHONDONTWRITEBYTECODE");
                 let (exact, wanted) = if self.new.is_empty() {
@@ -163,7 +172,7 @@ impl Job<'_> {
     }
 }
 
-/// Makes `pip install` and its like fail at once, with the way that works.
+/// Makes `pip install` and its like give up on the network at once, and name the way that works.
 pub fn add_installer_hints(tree: &mut Tree) {
     let command = |name: &str| OsString::from(format!("{OWN_DIR}/bin/{name}"));
     tree.insert(command("pip"), Entry::Program(include_bytes!("scripts/installer-hint.sh")[..].into()));

@@ -4,9 +4,12 @@
 //! describes: it is shared through the cache, and can be made again, exactly, from the lock alone.
 
 mod cache;
+mod contents;
+mod eviction;
 mod layout;
 mod links;
 mod needs;
+mod popular;
 mod requirement;
 mod staging;
 
@@ -15,9 +18,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use cache::{Cache, Environment};
+pub use cache::{Cache, Damage, Environment};
 pub use layout::{Job, add_installer_hints};
-pub use needs::{Needs, import_name};
+pub use needs::{Guesses, Needs};
+pub use popular::import_name;
 pub use requirement::Requirement;
 pub use staging::{BASE, Staging};
 
@@ -55,6 +59,17 @@ impl fmt::Display for Manager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(["pip", "npm", "go"][*self as usize])
     }
+}
+
+/// What came of installing a sample package, short of a fault.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Trial {
+    /// The package, with its version.
+    Installed(String),
+    /// Why the registry gave no answer.
+    Unreachable(String),
+    /// Why no installer was started.
+    Untried(String),
 }
 
 /// A workspace's `packages.json`.

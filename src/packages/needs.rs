@@ -1,16 +1,19 @@
 //! What a runner says that a script lacks, and the packages that supply it.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
-use super::{Manager, Requirement};
+use super::{Manager, Requirement, popular};
 use crate::error::{Context, Error, Result};
 
-const MOST: usize = 64;
+const MAX_PACKAGES: usize = 64;
+
+/// Further imports are left to fail when they run, since judging each takes the engine's time.
+const MAX_IMPORTS: usize = 4096;
 
 /// Namespaces, and the modules for upstream tools. Whoever owns such a name in a registry is not what was meant.
 const NEVER_GUESSED: [&str; 5] = ["google", "azure", "runtime", "servers", "mcp_client_wrapper"];
-
-const DISTRIBUTIONS: &str = include_str!("distributions.txt");
 
 /// From inside a sandbox, so every part is checked.
 #[derive(Debug, Default, Deserialize)]
@@ -21,6 +24,14 @@ pub struct Needs {
     script: Option<String>,
     /// The script changes its own search path, so an unfamiliar name may be its own module.
     only_known: bool,
+}
+
+/// The packages that a script's missing imports may stand for.
+#[derive(Debug, Default)]
+pub struct Guesses {
+    pub wanted: Vec<Requirement>,
+    /// Each with the name that it was imported by. Anyone may have published a package of such a name.
+    pub unfamiliar: BTreeMap<Requirement, String>,
 }
 
 #[derive(Deserialize)]
@@ -44,47 +55,51 @@ impl Needs {
     }
 
     /// A guess at the package for each missing import. One that fits no package is left to fail when it runs.
-    pub fn guessed(&self, manager: Manager) -> Result<Vec<Requirement>> {
-        let names = self
-            .imports
-            .iter()
-            .filter_map(|name| if manager == Manager::Pip { self.distribution(name) } else { Some(name) });
-        bounded(names.filter_map(|name| Requirement::parse(manager, name, None).ok()).collect())
-    }
-
-    fn distribution<'a>(&self, import: &'a str) -> Option<&'a str> {
-        if import.split('.').next().is_some_and(|top| crate::upstream::OWN_MODULES.contains(&top)) {
-            return None;
+    ///
+    /// A package is wanted if it is widely used, if the import names its registry, or if it `is_trusted`.
+    pub fn guessed(&self, manager: Manager, is_trusted: impl Fn(&Requirement) -> bool) -> Result<Guesses> {
+        let mut guesses = Guesses::default();
+        for import in self.imports.iter().take(MAX_IMPORTS) {
+            let Some((name, is_sure)) = package_of(manager, import) else { continue };
+            let Ok(package) = Requirement::parse(manager, name, None) else { continue };
+            if is_sure || !self.only_known && is_trusted(&package) {
+                guesses.wanted.push(package);
+            } else if guesses.unfamiliar.len() < MAX_PACKAGES {
+                guesses.unfamiliar.insert(package, name.into());
+            }
         }
-        let rows = DISTRIBUTIONS
-            .lines()
-            .filter(|line| !line.starts_with('#'))
-            .map(|line| line.split_once(' ').unwrap_or((line, line)));
-        let covers = |module: &str| {
-            import.strip_prefix(module).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        };
-        let known = rows.filter(|(module, _)| covers(module)).max_by_key(|(module, _)| module.len());
-        let own_name =
-            import.split('.').next().filter(|name| !self.only_known && !NEVER_GUESSED.contains(name));
-        known.map(|(_, distribution)| distribution).or(own_name)
+        Ok(Guesses { wanted: bounded(guesses.wanted)?, ..guesses })
     }
 }
 
-/// The module that a Python distribution is imported as.
-pub fn import_name(distribution: &Requirement) -> String {
-    let rows = DISTRIBUTIONS
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .map(|line| line.split_once(' ').unwrap_or((line, line)));
-    let known = rows.into_iter().find(|(_, name)| distribution.matches(name));
-    known.map_or_else(|| distribution.name.replace('-', "_"), |(module, _)| module.into())
+/// The package that an import stands for, and whether it can be taken for that one.
+fn package_of(manager: Manager, import: &str) -> Option<(&str, bool)> {
+    match manager {
+        Manager::Pip => {
+            let top = import.split('.').next()?;
+            if crate::upstream::OWN_MODULES.contains(&top) {
+                return None;
+            }
+            match popular::distribution(import) {
+                Some(name) => Some((name, true)),
+                None if NEVER_GUESSED.contains(&top) => None,
+                None => Some((top, false)),
+            }
+        }
+        Manager::Npm => {
+            // Only an `npm:` or `jsr:` specifier can have a version.
+            let is_explicit = import.contains(':') || import.rfind('@').is_some_and(|at| at > 0);
+            Some((import, is_explicit || popular::is_on_npm(import)))
+        }
+        Manager::Go => Some((import, true)),
+    }
 }
 
 fn bounded(mut wanted: Vec<Requirement>) -> Result<Vec<Requirement>> {
     wanted.sort();
     wanted.dedup();
-    if wanted.len() > MOST {
-        Err(Error::new(format!("the code asks for more than {MOST} packages")))
+    if wanted.len() > MAX_PACKAGES {
+        Err(Error::new(format!("the code asks for more than {MAX_PACKAGES} packages")))
     } else {
         Ok(wanted)
     }
@@ -94,31 +109,44 @@ fn bounded(mut wanted: Vec<Requirement>) -> Result<Vec<Requirement>> {
 mod tests {
     use super::*;
 
+    fn names<'a>(packages: impl IntoIterator<Item = &'a Requirement>) -> Vec<String> {
+        packages.into_iter().map(ToString::to_string).collect()
+    }
+
     #[test]
     fn imports_become_distributions() {
+        let imports = "matplotlib.figure.Figure yaml yamlx google.cloud.storage google.other _x lib.helper \
+            datasets.load_dataset datasets.Mine";
         let guess = |only_known| {
-            let imports =
-                ["matplotlib.figure.Figure", "yaml", "yamlx", "google.cloud.storage", "google.other", "_x"]
-                    .map(String::from)
-                    .into();
-            Needs { imports, script: None, only_known }
-                .guessed(Manager::Pip)
-                .unwrap()
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
+            let needs =
+                Needs { imports: imports.split(' ').map(String::from).collect(), script: None, only_known };
+            needs.guessed(Manager::Pip, |package| package.name == "yamlx").unwrap()
         };
-        assert_eq!(guess(false), ["google-cloud-storage", "matplotlib", "pyyaml", "yamlx"]);
-        assert_eq!(guess(true), ["google-cloud-storage", "matplotlib", "pyyaml"]);
+        let popular = ["datasets", "google-cloud-storage", "matplotlib", "pyyaml"];
+        assert_eq!(names(&guess(false).wanted), [&popular[..], &["yamlx"]].concat());
+        assert_eq!(names(guess(false).unfamiliar.keys()), ["datasets", "lib"]);
+        assert_eq!(names(&guess(true).wanted), popular);
+    }
+
+    #[test]
+    fn a_specifier_that_names_its_registry_is_no_guess() {
+        let imports = "lodash @aws-sdk/client-s3 npm:rare npm:rarer@1 jsr:@std/path lib @app/utils";
+        let needs = Needs { imports: imports.split(' ').map(String::from).collect(), ..Needs::default() };
+        let guesses = needs.guessed(Manager::Npm, |_| false).unwrap();
+        assert_eq!(
+            names(&guesses.wanted),
+            ["@aws-sdk/client-s3", "jsr:@std/path", "lodash", "rare", "rarer@1"]
+        );
+        assert_eq!(names(guesses.unfamiliar.keys()), ["@app/utils", "lib"]);
     }
 
     #[test]
     fn code_may_ask_for_sixty_four_packages() {
         let guess = |count| {
             let imports = (0..count).map(|n| format!("module{n}")).collect();
-            Needs { imports, ..Needs::default() }.guessed(Manager::Pip)
+            Needs { imports, ..Needs::default() }.guessed(Manager::Pip, |_| true)
         };
-        assert_eq!(guess(64).unwrap().len(), 64);
+        assert_eq!(guess(64).unwrap().wanted.len(), 64);
         assert_eq!(guess(65).unwrap_err().message, "the code asks for more than 64 packages");
     }
 }

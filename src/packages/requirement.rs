@@ -82,7 +82,7 @@ fn is_word(text: &str, others: &str) -> bool {
 }
 
 /// PEP 503's spelling.
-fn canonical_distribution(name: &str) -> String {
+pub(super) fn canonical_distribution(name: &str) -> String {
     let mut letters: Vec<char> =
         name.chars().map(|c| if "._".contains(c) { '-' } else { c.to_ascii_lowercase() }).collect();
     letters.dedup_by(|a, b| (*a, *b) == ('-', '-'));

@@ -4,28 +4,40 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, PackagedEtc, Runtime, Stamp, Tree, probe, stamp, system_tree};
+use super::probe::{self, Unusable};
+use super::{Kind, PackagedEtc, Runtime, Stamp, Tree, stamp, system_tree};
 use crate::config::{RuntimePaths, places};
 use crate::error::{Context, Error, Result};
 use crate::sandbox::{Access, Entry, Owner};
-use crate::store::{Store, make_private, write_atomically};
+use crate::store::{Store, make_private, set_aside, write_atomically};
+
+const RUN_SETUP: &str = "run `sandboxctl setup` (for the system service, `sudo sandboxctl setup`)";
+
+/// Files in the cache, with earlier probes.
+const SAVED_RUNTIMES: &str = concat!("runtimes-", env!("CARGO_PKG_VERSION"), ".json");
+const SAVED_UV: &str = concat!("runtimes-uv-", env!("CARGO_PKG_VERSION"), ".json");
 
 pub struct Finder {
     configured: RuntimePaths,
     /// `PATH`, without entries that depend on the current folder.
     pub search: Vec<PathBuf>,
     installed: [PathBuf; 2],
-    cache: PathBuf,
+    store: Store,
     kit: PathBuf,
+    /// A file of earlier probes was set aside, and no caller has been told.
+    found_damage: AtomicBool,
 }
 
 /// Each runtime, or why it is missing, and the file tree that shows them all.
 #[derive(Debug)]
 pub struct Runtimes {
     found: BTreeMap<Kind, Probed>,
+    uv_candidates: Vec<(PathBuf, Stamp)>,
     etc: PackagedEtc,
     pub tree: Tree,
     /// The host folder with the runners' files.
@@ -34,14 +46,67 @@ pub struct Runtimes {
 
 /// Probing takes up to a second, so its result is kept while the candidates stay the same.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Probed {
+pub struct Probed {
+    #[serde(flatten)]
+    search: Search,
+    pub runtime: Result<Runtime>,
+    /// Names the first candidate that was passed over for its age.
+    pub too_old: Option<String>,
+}
+
+/// All that a probe's result depends on, beside the program that it finds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Search {
     candidates: Vec<(PathBuf, Stamp)>,
-    /// What pyenv's shims go by.
+    /// What pyenv's shims go by, or the Python that uv was asked with.
     selection: Option<String>,
-    runtime: Result<Runtime>,
+}
+
+impl Search {
+    fn programs(&self) -> impl Iterator<Item = PathBuf> {
+        self.candidates.iter().map(|(path, _)| path.clone())
+    }
+
+    fn has_result(&self, known: &Probed) -> bool {
+        known.search == *self && known.runtime.as_ref().is_ok_and(Runtime::is_current)
+    }
+
+    fn first_usable(
+        &self,
+        name: &str,
+        results: impl IntoIterator<Item = Result<Runtime, Unusable>>,
+        hint: &str,
+    ) -> Probed {
+        let mut too_old = None;
+        let mut broken = None;
+        for result in results {
+            match result {
+                Ok(runtime) => return Probed { search: self.clone(), runtime: Ok(runtime), too_old },
+                Err(Unusable::TooOld(error)) => too_old = too_old.or(Some(error.message)),
+                Err(Unusable::Broken(error)) => broken = broken.or(Some(error.message)),
+            }
+        }
+        let message = match too_old.as_ref().or(broken.as_ref()) {
+            Some(cause) => format!("{name} is not usable: {cause}"),
+            None => format!("{name} is not installed"),
+        };
+        Probed { search: self.clone(), runtime: Err(Error::new(message).hint(hint)), too_old }
+    }
 }
 
 impl Runtimes {
+    pub fn probed(&self, kind: Kind) -> &Probed {
+        &self.found[&kind]
+    }
+
+    /// The host paths that runtimes run from, and the programs that a probe would start on the host.
+    pub fn host_paths(&self) -> impl Iterator<Item = &Path> {
+        let candidates =
+            self.found.values().flat_map(|probed| &probed.search.candidates).chain(&self.uv_candidates);
+        let in_use = self.available().flat_map(|(_, runtime)| runtime.host_paths());
+        in_use.chain(candidates.map(|(path, _)| path.as_path()))
+    }
+
     pub fn get(&self, kind: Kind) -> Result<&Runtime> {
         self.found[&kind].runtime.as_ref().map_err(Error::clone)
     }
@@ -65,83 +130,114 @@ impl Finder {
             configured,
             search: std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect(),
             installed: [store.runtimes(), places::SYSTEM_RUNTIMES.into()],
-            cache: store.cache().join(concat!("runtimes-", env!("CARGO_PKG_VERSION"), ".json")),
+            store: store.clone(),
+            found_damage: false.into(),
         })
     }
 
     /// Blocks. With `afresh`, earlier probes are ignored.
     pub fn find(&self, afresh: bool) -> Runtimes {
-        let saved = fs::read(&self.cache).ok().filter(|_| !afresh);
-        let known: BTreeMap<Kind, Probed> =
-            saved.and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default();
+        let mut known: BTreeMap<Kind, Probed> = self.load(SAVED_RUNTIMES).unwrap_or_default();
+        if afresh {
+            known.clear();
+        }
         let found: BTreeMap<_, _> =
             Kind::ALL.into_iter().map(|kind| (kind, self.find_one(kind, known.get(&kind)))).collect();
-        if found != known
-            && let Err(error) = self.save(&found)
-        {
-            tracing::warn!(%error, "cannot save the list of runtimes");
+        if found != known {
+            self.save(SAVED_RUNTIMES, &found);
         }
-        let etc = PackagedEtc::prepare(self.cache.parent().expect("a file in the cache"));
+        let etc = PackagedEtc::prepare(&self.store.cache());
         let mut tree = system_tree();
         etc.show(&mut tree);
-        let mut runtimes = Runtimes { found, etc, tree: Tree::new(), kit: self.kit.clone() };
-        runtimes.available().for_each(|(kind, runtime)| runtime.show(kind, &mut tree));
+        let uv_candidates = self.uv_candidates();
+        let mut runtimes = Runtimes { found, uv_candidates, etc, tree: Tree::new(), kit: self.kit.clone() };
+        runtimes.available().for_each(|(kind, runtime)| runtime.show(kind.commands(), &mut tree));
+        if let Ok(python) = runtimes.get(Kind::Python) {
+            python.add_python_launchers(&mut tree);
+        }
         tree.insert(super::KIT.into(), Entry::bind(&self.kit, Access::Read, Owner::System));
         runtimes.tree = tree;
         runtimes
     }
 
-    fn save(&self, found: &BTreeMap<Kind, Probed>) -> std::io::Result<()> {
-        self.cache.parent().map_or(Ok(()), make_private)?;
-        write_atomically(&self.cache, &serde_json::to_vec(found)?, false)
+    /// The uv that installs packages for `python`. Only installs need it, so a start does not look for it. Blocks.
+    pub fn find_uv(&self, python: Option<&Runtime>) -> Probed {
+        let search = Search {
+            candidates: self.uv_candidates(),
+            selection: python.map(|python| python.fingerprint().into()),
+        };
+        let known = self.load(SAVED_UV).filter(|known| search.has_result(known));
+        known.unwrap_or_else(|| {
+            let results = search.programs().map(|path| probe::probe_uv(&path, python));
+            let found = search.first_usable("uv", results, RUN_SETUP);
+            self.save(SAVED_UV, &found);
+            found
+        })
     }
 
-    /// The first `name` on `PATH`, or among those that `setup` installed, that is no shim and so runs in a sandbox.
-    pub fn program(&self, name: &str) -> Option<PathBuf> {
-        self.search.iter().chain(&self.installed).map(|folder| folder.join(name)).find(|path| {
-            let mut magic = [0; 4];
-            fs::File::open(path).and_then(|mut file| std::io::Read::read_exact(&mut file, &mut magic)).is_ok()
-                && magic == *b"\x7fELF"
-        })
+    pub fn program(&self, _: &str) -> Option<PathBuf> {
+        self.uv_candidates().pop().map(|(path, _)| path)
+    }
+
+    /// True once after a file of earlier probes was set aside.
+    pub fn take_damage(&self) -> bool {
+        self.found_damage.swap(false, Ordering::Relaxed)
+    }
+
+    /// JSON of another shape is from another build, and no damage.
+    fn load<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        let file = self.store.cache().join(name);
+        match serde_json::from_slice(&fs::read(&file).ok()?) {
+            Err(error) if !error.is_data() => {
+                if set_aside(self.store.root(), &file, error).is_ok() {
+                    self.found_damage.store(true, Ordering::Relaxed);
+                }
+                None
+            }
+            parsed => parsed.ok(),
+        }
+    }
+
+    fn save(&self, name: &str, found: &impl Serialize) {
+        let save = || {
+            make_private(&self.store.cache())?;
+            write_atomically(&self.store.cache().join(name), &serde_json::to_vec(found)?, false)
+        };
+        if let Err(error) = save() {
+            tracing::warn!(%error, "cannot save the list of runtimes");
+        }
     }
 
     fn find_one(&self, kind: Kind, known: Option<&Probed>) -> Probed {
         let configured =
             [&self.configured.python, &self.configured.deno, &self.configured.go][kind as usize].as_ref();
         let paths = configured.map_or_else(|| self.usual_places(kind), |path| vec![path.0.clone()]);
-        let candidates: Vec<_> =
-            paths.into_iter().filter_map(|path| stamp(&path).map(|stamp| (path, stamp))).collect();
-        let selection = std::env::var("PYENV_VERSION").ok();
-        let current = |known: &&Probed| {
-            let unchanged = known.runtime.as_ref().is_ok_and(Runtime::is_current);
-            unchanged && known.candidates == candidates && known.selection == selection
-        };
-        if let Some(known) = known.filter(current) {
+        let search = Search { candidates: existing(paths), selection: std::env::var("PYENV_VERSION").ok() };
+        // An earlier build may have accepted an older version.
+        let is_too_old =
+            |runtime: &Runtime| kind.oldest().is_some_and(|oldest| probe::is_older(&runtime.version, oldest));
+        if let Some(known) = known
+            && search.has_result(known)
+            && !known.runtime.as_ref().is_ok_and(is_too_old)
+        {
             return known.clone();
         }
 
-        let from_uv = std::iter::once_with(|| {
-            self.uv_python().filter(|_| kind == Kind::Python && configured.is_none())
-        });
-        let mut cause = None;
-        let mut programs = candidates.iter().map(|(path, _)| path.clone()).chain(from_uv.flatten());
-        let runtime = programs.find_map(|path| {
-            probe::probe(kind, &path).map_err(|error| cause.get_or_insert(error).clone()).ok()
-        });
-        let runtime = runtime.ok_or_else(|| {
-            let cause = cause
-                .map(|error| error.message)
-                .or(configured.map(|path| format!("{} does not exist", path.0.display())));
-            let message = cause.map_or_else(
-                || format!("{kind} is not installed"),
-                |cause| format!("{kind} is not usable: {cause}"),
-            );
-            Error::new(message).hint(configured.map_or_else(
-                || how_to_add(kind).into(),
-                |_| format!("correct `runtimes.{kind}` in the config"),
-            ))
-        });
-        Probed { candidates, selection, runtime }
+        let name = kind.to_string();
+        if let Some(path) = configured {
+            let result = match search.candidates.is_empty() {
+                true => Err(Error::new(format!("{} does not exist", path.0.display())).into()),
+                false => probe::probe(kind, &path.0),
+            };
+            return search.first_usable(&name, [result], &format!("correct `runtimes.{kind}` in the config"));
+        }
+        let from_uv = std::iter::once_with(|| if kind == Kind::Python { self.uv_python() } else { None });
+        let results = search.programs().chain(from_uv.flatten()).map(|path| probe::probe(kind, &path));
+        search.first_usable(&name, results, how_to_add(kind))
+    }
+
+    fn uv_candidates(&self) -> Vec<(PathBuf, Stamp)> {
+        existing(self.search.iter().chain(&self.installed).map(|folder| folder.join("uv")))
     }
 
     fn usual_places(&self, kind: Kind) -> Vec<PathBuf> {
@@ -155,23 +251,22 @@ impl Finder {
     }
 
     fn uv_python(&self) -> Option<PathBuf> {
-        let mut find = Command::new(self.program("uv")?);
-        find.args([
-            "python",
-            "find",
-            "--no-config",
-            "--no-project",
-            "--managed-python",
-            "--no-python-downloads",
-        ]);
-        probe::output(&mut find).ok().map(|path| Path::new(path.trim()).to_owned())
+        let find = ["python", "find", "--no-config", "--no-project", "--no-python-downloads"];
+        self.uv_candidates().into_iter().find_map(|(uv, _)| {
+            let found = probe::output(Command::new(uv).args(find).arg("--python-preference=only-managed"));
+            found.ok().map(|path| path.trim().into())
+        })
     }
+}
+
+fn existing(paths: impl IntoIterator<Item = PathBuf>) -> Vec<(PathBuf, Stamp)> {
+    paths.into_iter().filter_map(|path| stamp(&path).map(|stamp| (path, stamp))).collect()
 }
 
 fn how_to_add(kind: Kind) -> &'static str {
     match kind {
         Kind::Python => "install the `python3` package (3.9 or later), or run `uv python install`",
-        Kind::Deno => "run `sandboxctl setup` (for the system service, `sudo sandboxctl setup`)",
+        Kind::Deno => RUN_SETUP,
         Kind::Go => {
             "install the `golang-go` package (Debian, Ubuntu) or `golang` (Fedora, RHEL), then run `sandboxctl setup`"
         }

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use discover::{Finder, Runtimes};
+pub use discover::{Finder, Probed, Runtimes};
 pub use guest::{
     Briefing, CODE_DIR, DENO_DIR, GO_CACHE, GO_PROGRAM, Mode, Runner, add_imports, clean_source,
 };
@@ -35,6 +35,9 @@ pub type Tree = BTreeMap<OsString, Entry>;
 
 /// Our own folder in every sandbox.
 pub const OWN_DIR: &str = "/sandbox";
+
+/// The kernel reads 256 bytes of a `#!` line.
+const MAX_INTERPRETER_PATH: usize = 240;
 
 /// A language that code can be written in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,6 +76,15 @@ pub enum Kind {
 
 impl Kind {
     pub const ALL: [Self; 3] = [Self::Python, Self::Deno, Self::Go];
+
+    /// The oldest version that the runner works with.
+    fn oldest(self) -> Option<&'static str> {
+        match self {
+            Self::Python => Some("3.9"),
+            Self::Deno => Some("2.8"),
+            Self::Go => None,
+        }
+    }
 
     /// Its commands, the usual one first.
     fn commands(self) -> &'static [&'static str] {
@@ -118,6 +130,16 @@ pub struct Runtime {
     fingerprint: String,
 }
 
+/// What `doctor` and `setup` need to know beside an engine's status.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inventory {
+    /// For each of `python`, `deno` and `uv`, a program that was passed over for its age.
+    pub too_old: BTreeMap<String, String>,
+    pub uv: crate::error::Result<Runtime>,
+    /// Whether Go's standard library has been compiled.
+    pub go_is_built: bool,
+}
+
 /// Changes when a file is replaced or rewritten.
 pub type Stamp = (u64, i64, i64, u64);
 
@@ -141,12 +163,15 @@ impl Runtime {
     }
 
     /// Adds its view, and its commands in `/sandbox/bin`.
-    fn show(&self, kind: Kind, tree: &mut Tree) {
+    pub fn show(&self, commands: &[&str], tree: &mut Tree) {
         let bind = |real: &Path| Entry::bind(real, Access::Read, Owner::User(self.owner.0, self.owner.1));
         let command = |name: &str| OsString::from(format!("{OWN_DIR}/bin/{name}"));
         // A lone binary can go anywhere, and so need not tell where the host keeps it.
-        if self.needs.is_empty() && kind == Kind::Deno {
-            tree.insert(command("deno"), bind(&self.program));
+        if let [name] = commands
+            && self.needs.is_empty()
+            && self.go_dirs.is_none()
+        {
+            tree.insert(command(name), bind(&self.program));
             return;
         }
         let mut shown: Vec<&Path> = Vec::new();
@@ -164,11 +189,25 @@ impl Runtime {
                 .filter(|folder| !system::shows(folder))
                 .map(|folder| (folder.into(), Entry::EmptyFolder)),
         );
-        tree.extend(
-            kind.commands().iter().map(|name| (command(name), Entry::Symlink(self.program.clone().into()))),
-        );
+        tree.extend(commands.iter().map(|name| (command(name), Entry::Symlink(self.program.clone().into()))));
         if let Some((root, _)) = &self.go_dirs {
             tree.insert(command("gofmt"), Entry::Symlink(root.join("bin/gofmt").into()));
         }
+    }
+
+    /// Adds the Python commands that `PATH` finds first, which start it by its path on the host.
+    ///
+    /// Python takes the path that it was started by for `sys.executable`, and venvs and `#!` lines keep that. Through
+    /// a symlink they would name a folder that the host lacks.
+    fn add_python_launchers(&self, tree: &mut Tree) {
+        let program = self.program.display().to_string();
+        let script = if program.len() <= MAX_INTERPRETER_PATH && !program.contains(char::is_whitespace) {
+            // The kernel adds the script's own path, which -X takes as an option that means nothing.
+            format!("#!{program} -X\n")
+        } else {
+            format!("#!/bin/sh\nexec '{}' \"$@\"\n", program.replace('\'', r"'\''"))
+        };
+        tree.insert(format!("{OWN_DIR}/python/python3").into(), Entry::Program(script.as_bytes().into()));
+        tree.insert(format!("{OWN_DIR}/python/python").into(), Entry::Symlink("python3".into()));
     }
 }

@@ -18,22 +18,27 @@ pub fn no_installs(policy: &str, wanted: &str) -> Denial {
     denial(DenialKind::Package, wanted, "the policy installs no packages", policy, "packages.install = true")
 }
 
+impl Outcome {
+    /// The module that a failed run's runtime could not find.
+    pub(crate) fn missing_module(&self) -> Option<String> {
+        let said = [&self.error, &self.stderr].map(|text| tail(text.as_deref().unwrap_or_default())).concat();
+        let name = LEADS.iter().find_map(|lead| {
+            said.rsplit_once(lead)?.1.split(['\'', '"', ' ']).find(|name| !name.is_empty())
+        })?;
+        (!name.starts_with(['.', '/']) && name.len() < 256).then(|| name.into())
+    }
+}
+
 pub fn of_packages(outcome: Outcome, policy: &Policy, code: &str) -> Outcome {
     if outcome.success {
         return outcome;
     }
-    let said =
-        [&outcome.error, &outcome.stderr].map(|text| tail(text.as_deref().unwrap_or_default())).concat();
-    let missing = LEADS
-        .iter()
-        .find_map(|lead| said.split_once(lead)?.1.split(['\'', '"', ' ']).find(|name| !name.is_empty()));
-    match missing.filter(|name| !name.starts_with(['.', '/']) && name.len() < 256) {
-        _ if code.contains("-m pip install") && !policy.network.is_enabled() => {
-            let hint =
-                "pip has no network here; use the install_package tool, or just import the package".into();
-            outcome.with_denial(Denial { kind: DenialKind::Package, target: "pip".into(), hint })
-        }
-        Some(name) if !policy.packages.install => outcome.with_denial(no_installs(&policy.name, name)),
+    if code.contains("-m pip install") && !code.contains("--no-index") && !policy.network.is_enabled() {
+        let hint = "pip has no network here; use the install_package tool, or just import the package".into();
+        return outcome.with_denial(Denial { kind: DenialKind::Package, target: "pip".into(), hint });
+    }
+    match outcome.missing_module() {
+        Some(name) if !policy.packages.install => outcome.with_denial(no_installs(&policy.name, &name)),
         _ => outcome,
     }
 }

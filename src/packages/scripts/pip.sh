@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Installs the requirements in "$@" into $SITE. With --target no wheel's .pth file runs, as it would in a venv.
 set -eu
-uv pip install --no-config --no-progress --no-python-downloads --system-certs --python /sandbox/bin/python3 \
+uv pip install --no-config --no-progress --no-python-downloads --python "$PYTHON" \
     --cache-dir "$OUT/work" --target "$SITE" --compile-bytecode "$@" >&2
 cd "$SITE"
 shopt -s nullglob

@@ -40,14 +40,9 @@ fn an_engine_killed_in_the_middle_of_an_install_leaves_nothing_in_the_way() {
 }
 
 #[test]
-fn an_install_has_its_own_timeout_and_can_be_cancelled() {
+fn an_install_has_its_own_timeout() {
     let registry = Registry::with("wheel('alpha', '1.0'); flowing.clear()");
     let mut patient = registry.home.mcp(&[]);
-    let id = patient.begin("run_python", json!({ "code": ALPHA }));
-    eventually("it is downloading", || registry.requests("/files/") > 0);
-    patient.notify("notifications/cancelled", json!({ "requestId": id }));
-    eventually("its folder is gone", || registry.cached(".staging-").is_empty());
-
     registry.configure("packages.timeout = '1s'");
     let result = install(&mut registry.home.mcp(&[]), "pip", "alpha");
     assert_failed(&result, "error", "cannot install alpha: the installer timed out after 1s");
@@ -141,4 +136,31 @@ fn only_install_package_replaces_a_version_that_was_withdrawn() {
     assert_failed(&python(&mut client, ALPHA), "error", "cannot install alpha");
     assert_eq!(install(&mut client, "pip", "alpha")["installed"], json!(["alpha==2.0"]));
     gives(python(&mut client, ALPHA), "2.0", &[]);
+}
+
+mod as_root {
+    use super::*;
+
+    #[test]
+    fn one_callers_installs_do_not_push_anothers_packages_out() {
+        let registry = Registry::with(
+            "wheel('alpha', '1.0')
+for name in 'big1', 'big2', 'big3': wheel(name, '1.0', files={f'{name}/data': 'x' * 1_500_000})",
+        );
+        registry
+            .configure(&format!("socket_group = {OTHER_UID}\npackages.cache_size = '2MiB'\nmax_parked = 0"));
+        let (home, socket) = (&registry.home, registry.home.path("mcp.sock"));
+        let _daemon = Daemon::start(home.sandboxd(&["--socket", &socket]), &socket);
+        let run = |uid, workspace: &str, code: &str| {
+            let args = ["--socket", &socket, "run", "--workspace", workspace, "python", "-c", code];
+            home.sandboxctl_as(uid, &args).run().ok()
+        };
+        assert_eq!(run(OTHER_UID, "small", ALPHA), "1.0\n");
+        for name in ["big1", "big2", "big3"] {
+            run(0, name, &format!("import {name}"));
+        }
+        eventually("the cache is trimmed", || registry.cached("pip-").len() <= 2);
+        registry.run("up.clear()");
+        assert_eq!(run(OTHER_UID, "small", ALPHA), "1.0\n");
+    }
 }

@@ -34,7 +34,7 @@ fn a_mirror_comes_from_the_config_or_else_the_environment() {
         command.env("PIP_INDEX_URL", format!("http://127.0.0.1:{}/{path}", registry.port)).run()
     };
     assert_eq!(run("unused").ok(), "1.0\n");
-    registry.home.config("");
+    registry.home.config("packages.guess = ['alpha']");
     run("inherited").fails(1, "cannot install alpha");
     assert_eq!(["/unused/", "/inherited/"].map(|path| registry.requests(path)), [0, 1]);
 }

@@ -114,24 +114,6 @@ fn anything_but_a_name_and_a_version_is_refused_and_strict_installs_nothing() {
 }
 
 #[test]
-fn an_installer_typed_into_the_shell_names_the_tool() {
-    let registry = Registry::with("");
-    let mut client = registry.home.mcp(&[]);
-    for command in ["pip install alpha", "pip3 -q install alpha", "npm install alpha", "npm i alpha"] {
-        let result = client.call("shell", json!({ "command": command }));
-        assert_eq!(result["exit_code"], 1);
-        assert_has(
-            &result["stderr"],
-            "cannot install here: this run has no network. Use the install_package tool",
-        );
-    }
-    let other = client.call("shell", json!({ "command": "pip help install" }));
-    assert!(!other["stderr"].as_str().unwrap().contains("cannot install here"), "{other}");
-    let module = client.call("shell", json!({ "command": "python3 -m pip install --no-index alpha" }));
-    assert_has(&module["denials"], "use the install_package tool");
-}
-
-#[test]
 fn an_install_reports_progress_and_is_outside_the_calls_timeout() {
     let registry = Registry::with("wheel('alpha', '1.0'); flowing.clear()");
     let mut client = registry.home.mcp(&[]);

@@ -30,14 +30,18 @@ impl Registry {
     }
 
     /// Writes the config: `text`, and this registry for each mirror that it does not set.
+    /// Its packages are not widely used ones, so an import may install any name.
     pub fn configure(&self, text: &str) {
         let (url, folder) = (format!("http://127.0.0.1:{}", self.port), self.home.path("registry/go"));
+        // Merging would add to the list.
+        let guess = if text.contains("guess") { "" } else { "guess = ['*']" };
         let mirrors = format!(
             "[packages]
             pip_index = '{url}/simple'
             npm_registry = '{url}/npm/'
             jsr_registry = '{url}/jsr/'
             go_proxy = 'file://{folder}'
+            {guess}
             go_sumdb = 'off'
             go_hosts = ['example.test']"
         );
