@@ -27,7 +27,8 @@ pub(super) const IMPORT_MAP: &str = "/sandbox/imports.json";
 pub const DENO_DIR: &str = "/home/sandbox/.cache/deno";
 
 pub(super) const DENO_FLAGS: &str = "run -A --quiet --no-config --no-lock --no-code-cache --node-modules-dir=manual \
-    --unstable-bare-node-builtins --unstable-sloppy-imports --unstable-detect-cjs";
+    --unstable-bare-node-builtins --unstable-sloppy-imports --unstable-detect-cjs \
+    --preload=/sandbox/lib/test_hook.js";
 
 /// How code is run.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -52,7 +53,7 @@ pub struct Briefing {
     pub have: Vec<String>,
     /// It is to serve further requests.
     pub session: bool,
-    /// For a session.
+    /// The call's timeout.
     pub timeout_ms: u64,
     /// Since the session's last call.
     pub packages_changed: bool,
@@ -118,8 +119,9 @@ impl Runner {
         command.env.insert("NO_COLOR".into(), "1".into());
         command.argv = match self.kind() {
             None => bash(include_str!("guest/shell.sh")),
-            // With -s, no package's .pth file runs before the runner says so.
-            Some(Kind::Python) => vec![own("bin/python3"), "-s".into(), own("lib/runner.py")],
+            Some(Kind::Python) => {
+                vec![runtimes.get(Kind::Python)?.program.clone().into(), own("lib/runner.py")]
+            }
             Some(Kind::Go) => {
                 // With modules installed, their list takes in the standard library's.
                 let imports = if tree.contains_key(std::ffi::OsStr::new("/go.mod")) {

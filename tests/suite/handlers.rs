@@ -81,6 +81,67 @@ fn javascript_may_come_fenced_with_crlf_a_bom_and_params_as_a_string() {
 }
 
 #[test]
+fn javascript_clocks_begin_with_the_call() {
+    let mut run = Started::new(Start::Parked, "");
+    let code = "
+const now = performance.now();
+const others = [process.uptime() * 1000, performance.mark('a').startTime, performance.measure('b').duration];
+[performance.timeOrigin, others.every((ms) => now <= ms + 0.001 && ms <= performance.now())]";
+    // The sandbox of the second call is parked before this clock is read.
+    run.call("run_javascript", json!({ "code": "1" }));
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    let sent = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as f64;
+    let got = succeeded(run.call("run_javascript", json!({ "code": code })))["result"].take();
+    // deno reads its two clocks a moment apart.
+    assert!(got[0].as_f64().unwrap() > sent - 100.0, "{got} was sent at {sent}");
+    assert_eq!(got[1], true);
+}
+
+#[test]
+fn work_that_a_javascript_entry_function_leaves_is_done() {
+    let code = "
+function main() {
+  setInterval(() => {}, 50);
+  require('http').createServer().listen(0);
+  Deno.serve({ port: 0, onListen() {} }, () => new Response());
+  setTimeout(() => require('fs').createWriteStream('late').end('x', () => console.log('written')), 1300);
+  return 1;
+}
+main()";
+    let result = succeeded(Home::new().mcp(&[]).call("run_javascript", json!({ "code": code })));
+    assert_eq!(json!([result["result"], result["logs"], result["files"]]), json!([1, ["written"], ["late"]]));
+    assert_has(&result["notice"], "an interval or a server was still running");
+}
+
+#[test]
+fn at_the_timeout_only_a_pending_timer_costs_the_result() {
+    let home = Home::new();
+    let mut client = home.mcp(&[]);
+    let mut leave = |work: &str, timeout: u8| {
+        let code = format!("function main() {{ {work}; return 1 }}");
+        client.call("run_javascript", json!({ "code": code, "timeout": timeout }))
+    };
+    assert_failed(&leave("setTimeout(() => {}, 60_000)", 2), "timeout", "2s");
+    let kept = succeeded(leave("new Deno.Command('sleep', { args: ['60'] }).spawn().status", 5));
+    assert_eq!(kept["result"], 1);
+    assert_has(&kept["notice"], "was stopped at the timeout");
+}
+
+#[test]
+fn a_database_that_javascript_leaves_open_is_closed() {
+    let code = "
+const db = new (require('node:sqlite').DatabaseSync)('a.db');
+db.exec('pragma journal_mode = wal; create table t (n)');";
+    let home = Home::new();
+    let mut client = home.mcp(&[]);
+    succeeded(client.call("run_javascript", json!({ "code": code })));
+    let bare = format!(
+        "mkdir /tmp/bare; cd /tmp/bare; cat >/tmp/a.cjs <<'END'\n{code}\nEND\ndeno run -A /tmp/a.cjs; ls"
+    );
+    assert_eq!(client.shell("ls"), client.shell(&bare));
+}
+
+#[test]
 fn a_javascript_childs_output_is_logged() {
     let code = "require('child_process').execSync('echo one; echo two >&2', { stdio: 'inherit' }); 1";
     let result = Home::new().mcp(&[]).call("run_javascript", json!({ "code": code }));

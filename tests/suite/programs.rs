@@ -30,6 +30,7 @@ on_any_start!(
     the_user_time_zones_alternatives_and_unicode_work,
     programs_get_their_arguments_and_input_and_give_their_status,
     git_and_tar_work,
+    javascript_tests_run_and_a_failed_one_fails,
 );
 
 fn process_pools_map_a_function_of_the_script(run: &mut Started) {
@@ -124,6 +125,37 @@ await server.shutdown();";
     assert_eq!(program(run, "typescript", typescript), "served\n");
 }
 
+const NODE_TESTS: &str = "
+const { test, describe, it, beforeEach } = require('node:test');
+describe('a', () => { let n = 0; beforeEach(() => n++); it('b', () => require('assert').equal(n, 1)); it.skip('c') });
+test('d', async () => { await new Promise((done) => setTimeout(done, 5)); throw 'wrong' });";
+
+const NODE_REPORT: &str =
+    "ok a > b\nskipped a > c\nok a\nFAILED d\n    \"wrong\"\n1 passed, 1 failed, 1 skipped\n";
+
+fn javascript_tests_run_and_a_failed_one_fails(run: &mut Started) {
+    let failed = run.call("execute_code", json!({ "language": "node", "code": NODE_TESTS }));
+    assert_eq!((&failed["stdout"], &failed["exit_code"]), (&json!(NODE_REPORT), &json!(1)));
+    let code = "
+Deno.test('a', async (t) => { await t.step('b', () => console.log(late)) });
+const late: number = await new Promise((done) => setTimeout(done, 20, 7));";
+    assert_eq!(program(run, "typescript", code), "7\nok a > b\nok a\n1 passed, 0 failed, 0 skipped\n");
+}
+
+#[test]
+fn javascript_tests_run_from_a_file_and_in_a_session() {
+    let home = Home::new();
+    let file = home.write("project/a.test.cjs", NODE_TESTS);
+    assert_eq!(home.ctl(&["run", &file]).exits(1).stdout, NODE_REPORT);
+    let mut client = home.mcp(&[]);
+    let mut call = |code: &str| client.call("run_javascript", json!({ "code": code, "session": "s" }));
+    assert_failed(&call(NODE_TESTS), "error", "1 of the tests failed");
+    assert_eq!(
+        succeeded(call("test('e', () => {})"))["logs"],
+        json!(["ok e", "1 passed, 0 failed, 0 skipped"])
+    );
+}
+
 fn the_user_time_zones_alternatives_and_unicode_work(run: &mut Started) {
     let python = "
 import datetime, getpass, os, zoneinfo
@@ -153,6 +185,21 @@ fn programs_get_their_arguments_and_input_and_give_their_status(run: &mut Starte
     let result = run.call("shell", json!({ "command": "pwd; cat\nnope", "cwd": "/tmp", "stdin": "in" }));
     assert_eq!((&result["stdout"], &result["exit_code"]), (&json!("/tmp\nin"), &json!(127)));
     assert_has(&result["stderr"], "line 2: nope: command not found");
+}
+
+mod as_user {
+    use super::*;
+
+    #[test]
+    fn v8_collects_its_garbage_within_the_memory_limit() {
+        // Each array is 100 KB, and lives long enough to reach the old generation.
+        let code = "
+const live = Array.from({ length: 2000 }, () => new Array(12_500).fill(0.5));
+for (let n = 0; n < 16_000; n++) live[n % live.length] = new Array(12_500).fill(n + 0.5);
+live.length";
+        let result = Home::new().mcp(&[]).call("run_javascript", json!({ "code": code }));
+        assert_eq!(succeeded(result)["result"], 2000);
+    }
 }
 
 mod toolchains {

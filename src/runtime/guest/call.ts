@@ -63,8 +63,12 @@ export class Call extends Script {
     return this.wait(Promise.race([drained().then(() => timer.ref()), event]));
   }
 
-  /** What the call has started goes on after it. */
-  protected override linger(): undefined {}
+  protected override waitForTests(tests: Promise<void>): Promise<unknown> {
+    return this.wait(tests);
+  }
+
+  /** Earlier calls' listeners would hear it again. */
+  protected override onLoad(): void {}
 
   protected override place(position: Position, file: string): string {
     if (!file.startsWith(`${CODE_DIR}/call-`)) return super.place(position, file);

@@ -72,13 +72,22 @@ function take(): Request | undefined {
     if (end !== Infinity) return undefined;
     end = length;
   }
-  const params = end > codeEnd ? JSON.parse(text(codeEnd, end)) : {};
+  const params = end > codeEnd ? parseExactly(text(codeEnd, end)) : {};
   const request = { ...header, code: text(codeStart, codeEnd), params };
   buffer.copyWithin(0, end, length);
   length -= end;
   // A session should not hold on to the room that one large request took.
   if (length === 0 && buffer.length > BUFFER_BYTES) buffer = new Uint8Array(BUFFER_BYTES);
   return request;
+}
+
+/** An integer that a number would round becomes a BigInt. */
+function parseExactly(json: string): unknown {
+  if (!/\d{16}/.test(json)) return JSON.parse(json);
+  return JSON.parse(json, (_, value, context?: { source?: string }) => {
+    const isRounded = typeof value === "number" && !Number.isSafeInteger(value);
+    return isRounded && /^-?\d+$/.test(context!.source!) ? BigInt(context!.source!) : value;
+  });
 }
 
 function readMore(): boolean {

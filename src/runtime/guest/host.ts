@@ -6,12 +6,10 @@ export const CODE_DIR = Deno.args[0];
 export const CWD = Deno.cwd();
 // deno-lint-ignore no-explicit-any
 export const globals = globalThis as any;
-/** In deno 2.9 the public forms of these, `node:vm` and `setTimeout`, first load Node's modules. */
+/** The two internals of deno that have no public form. `node:vm` has the first in part, but is slow to load. */
 export const core: {
   /** Unlike `eval`, gives the code a URL of its own, for stack frames and for `import()`. */
   evalContext(source: string, url: string): [Callable | null, unknown];
-  /** A timer that does not keep the event loop alive. */
-  createSystemTimer(callback: () => void, ms: number): void;
   runMicrotasks(): void;
 } = globals.Deno[globals.Deno.internal].core;
 
@@ -58,15 +56,35 @@ export function logObjectsOnOneLine(): void {
   }
 }
 
+/** What waits for the event loop to have nothing left to do. */
+const idlers = new Set<() => void>();
+
+function onIdle(event: Event): void {
+  if (idlers.size === 0) return;
+  // The process goes on, so the script's own listeners must not hear of it.
+  event.preventDefault();
+  event.stopImmediatePropagation();
+  for (const wake of idlers) wake();
+  idlers.clear();
+}
+
+/** Gives what `event` does, or else what `otherwise` does once the event loop has nothing left to do. */
+export async function unlessIdle(event: unknown, otherwise?: () => unknown): Promise<unknown> {
+  const { promise, resolve } = Promise.withResolvers<void>();
+  idlers.add(resolve);
+  try {
+    return await Promise.race([event, promise.then(otherwise)]);
+  } finally {
+    idlers.delete(resolve);
+  }
+}
+
 /** Resolves when the event loop has nothing left to do. */
 export function drained(): Promise<void> {
-  return new Promise((resolve) => {
-    addEventListener("beforeunload", (event) => {
-      event.preventDefault();
-      resolve();
-    }, { once: true });
-  });
+  return new Promise((resolve) => idlers.add(resolve));
 }
+
+addEventListener("beforeunload", onIdle, { capture: true });
 
 /** Calls `fail` with errors that nothing catches, unless the script has a listener of its own for them. */
 export function onUncaught(fail: (thrown: unknown) => void, mayListenTo: (name: string) => boolean): void {

@@ -103,7 +103,9 @@ export function missing(imports: Import[], have: string[], counts: (found: Impor
       const file = isPath(specifier) && findFile(specifier, folder);
       if (file) queue.push({ imports: read(file), folder: parent(file) });
       const wanted = parsePackage(specifier);
-      if (wanted && !isInstalled(wanted, have, folder)) requirements.add(wanted.requirement);
+      if (!wanted || isInstalled(wanted, have, folder)) continue;
+      // The prefix says that the script means a package, and not a module of its own that is missing.
+      requirements.add((specifier.startsWith("npm:") ? "npm:" : "") + wanted.requirement);
     }
   }
   return [...requirements];

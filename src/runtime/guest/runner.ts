@@ -2,7 +2,7 @@
 //
 //     deno run -A --quiet --no-config --no-lock --cached-only --no-code-cache --node-modules-dir=manual \
 //         --unstable-bare-node-builtins --unstable-sloppy-imports --unstable-detect-cjs \
-//         --import-map=MAP runner.ts CODE_DIR
+//         --preload=test_hook.js --import-map=MAP runner.ts CODE_DIR
 //
 // Environment: NO_COLOR=1, DENO_NO_UPDATE_CHECK=1, DENO_NO_PACKAGE_JSON=1 and a writable DENO_DIR.
 // Without `--cached-only`, URLs can be imported. npm packages come from a `node_modules` folder in or above
@@ -23,23 +23,26 @@
 //     ask           if true, name the packages that are missing instead of running without them
 //     have          the requirements installed: "lodash", "lodash@^4.17", "@scope/x@1", "jsr:@std/path@1"
 //     session       if true, serve handlers until the pipe closes, and keep what they declare
-//     timeout_ms    when to interrupt a session's call
+//     timeout_ms    when to interrupt a session's call, or to give up on what a handler has left running
 //     packages_changed  if true, the session has new packages, and /sandbox/packages/npm has its `jsr:` modules
 //
 // The last six are optional. Each empty line before the first header is time to take a step ahead.
 // A reply is one line on 4, written after the call's output:
 //
-//     {"result":VALUE,"exit":0}
+//     {"result":VALUE,"exit":0}                 with a "notice" if work that it left running was stopped
 //     {"error":"TEXT","exit":1}
 //     {"needs":{"imports":[REQUIREMENT,...]}}   nothing was run
 //     {"timed_out":true,"exit":1}               a session's call met its timeout, or SIGINT
 //
-// Outside a session the process then stops itself, since that is quicker than exiting. A program sends no
-// reply but `needs`, and neither does a handler that exits by itself. A busy loop does not notice SIGINT.
+// Outside a session the process then exits, or stops itself where the script cannot tell, since that is quicker.
+// A program sends no reply but `needs`, and neither does a handler that exits before it has a result.
+// A busy loop does not notice SIGINT.
 // The timeout ends one, unless a callback or the top level of an imported module runs it: no reply comes then.
 
 import { hasTimeToSpare, receive, rehearse, send, writeLine } from "./channel.ts";
-import { globals, loadNode, logObjectsOnOneLine, oneLine, onUncaught, stripTypes } from "./host.ts";
+import { restartClocks } from "./clocks.ts";
+import { exit, maySkipExit, PendingWork, rehearseWait } from "./ending.ts";
+import { drained, globals, loadNode, logObjectsOnOneLine, oneLine, onUncaught, stripTypes } from "./host.ts";
 import { forgetModules, Script } from "./script.ts";
 import { toJson } from "./to_json.ts";
 
@@ -69,10 +72,14 @@ async function warmUp(): Promise<void> {
   for (const typescript of [true, false, false]) {
     const script = sample(typescript ? SAMPLE_TYPESCRIPT : SAMPLE, typescript);
     script.mayImport();
-    oneLine(JSON.parse(await script.result()));
+    await script.run();
+    oneLine([JSON.parse(await script.result()), new PendingWork(script), maySkipExit(script)]);
   }
   forgetModules();
-  new globals.Deno[globals.Deno.internal].Console(() => {}).log("a", 1);
+  rehearseWait();
+  // This only saves time, so a deno that lacks it can do without.
+  const { Console } = globals.Deno[globals.Deno.internal];
+  if (Console) new Console(() => {}).log("a", 1);
   // The first signal loads a module, which takes as long as all the rest of a call.
   Deno.kill(Deno.pid, "SIGCONT");
 }
@@ -94,17 +101,46 @@ async function preparePackages(script: Script): Promise<string | undefined> {
   return packages!.prepare(script);
 }
 
+/** Ends the process sooner than an exit would. */
+function stop(): void {
+  Deno.kill(Deno.pid, "SIGSTOP");
+}
+
+let hasReplied = false;
+
+function reply(json: string): void {
+  hasReplied = true;
+  send(json);
+}
+
+async function runHandler(script: Script): Promise<void> {
+  logObjectsOnOneLine();
+  const pending = new PendingWork(script);
+  // For `main().then(() => process.exit())`.
+  addEventListener("unload", () => {
+    if (hasReplied || !script.returned || Deno.exitCode !== 0) return;
+    reply(`{"result":${toJson(script.returned.value)},"exit":0}`);
+  });
+  await script.run();
+  const notice = await (script.returned ? pending.finish() : drained());
+  if (Deno.exitCode === 0) {
+    reply(`{"result":${await script.result()},"exit":0${notice ? `,"notice":${toJson(notice)}` : ""}}`);
+    if (maySkipExit(script)) stop();
+  }
+  if (notice) exit(script, Deno.exitCode);
+}
+
 async function runOnce(script: Script): Promise<void> {
   const { mode, code } = script.request;
-  const reply = (json: string) => {
-    send(json);
-    Deno.kill(Deno.pid, "SIGSTOP");
-  };
   const fail = (thrown: unknown) => {
     const error = script.describe(thrown);
-    if (mode === "handler") reply(toJson({ error, exit: 1 }));
-    else writeLine(Deno.stderr, error);
-    Deno.exit(1);
+    if (mode === "handler" && !hasReplied) {
+      reply(toJson({ error, exit: 1 }));
+      if (maySkipExit(script)) stop();
+    } else {
+      writeLine(Deno.stderr, error);
+    }
+    exit(script, 1);
   };
   globals.Error.prepareStackTrace = script.formatStack.bind(script);
   onUncaught(fail, (name) => code.includes(name));
@@ -113,11 +149,9 @@ async function runOnce(script: Script): Promise<void> {
     const needs = script.mayImport() && await preparePackages(script);
     if (needs) {
       reply(needs);
+      stop();
     } else if (mode === "handler") {
-      logObjectsOnOneLine();
-      const result = await script.result();
-      if (Deno.exitCode !== 0) Deno.exit();
-      reply(`{"result":${result},"exit":0}`);
+      await runHandler(script);
     } else {
       await script.load();
     }
@@ -131,6 +165,7 @@ async function serve(): Promise<void> {
   while (hasTimeToSpare()) await AHEAD.shift()?.();
   const request = await receive();
   if (!request) return;
+  restartClocks();
   if (!request.session) return runOnce(new Script(request));
 
   // Before the import, which takes long enough for a cancellation to arrive.
@@ -140,5 +175,5 @@ async function serve(): Promise<void> {
   await session.serve(request, cancelled);
 }
 
-// Not awaited: deno sends `beforeunload` only once the main module has finished.
-serve();
+// deno sends `beforeunload` only once the main module has finished, and no script should hear this `load`.
+addEventListener("load", serve, { once: true });

@@ -6,17 +6,19 @@ import {
   CODE_DIR,
   core,
   CWD,
-  drained,
   fileUrl,
   globals,
   loadNode,
   nodeRequire,
   oneLine,
   stripTypes,
+  unlessIdle,
 } from "./host.ts";
 import { type Outline, outline } from "./statements.ts";
-import { toJson } from "./to_json.ts";
+import { finishTests } from "./test_hook.js";
+import { toJsonAwaited } from "./to_json.ts";
 import { type Token, tokenize } from "./tokens.ts";
+import { isImported, isUsed } from "./uses.ts";
 
 type Exports = Record<string, unknown> | undefined;
 
@@ -38,8 +40,6 @@ interface Frame {
   getColumnNumber(): number | null;
 }
 
-/** How long pending work may go on after the entry function has returned. */
-const GRACE_MS = 1000;
 /** The name through which instrumented code reaches its `Script`. */
 export const HOOK = "__sandboxd";
 
@@ -86,6 +86,8 @@ export class Script {
   readonly module = { id: ".", exports: {} as Exports };
   /** The value of the last expression, or of a top-level `return`. */
   value: unknown;
+  /** What the entry function has given, or the script's own call to `main`. */
+  returned?: { value: unknown };
   /** Edits that lead imports to installed packages. */
   redirects: Edit[] = [];
   readonly name: string;
@@ -115,41 +117,53 @@ export class Script {
   }
 
   /** Runs the top level. */
-  load(): Promise<unknown> {
-    return this.wait(this.#load());
+  async load(): Promise<void> {
+    await this.wait(this.#load());
+    this.onLoad();
   }
 
-  /** Runs the top level and the entry function, and gives the result as JSON. */
-  async result(): Promise<string> {
+  /** deno sent its own `load` when the runner had loaded. */
+  protected onLoad(): void {
+    dispatchEvent(new Event("load"));
+  }
+
+  /** Runs the top level, any tests, and the entry function. */
+  async run(): Promise<void> {
     await this.load();
-    if (this.outline.usesMain && !this.#ownCall) {
+    const tests = finishTests();
+    if (tests) await this.waitForTests(tests);
+    if (this.outline.main && !this.#ownCall && this.#uses("main")) {
       // The script may yet call it, as in `connect().then(main)`.
       await this.idleOr(new Promise((resolve) => this.#onOwnCall = resolve));
     }
-    const entry = this.#entry();
-    const value = await this.wait(this.#ownCall ?? (entry ? entry(this.request.params) : this.value));
-    await this.linger(entry !== undefined);
+    const entry = this.#ownCall ? () => this.#ownCall : this.#entry();
+    if (entry) this.returned = { value: await this.wait(entry(this.request.params)) };
+    else this.value = await this.wait(this.value);
+  }
+
+  /** The result as JSON, once the script has run. */
+  result(): Promise<string> {
+    const { value } = this.returned ?? this;
     // A script that ends with `setTimeout(...)` does not mean the timer as its result.
-    return toJson(/^(Timeout|Immediate)$/.test(value?.constructor?.name ?? "") ? null : value);
+    const isTimer = /^(Timeout|Immediate)$/.test(value?.constructor?.name ?? "");
+    return this.wait(toJsonAwaited(isTimer ? null : value)) as Promise<string>;
   }
 
   /** Awaits `value`, but fails, where deno would exit in silence, once nothing is left that could settle it. */
   protected wait(value: unknown): Promise<unknown> {
-    const stalled = drained().then(() => {
+    return unlessIdle(value, () => {
       throw new Error("the code awaits a promise that never settles");
     });
-    return Promise.race([value, stalled]);
+  }
+
+  /** A test that can never end is failed by itself, and the others go on. */
+  protected waitForTests(tests: Promise<void>): Promise<unknown> {
+    return tests;
   }
 
   /** Waits for `event`, for as long as there is work left that could bring it about. */
   protected idleOr(event: Promise<void>): Promise<unknown> {
-    return Promise.race([drained(), event]);
-  }
-
-  /** Lets the work that the code has started come to an end. */
-  protected linger(hasEntry: boolean): Promise<void> | undefined {
-    const timeUp = new Promise<void>((resolve) => hasEntry && core.createSystemTimer(resolve, GRACE_MS));
-    return Promise.race([drained(), timeUp]);
+    return unlessIdle(event);
   }
 
   /** Runs the top level: as a function body, which is quicker and allows CommonJS habits, or as a module. */
@@ -178,10 +192,20 @@ export class Script {
     for (const name of ["main", "handler"]) {
       for (const owner of [this.locals, this.namespace, exports, fallback]) {
         const found = owner?.[name];
-        if (typeof found === "function") return found.bind(owner === this.locals ? undefined : owner);
+        if (typeof found !== "function" || this.#uses(found.name)) continue;
+        if (owner === this.locals && isImported(name, this.tokens, this.outline.statements)) continue;
+        // What is exported under the name may be another function, which wraps the one that is used.
+        const local = this.locals?.[name];
+        if ((!local || local === found) && this.#uses(name)) continue;
+        return found.bind(owner === this.locals ? undefined : owner);
       }
     }
-    return typeof fallback === "function" ? fallback : undefined;
+    return typeof fallback === "function" && !this.#uses((fallback as Callable).name) ? fallback : undefined;
+  }
+
+  /** A script may try out its handler when it is the main module. A `main` that it calls there gives the result. */
+  #uses(name: string): boolean {
+    return isUsed(name, this.tokens, this.outline.statements, name !== "main");
   }
 
   /** Hook: makes a module look like the main one, in the current folder. */
@@ -208,6 +232,9 @@ export class Script {
         try {
           const value = Reflect.apply(target, self, args);
           resolve(value);
+          // Ahead of the script's own callbacks, one of which may exit.
+          if (value instanceof Promise) value.then((value) => this.returned ??= { value }, () => {});
+          else this.returned ??= { value };
           return value;
         } catch (error) {
           reject(error);
@@ -290,7 +317,8 @@ export class Script {
       // For `new Worker(__filename)` and `fork(__filename)`.
       if (this.source.includes("__filename")) Deno.writeTextFileSync(file, this.source);
       this.provideGlobals(file);
-      const returned = await body.call(this.module.exports);
+      // TypeScript is a module when it starts cold, and must not be able to tell.
+      const returned = await body.call(typescript ? undefined : this.module.exports);
       if (returned !== undefined) this.value = returned;
       return true;
     }

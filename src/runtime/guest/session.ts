@@ -36,8 +36,12 @@ function run(request: Request): Promise<string> {
   latest = { call, deadline };
   globals.Error.prepareStackTrace = call.formatStack.bind(call);
 
-  const attempt = async () =>
-    (call.mayImport() && needs(call)) || `{"result":${await call.result()},"exit":0}`;
+  const attempt = async () => {
+    const missing = call.mayImport() && needs(call);
+    if (missing) return missing;
+    await call.run();
+    return `{"result":${await call.result()},"exit":0}`;
+  };
   deadline.start(() => {
     attempt()
       .catch((thrown) => toJson({ error: describe(thrown), exit: 1 }))

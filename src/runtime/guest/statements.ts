@@ -12,8 +12,7 @@ export interface Outline {
   lastExpression?: Span;
   /** The variable or property that holds `main`, where it gets its value, and the `const` that guards it. */
   main?: { target: string; definedAt: number; constAt?: number };
-  /** Whether code outside `main` calls it or hands it to a function. */
-  usesMain: boolean;
+  statements: Statement[];
   /** Where `export` stands in front of a named declaration. */
   exportsAt: number[];
 }
@@ -38,7 +37,7 @@ export function outline(tokens: Token[]): Outline {
   const statements = split(tokens, 0);
   const result: Outline = {
     bodyStart: bodyStart(statements),
-    usesMain: false,
+    statements,
     exportsAt: statements.filter(exportsDeclaration).map(({ start }) => start),
   };
 
@@ -46,13 +45,7 @@ export function outline(tokens: Token[]): Outline {
   if (last && isExpression(last) && !isDirective(last)) result.lastExpression = last;
 
   const definition = statements.findLast((statement) => findMain(statement, result.bodyStart));
-  if (definition) {
-    result.main = findMain(definition, result.bodyStart);
-    result.usesMain = tokens.some(({ text, start }, i) =>
-      text === "main" && (start < definition.start || start > definition.end) &&
-      (tokens[i + 1]?.text === "(" || tokens[i - 1]?.text === "(")
-    );
-  }
+  if (definition) result.main = findMain(definition, result.bodyStart);
   return result;
 }
 
