@@ -11,6 +11,8 @@ pub struct Completion {
     pub calls: Vec<ToolCall>,
     /// Why the message is not all that the model had to say.
     pub cut_short: Option<&'static str>,
+    /// How many tokens of the conversation the model was given, if the endpoint is Ollama.
+    pub ollama_prompt_tokens: Option<u64>,
 }
 
 pub struct ToolCall {
@@ -59,7 +61,10 @@ impl Completion {
         }
         message.retain(|name, value| !value.is_null() || name == "content");
         message.insert("role".into(), "assistant".into());
-        Ok(Self { message: message.into(), text: text.trim().into(), calls, cut_short })
+        let is_ollama = reply["system_fingerprint"] == "fp_ollama";
+        let prompt_tokens = reply["usage"]["prompt_tokens"].as_u64().filter(|count| *count > 0);
+        let ollama_prompt_tokens = if is_ollama { prompt_tokens } else { None };
+        Ok(Self { message: message.into(), text: text.trim().into(), calls, cut_short, ollama_prompt_tokens })
     }
 }
 

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::completion::ToolCall;
+use super::context::ContextWatch;
 use super::endpoint::Endpoint;
 use super::failure;
 use super::report::Report;
@@ -65,12 +66,16 @@ impl<'a> Conversation<'a> {
             json!({ "role": "user", "content": request }),
         ];
         let cancelled = || failure(Verdict::Cancelled, "the request was cancelled");
+        let mut context = ContextWatch::default();
 
         for round in 0..=max_rounds {
             errand.may_go_on()?;
             let asking = endpoint.complete(&messages, &tools, &mut self.report.metrics, &self.progress);
             let completion = self.cancel.run_until_cancelled(asking).await.ok_or_else(cancelled)?;
             let completion = completion.map_err(|error| failure(Verdict::Error, error))?;
+            if let Some(tokens) = completion.ollama_prompt_tokens {
+                context.check(&messages, tokens).map_err(|error| failure(Verdict::Error, error))?;
+            }
             if completion.calls.is_empty() {
                 self.report.summary = completion.text;
                 return completion.cut_short.map_or(Ok(()), |why| Err(failure(Verdict::Error, why)));

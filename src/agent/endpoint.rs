@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::{Response, StatusCode};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::completion::{Completion, tokens};
 use super::key::Key;
@@ -32,6 +32,7 @@ pub struct Endpoint {
     pub model: String,
     key: Key,
     retries: u8,
+    extra_body: Map<String, Value>,
 }
 
 /// Why one try failed.
@@ -50,13 +51,14 @@ impl Endpoint {
     /// Reads the files anew, so that a new key needs no reload. Dials nothing.
     pub async fn open(config: Config) -> Result<Self> {
         let retries = config.agent.retries;
+        let extra_body = config.agent.extra_body.0.clone();
         let (BaseUrl(mut url), model, key) = unblock(move || choose(&config)).await?;
         let base = url.path().trim_end_matches('/').trim_end_matches("/chat/completions");
         url.set_path(&format!("{base}/chat/completions"));
         let headers =
             BTreeMap::from_iter(key.0.iter().map(|key| ("authorization".into(), format!("Bearer {key}"))));
         let web = Web::new(url.as_str(), &headers).await?;
-        Ok(Self { web, origin: url.origin().ascii_serialization(), model, key, retries })
+        Ok(Self { web, origin: url.origin().ascii_serialization(), model, key, retries, extra_body })
     }
 
     pub async fn complete(
@@ -67,6 +69,9 @@ impl Endpoint {
         progress: &Progress,
     ) -> Result<Completion> {
         let mut body = json!({ "model": self.model, "messages": messages });
+        for (name, value) in &self.extra_body {
+            body[name] = value.clone();
+        }
         // An empty list is an error to OpenAI.
         if !tools.is_empty() {
             body["tools"] = tools.into();
@@ -111,9 +116,12 @@ impl Endpoint {
             clip(&said, LONGEST_QUOTE).split_whitespace().collect::<Vec<_>>().join(" ")
         };
         if !status.is_success() {
+            let has_code = |code: &str| parsed.as_ref().is_ok_and(|reply| reply["error"]["code"] == code);
             // OpenAI answers 429 for an account without credit too, which no wait mends.
-            let is_spent = parsed.as_ref().is_ok_and(|reply| reply["error"]["code"] == "insufficient_quota");
-            let may_pass = status.is_server_error()
+            let is_spent = has_code("insufficient_quota");
+            // Groq answers 400 when the model wrote a malformed call, which it seldom does twice.
+            let may_pass = has_code("tool_use_failed")
+                || status.is_server_error()
                 || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
             let retry =
                 if may_pass && !is_spent { asked.map_or(Retry::Soon, Retry::After) } else { Retry::Never };

@@ -16,7 +16,7 @@ impl Key {
 
     /// After parsing, since JSON has many ways to write one string.
     pub fn parse(&self, json: &str) -> serde_json::Result<Value> {
-        serde_json::from_str(json).map(|value| self.conceal_within(value))
+        crate::json::to_value(json).map(|value| self.conceal_within(value))
     }
 
     fn conceal_within(&self, value: Value) -> Value {

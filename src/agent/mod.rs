@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod completion;
+mod context;
 mod conversation;
 mod endpoint;
 mod key;

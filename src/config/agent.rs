@@ -4,6 +4,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 
 use reqwest::Url;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use crate::policy::{AbsolutePath, Span};
 
@@ -22,6 +23,7 @@ pub struct Agent {
     pub retries: u8,
     /// For each caller.
     pub max_concurrent: NonZeroUsize,
+    pub extra_body: ExtraBody,
 }
 
 impl Default for Agent {
@@ -34,6 +36,24 @@ impl Default for Agent {
             timeout: Span::seconds(10 * 60),
             retries: 4,
             max_concurrent: NonZeroUsize::new(4).expect("not zero"),
+            extra_body: ExtraBody::default(),
+        }
+    }
+}
+
+/// Further keys for the body of each request.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(try_from = "Map<String, Value>")]
+#[cfg_attr(not(feature = "http"), allow(dead_code))]
+pub struct ExtraBody(pub Map<String, Value>);
+
+impl TryFrom<Map<String, Value>> for ExtraBody {
+    type Error = String;
+
+    fn try_from(keys: Map<String, Value>) -> Result<Self, String> {
+        match ["model", "messages", "tools", "stream"].into_iter().find(|own| keys.contains_key(*own)) {
+            Some(own) => Err(format!("`{own}` is the agent's own key, and cannot be in `extra_body`")),
+            None => Ok(Self(keys)),
         }
     }
 }

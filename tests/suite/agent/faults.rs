@@ -46,6 +46,37 @@ fn retries_are_bounded_and_other_faults_get_none() {
 }
 
 #[test]
+fn a_call_that_the_endpoint_found_malformed_is_asked_for_again() {
+    let refusal =
+        |code: &str| sends(400, &json!({ "error": { "code": code, "message": "bad call" } }).to_string());
+    let (home, model) = scripted([refusal("tool_use_failed"), says("ok"), refusal("other")], "");
+    assert_eq!(succeeded(ask(&home, &[]))["summary"], "ok");
+    assert_error(&ask(&home, &[]), "error", "answered 400 Bad Request: bad call");
+    assert_eq!(model.seen().len(), 3);
+}
+
+#[test]
+fn a_conversation_that_ollama_has_cut_is_an_error() {
+    let from_ollama = |step: Step, prompt_tokens: u64| {
+        let Step::Send(_, _, body) = step else { unreachable!() };
+        let mut reply: Value = serde_json::from_str(&body).unwrap();
+        reply["system_fingerprint"] = "fp_ollama".into();
+        reply["usage"]["prompt_tokens"] = prompt_tokens.into();
+        sends(200, &reply.to_string())
+    };
+    let rounds = |last| [from_ollama(calls("list_files", json!({})), 4000), from_ollama(says("ok"), last)];
+    let (home, _model) =
+        scripted([&rounds(4050)[..], &rounds(3990), &[from_ollama(says("ok"), 50)]].concat(), "");
+    assert_eq!(succeeded(ask(&home, &[]))["summary"], "ok");
+    assert_error(
+        &ask(&home, &[]),
+        "error",
+        "only 3990 tokens of the conversation; start it with a larger OLLAMA_",
+    );
+    assert_error(&ask(&home, &[]), "error", "only 50 tokens");
+}
+
+#[test]
 fn a_malformed_reply_is_named() {
     let cases = [
         (sends(200, "<html>\n  Sign in"), "it is not JSON: <html> Sign in"),

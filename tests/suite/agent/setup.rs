@@ -56,3 +56,18 @@ fn a_request_that_is_refused_costs_no_tokens() {
     assert_error(&ask(&home, &["--local"]), "refused", "the config does not give this caller the agent");
     assert!(model.seen().is_empty());
 }
+
+#[test]
+fn a_request_has_the_extra_keys_and_names_us() {
+    let extra =
+        "[agent.extra_body]\nreasoning_effort = 'none'\ntemperature = 0.25\nprovider = { order = ['a'] }";
+    let (home, model) = scripted([says("ok")], extra);
+    succeeded(ask(&home, &[]));
+    let Seen { head, body, .. } = model.seen().remove(0);
+    let sent = ["model", "reasoning_effort", "temperature", "provider"].map(|key| &body[key]);
+    assert_eq!(json!(sent), json!(["scripted", "none", 0.25, { "order": ["a"] }]));
+    assert_has(&head, "user-agent: sandboxd/");
+
+    model.configure(&home, "extra_body.stream = true");
+    home.sandboxd(&["--check"]).run().fails(1, "`stream` is the agent's own key");
+}
