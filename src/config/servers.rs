@@ -1,5 +1,8 @@
 //! `mcp_config.json`: the upstream MCP servers, in the forms that desktop clients and editors write.
 
+mod entry;
+mod expand;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::num::NonZeroU64;
@@ -11,15 +14,17 @@ use serde_json::Value;
 use super::{Config, Variables, places};
 use crate::error::{Context, Error, Result};
 use crate::policy::document::Document;
-use crate::policy::{Catalog, EnvValue, Limits, Policy, Size, Span};
-
-/// A setting with one of these in its name holds a key.
-const KEY_WORDS: [&str; 8] = ["key", "token", "secret", "passw", "auth", "credential", "cookie", "_pat_"];
+use crate::policy::{Catalog, Limits, Policy, Size, Span};
+use entry::{Entry, Transport};
+use expand::Expander;
 
 pub const PROJECT_SKILLS: &str = ".claude/skills";
 
-/// A shorter value would match ordinary text.
-const SHORTEST_KEY: usize = 8;
+/// Where the clients keep their servers. Gemini CLI and VS Code have other things under `mcp`, so it comes last.
+const PLACES: [&str; 6] =
+    ["/mcpServers", "/servers", "/mcp/servers", "/mcp_servers", "/context_servers", "/mcp"];
+
+const MAX_NAME_BYTES: usize = 64;
 
 /// `[upstream]` in `sandboxd.toml`.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
@@ -48,7 +53,7 @@ pub struct Servers {
 #[derive(Clone, PartialEq)]
 pub struct Server {
     pub name: String,
-    /// An unset variable fails only the server that needs it.
+    /// Or why its entry cannot be used, which fails only this server.
     pub address: Result<Address>,
     pub policy: Option<String>,
     pub timeouts: Timeouts,
@@ -56,6 +61,21 @@ pub struct Server {
     pub rename_keys: BTreeMap<String, String>,
     /// Values that no run may learn.
     pub keys: BTreeSet<String>,
+    pub tools: ToolFilter,
+}
+
+/// Which of a server's tools its entry turns on.
+#[derive(Clone, Default, PartialEq)]
+pub struct ToolFilter {
+    only: Option<Vec<String>>,
+    except: Vec<String>,
+}
+
+impl ToolFilter {
+    pub fn admits(&self, tool: &str) -> bool {
+        let has = |names: &Vec<String>| names.iter().any(|name| name == tool);
+        self.only.as_ref().is_none_or(has) && !has(&self.except)
+    }
 }
 
 #[derive(Clone, PartialEq, serde::Serialize)]
@@ -82,27 +102,6 @@ pub enum Protocol {
     Sse,
 }
 
-/// A server as written. Unknown keys are other programs'.
-#[derive(Default, Deserialize)]
-#[serde(default, expecting = "an object")]
-struct Entry {
-    #[serde(rename = "type")]
-    kind: Option<String>,
-    command: Option<String>,
-    args: Option<Vec<Value>>,
-    env: Option<BTreeMap<String, Value>>,
-    #[serde(rename = "envFile")]
-    env_file: Option<String>,
-    cwd: Option<String>,
-    #[serde(alias = "serverUrl")]
-    url: Option<String>,
-    headers: Option<BTreeMap<String, Value>>,
-    disabled: bool,
-    policy: Option<String>,
-    timeout: Option<Value>,
-    rename_keys: BTreeMap<String, String>,
-}
-
 /// The limits of a `sandbox` block.
 #[derive(Clone, Default, PartialEq)]
 struct Ceiling {
@@ -117,6 +116,21 @@ pub fn read_json(file: &Path) -> Result<Value> {
     let Document { label, text } = Document::read(file)?;
     jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &Default::default())
         .cannot(|| format!("read {label}"))
+}
+
+/// Codex keeps its servers in TOML.
+fn read_servers_file(file: &Path) -> Result<Value> {
+    if file.extension().is_none_or(|ending| !ending.eq_ignore_ascii_case("toml")) {
+        return read_json(file);
+    }
+    let Document { label, text } = Document::read(file)?;
+    let text = text.trim_start_matches('\u{feff}');
+    toml::from_str(text).map_err(|error| {
+        // The whole error would quote the line, which may hold a key.
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        let line = 1 + before.filter(|byte| *byte == b'\n').count();
+        Error::new(format!("cannot read {label}: {} on line {line}", error.message()))
+    })
 }
 
 impl Config {
@@ -144,9 +158,10 @@ impl Config {
 
     pub(crate) fn servers(&self) -> Result<Servers> {
         let Some(file) = self.mcp_config_file() else { return Ok(Servers::default()) };
-        let (top, variables) = (read_json(&file)?, self.variables()?);
+        let top = read_servers_file(&file)?;
+        let variables = self.variables()?;
         let invalid = |what: String| Error::new(format!("{}: {what}", file.display()));
-        let entries = ["/mcpServers", "/servers", "/mcp/servers"].iter().find_map(|place| top.pointer(place));
+        let entries = PLACES.iter().find_map(|place| top.pointer(place));
         let entries = entries.and_then(Value::as_object).ok_or_else(|| {
             invalid("there is no `mcpServers` object".into())
                 .hint(r#"write {"mcpServers": {"NAME": {"command": "..."}}}"#)
@@ -154,82 +169,84 @@ impl Config {
         let ceiling = Ceiling::new(&top["sandbox"]).map_err(|why| invalid(format!("`sandbox`: {why}")))?;
         let mut servers =
             Servers { file: file.clone(), list: Vec::new(), sources: vec![file.clone()], ceiling };
+        let lists =
+            |list: &str, name: &str| top["mcp"][list].as_array().map(|names| names.contains(&name.into()));
         for (name, entry) in entries {
-            servers
-                .add(name, entry, &variables, self.upstream)
-                .map_err(|why| invalid(format!("server `{name}`: {why}")))?;
+            let is_off = entry["disabled"] == true
+                || entry["enabled"] == false
+                || lists("excluded", name) == Some(true)
+                || lists("allowed", name) == Some(false);
+            if !is_off {
+                servers.add(name, entry, &variables, self);
+            }
+        }
+        for fault in servers.faults() {
+            tracing::warn!("{fault}");
         }
         Ok(servers)
     }
 }
 
 impl Servers {
-    fn add(
-        &mut self,
+    fn add(&mut self, name: &str, entry: &Value, variables: &Variables, config: &Config) {
+        let mut expander = Expander::new(variables, self.file.parent().unwrap_or(&self.file));
+        let server = self.read_entry(name, entry, &mut expander, config).unwrap_or_else(|why| Server {
+            name: name[..name.floor_char_boundary(MAX_NAME_BYTES)].replace(char::is_control, " "),
+            address: Err(Error::new(why)),
+            policy: None,
+            timeouts: config.upstream,
+            rename_keys: BTreeMap::new(),
+            keys: BTreeSet::new(),
+            tools: ToolFilter::default(),
+        });
+        let Expander { keys, sources, .. } = expander;
+        self.sources.extend(sources);
+        self.list.push(Server { keys, ..server });
+    }
+
+    fn read_entry(
+        &self,
         name: &str,
         entry: &Value,
-        variables: &Variables,
-        usual: Timeouts,
-    ) -> Result<(), String> {
-        let entry: Entry = serde_path_to_error::deserialize(entry).map_err(|error| {
-            // serde would quote the value, which may be a key.
-            let wanted = error.inner().to_string();
-            format!("`{}` must be {}", error.path(), wanted.rsplit("expected ").next().unwrap_or_default())
-        })?;
-        if entry.disabled {
-            return Ok(());
-        }
-        if !(1..=64).contains(&name.len())
+        expander: &mut Expander,
+        config: &Config,
+    ) -> Result<Server, String> {
+        let keys = entry::normalize(entry);
+        // First, so that the file is hidden from runs whatever else is wrong.
+        let env_file = keys.get("envFile").map(|path| expander.source(&scalar(path))).transpose();
+        if !(1..=MAX_NAME_BYTES).contains(&name.len())
             || name.contains("__")
             || name.ends_with('_')
             || name.contains(char::is_control)
         {
             return Err("a name is 1 to 64 bytes, has no `__`, and does not end in `_`".into());
         }
-        let protocol = match (
-            entry.kind.as_ref().map(|kind| kind.trim().to_lowercase()).as_deref(),
-            &entry.command,
-            &entry.url,
-        ) {
-            (None | Some("stdio"), Some(_), _) => None,
-            (Some("stdio"), None, _) => return Err("a stdio server needs a `command`".into()),
-            (None, None, None) => return Err("give it a `command` or a `url`".into()),
-            (None, None, Some(_)) => Some(None),
-            (Some("sse"), ..) => Some(Some(Protocol::Sse)),
-            (Some("http" | "streamable-http" | "streamable_http" | "streamablehttp"), ..) => {
-                Some(Some(Protocol::Streamable))
-            }
-            (Some(other), ..) => return Err(format!("unknown `type` `{other}`; use stdio, sse or http")),
+        let entry = Entry::read(keys)?;
+        let address = match entry.transport()? {
+            Transport::Stdio => env_file.and_then(|file| expander.program(&entry, file.as_deref())),
+            Transport::Web(protocol) => expander.web(&entry, protocol),
         };
-        if protocol.is_some() && entry.url.is_none() {
-            return Err("an sse or http server needs a `url`".into());
+        if let Some(policy) = &entry.policy {
+            self.load_policy(policy, &config.policy_dirs()).map_err(|error| error.message)?;
         }
-        if protocol.is_some() && entry.policy.is_some() {
-            return Err("`policy` confines only a stdio server".into());
-        }
-        let call_timeout = match &entry.timeout {
-            None => usual.call_timeout,
-            // Some clients count it in seconds, and others in milliseconds.
-            Some(number) if number.as_f64().is_some_and(|number| number >= 5000.0) => {
-                format!("{number}ms").parse()?
-            }
-            Some(other) => scalar(other).parse()?,
-        };
-        let folder = self.file.parent().unwrap_or(&self.file);
-        let mut expander = Expander { variables, folder, keys: BTreeSet::new() };
-        let address = match protocol {
-            None => expander.program(&entry, &mut self.sources),
-            Some(protocol) => expander.web(&entry, protocol),
-        };
-        self.list.push(Server {
+        Ok(Server {
             name: name.into(),
             address,
-            timeouts: Timeouts { call_timeout, ..usual },
+            timeouts: entry.timeouts(config.upstream)?,
+            tools: entry.tool_filter(),
             rename_keys: entry.rename_keys.into_iter().map(|(from, to)| (from.to_lowercase(), to)).collect(),
             policy: entry.policy,
-            keys: expander.keys,
-        });
-        Ok(())
+            keys: BTreeSet::new(),
+        })
+    }
+
+    /// Why each server that cannot be used is so.
+    pub fn faults(&self) -> Vec<String> {
+        let fault = |server: &Server| {
+            let why = &server.address.as_ref().err()?.message;
+            Some(format!("{}: server `{}`: {why}", self.file.display(), server.name))
+        };
+        self.list.iter().filter_map(fault).collect()
     }
 
     /// The files that unconfined servers' command lines name. A run that changed one could run code on the host.
@@ -284,97 +301,4 @@ impl Ceiling {
 
 fn scalar(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
-}
-
-/// Fills in one server's variables, and notes which values are keys.
-struct Expander<'a> {
-    variables: &'a Variables,
-    folder: &'a Path,
-    keys: BTreeSet<String>,
-}
-
-impl Expander<'_> {
-    fn program(&mut self, entry: &Entry, sources: &mut Vec<PathBuf>) -> Result<Address> {
-        let mut env = BTreeMap::new();
-        if let Some(file) = &entry.env_file {
-            let file = self.folder.join(self.expand(file)?);
-            sources.push(file.clone());
-            env = Variables::read(&file)?.0;
-            env.iter().for_each(|(name, value)| self.note(name, value));
-        }
-        env.extend(self.table(&entry.env)?);
-        env.values().try_for_each(|value| value.parse::<EnvValue>().map(drop)).map_err(Error::new)?;
-        let words = entry.command.iter().cloned().chain(entry.args.iter().flatten().map(scalar));
-        let argv: Vec<String> = words.map(|word| self.expand(&word)).collect::<Result<_>>()?;
-        for (place, word) in argv.iter().enumerate().filter(|(_, word)| word.starts_with("--")) {
-            let next = || (&**word, argv.get(place + 1).map_or("", |next| next));
-            let (flag, value) = word.split_once('=').unwrap_or_else(next);
-            self.note(flag, value);
-        }
-        let cwd = self.folder.join(self.expand(entry.cwd.as_deref().unwrap_or("."))?);
-        Ok(Address::Program(Program { argv, env, cwd: crate::paths::normalize(&cwd).display().to_string() }))
-    }
-
-    fn web(&mut self, entry: &Entry, protocol: Option<Protocol>) -> Result<Address> {
-        let url = self.expand(entry.url.as_deref().unwrap_or_default())?;
-        Ok(Address::Web { url, headers: self.table(&entry.headers)?, protocol })
-    }
-
-    fn table(&mut self, table: &Option<BTreeMap<String, Value>>) -> Result<BTreeMap<String, String>> {
-        let set = table.iter().flatten().filter(|(_, value)| !value.is_null());
-        set.map(|(name, value)| {
-            let value = self.expand(&scalar(value))?;
-            self.note(name, &value);
-            Ok((name.clone(), value))
-        })
-        .collect()
-    }
-
-    fn note(&mut self, name: &str, value: &str) {
-        let name = format!("_{}_", name.to_lowercase());
-        let key = ["Bearer ", "Basic "].iter().find_map(|scheme| value.strip_prefix(scheme)).unwrap_or(value);
-        let is_path = key.starts_with('/') && Path::new(key).exists();
-        if KEY_WORDS.iter().any(|word| name.contains(word)) && key.len() >= SHORTEST_KEY && !is_path {
-            self.keys.insert(key.into());
-        }
-    }
-
-    fn expand(&mut self, mut text: &str) -> Result<String> {
-        let mut done = String::new();
-        while let Some((before, rest)) = text.split_once("${")
-            && let Some((reference, after)) = rest.split_once('}')
-        {
-            done.extend([before, &self.value(reference)?]);
-            text = after;
-        }
-        Ok(done + text)
-    }
-
-    fn value(&mut self, reference: &str) -> Result<String> {
-        let (name, fallback) = reference.split_once(":-").map_or((reference, None), |(a, b)| (a, Some(b)));
-        let name = match name {
-            "workspaceFolder" => {
-                let is_editors = [".vscode", ".cursor"].iter().any(|own| self.folder.ends_with(own));
-                return Ok(self
-                    .folder
-                    .parent()
-                    .filter(|_| is_editors)
-                    .unwrap_or(self.folder)
-                    .display()
-                    .to_string());
-            }
-            "userHome" => "HOME".into(),
-            // An editor would ask the user for it.
-            _ if let Some(id) = name.strip_prefix("input:") => id.to_uppercase().replace(['-', '.'], "_"),
-            _ => name.trim_start_matches("env:").to_owned(),
-        };
-        let set = self.variables.get(&name).filter(|value| !value.is_empty() || fallback.is_none());
-        let value = set.or(fallback.map(String::from)).ok_or_else(|| {
-            Error::new(format!(
-                "`${{{reference}}}` has no value; set {name} in `env_file` or in sandboxd's environment"
-            ))
-        })?;
-        self.note(&name, &value);
-        Ok(value)
-    }
 }

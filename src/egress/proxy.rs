@@ -62,7 +62,7 @@ impl Proxy {
         if let Some(credentials) = self.0.basic_auth() {
             request.extend([b"Proxy-Authorization: ", credentials.as_bytes(), b"\r\n"].concat());
         }
-        request.extend(b"\r\n");
+        request.extend(concat!("User-Agent: sandboxd/", env!("CARGO_PKG_VERSION"), "\r\n\r\n").bytes());
         let action = || "connect through the host's proxy";
         stream.write_all(&request).await.cannot(action)?;
         match read_status(stream).await.cannot(action)? {

@@ -5,10 +5,9 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 use serde::Serialize;
-use serde_json::Value;
 
 use super::catalog::Tool;
-use super::reply::{Failure, Kind};
+use super::reply::{Failure, Kind, Returned};
 use super::server::Server;
 use super::{Upstream, clip, lock};
 use crate::policy::{Policy, Size, Tools};
@@ -193,7 +192,7 @@ impl Access {
         report: &Mutex<Report>,
         name: &str,
         arguments: Vec<u8>,
-        encode: impl FnOnce(Value) -> T,
+        encode: impl FnOnce(Returned) -> T,
     ) -> Result<T, Failure> {
         let (mut id, since) = (clip(name, LONGEST_ID).to_owned(), Instant::now());
         let (run, place) = self.admit(report, &id, arguments.len())?;

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::access::{Access, Report};
-use super::reply::{Failure, Kind};
+use super::reply::{Failure, Kind, Returned};
 use super::{lock, unblock};
 use crate::egress::ACCEPT_PAUSE;
 use crate::error::Error;
@@ -65,12 +65,18 @@ impl AsRef<[u8]> for Reply {
     }
 }
 
+impl From<Returned> for Reply {
+    fn from(returned: Returned) -> Self {
+        match returned {
+            Returned::Text(text) => Self { kind: "text".into(), body: text.into() },
+            Returned::Json(json) => Self { kind: "json".into(), body: json.into() },
+        }
+    }
+}
+
 impl From<Value> for Reply {
     fn from(value: Value) -> Self {
-        match value {
-            Value::String(text) => Self { kind: "text".into(), body: text.into() },
-            other => Self { kind: "json".into(), body: serde_json::to_vec(&other).expect("plain data") },
-        }
+        Returned::Json(value.to_string()).into()
     }
 }
 

@@ -8,6 +8,7 @@ use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::nulls::spell_out_nullable;
 use super::{clip, wrappers};
 use crate::error::{Context, Result};
 use crate::json::depth;
@@ -20,7 +21,7 @@ const MOST_FAULTS: usize = 5;
 const DEEPEST: usize = 16;
 
 /// Up to this many bytes are handled sooner than another thread is woken.
-pub const SMALL: usize = 4 << 10;
+const SMALL: usize = 4 << 10;
 
 /// What the cache keeps of a server.
 #[derive(Default, Serialize, Deserialize)]
@@ -86,7 +87,9 @@ impl Catalog {
                 && seen.insert(name.clone())
         });
         let names = wrappers::Names::of_all(listing.tools.iter().map(|tool| &*tool.name));
-        let tools = listing.tools.into_iter().zip(names).map(|(definition, names)| {
+        let tools = listing.tools.into_iter().zip(names).map(|(mut definition, names)| {
+            spell_out_nullable(&mut definition.input_schema);
+            definition.output_schema.iter_mut().for_each(spell_out_nullable);
             let declared = definition.output_schema.clone().filter(|_| !renames);
             Arc::new(Tool {
                 id: format!("{server}__{}", definition.name),

@@ -1,25 +1,31 @@
 //! One live connection to a server, in whichever era of the protocol it speaks.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use rmcp::model::{ClientConfig, Implementation, ProtocolVersion, SubscriptionFilter};
+use rmcp::model::{
+    ClientConfig, Implementation, PaginatedRequestParams, ProtocolVersion, SubscriptionFilter, Tool,
+};
 use rmcp::service::{ClientCacheConfig, NotificationContext, RunningService};
 use rmcp::transport::IntoTransport;
-use rmcp::{ClientHandler, ClientLifecycleMode, ClientServiceExt, RoleClient};
+use rmcp::{ClientHandler, ClientLifecycleMode, ClientServiceExt, RoleClient, ServiceError};
 use tokio::sync::Notify;
 use tokio_util::sync::DropGuard;
 
-use super::transport::{self, LastWords, Web};
+use super::transport::{self, Arguments, Bypass, LastWords, Results, Web};
 use super::{Host, lock};
 use crate::config::{self, Address, Protocol};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
+
+const MAX_PAGES: usize = 1000;
 
 pub type Service = RunningService<RoleClient, Client>;
 
 /// Closed when dropped.
 pub struct Link {
     pub service: Service,
+    pub bypass: Bypass,
     used: Mutex<Instant>,
     _sandbox: Option<DropGuard>,
 }
@@ -45,10 +51,12 @@ impl ClientHandler for Client {
 impl Link {
     pub async fn open(server: &config::Server, host: &Host, said: &LastWords) -> Result<Self> {
         let mut _sandbox = None;
+        let arguments = Arguments::new().cannot(|| "get a random number")?;
+        let bypass = Bypass { arguments, results: Results::default() };
         let service = match server.address.as_ref().map_err(Clone::clone)? {
             Address::Program(program) => {
                 let start = async |mode| {
-                    let (pipes, sandbox) = transport::start(server, program, host, said).await?;
+                    let (pipes, sandbox) = transport::start(server, program, host, said, &bypass).await?;
                     Ok::<_, Error>((greet(pipes, mode).await?, sandbox))
                 };
                 let started = match start(either_era()).await {
@@ -61,11 +69,11 @@ impl Link {
             }
             Address::Web { url, headers, protocol } => {
                 let web = Web::new(url, headers).await?;
-                let streamable = async || match greet(web.streamable(), either_era()).await {
+                let streamable = async || match greet(web.streamable(&bypass), either_era()).await {
                     Ok(service) => Ok(service),
-                    Err(_) => greet(web.streamable(), ClientLifecycleMode::Initialize).await,
+                    Err(_) => greet(web.streamable(&bypass), ClientLifecycleMode::Initialize).await,
                 };
-                let sse = async || greet(web.sse().await?, ClientLifecycleMode::Initialize).await;
+                let sse = async || greet(web.sse(&bypass).await?, ClientLifecycleMode::Initialize).await;
                 match protocol {
                     Some(Protocol::Streamable) => streamable().await?,
                     Some(Protocol::Sse) => sse().await?,
@@ -78,7 +86,29 @@ impl Link {
         };
         // It would answer with an old list when the server fails.
         service.set_response_cache_config(ClientCacheConfig::disabled()).await;
-        Ok(Self { service, used: Mutex::new(Instant::now()), _sandbox })
+        Ok(Self { service, bypass, used: Mutex::new(Instant::now()), _sandbox })
+    }
+
+    /// Every page of its tools. Some may come twice.
+    pub async fn list_tools(&self) -> Result<Vec<Tool>, ServiceError> {
+        let mut tools = Vec::new();
+        let mut followed = HashSet::new();
+        let mut cursor: Option<String> = None;
+        for _ in 0..MAX_PAGES {
+            let is_empty = cursor.as_deref() == Some("");
+            let params = PaginatedRequestParams::default().with_cursor(cursor);
+            let page = match self.service.list_tools(Some(params)).await {
+                // An empty cursor is as valid as any, but some servers mean "no more" by it.
+                Err(ServiceError::McpError(_)) if is_empty => return Ok(tools),
+                page => page?,
+            };
+            tools.extend(page.tools);
+            cursor = page.next_cursor.filter(|next| followed.insert(next.clone()));
+            if cursor.is_none() {
+                return Ok(tools);
+            }
+        }
+        Err(ServiceError::ListPaginationExceeded { max_pages: MAX_PAGES })
     }
 
     pub fn touch(&self) {

@@ -1,12 +1,50 @@
 //! What a call gives to the code that made it.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
-use rmcp::model::CallToolResult;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Deserializer, Value, json};
 
+use super::reserved;
 use crate::config;
+use crate::json::{compact, first_items};
+
+/// A text with JSON that is nested deeper stays text, since the guests' parsers would fail on it.
+const MAX_LEVELS: usize = 127;
+
+/// A call's result. It is never parsed into a tree, so it reaches the code as the server wrote it.
+pub enum Returned {
+    Text(String),
+    Json(String),
+}
+
+/// As JSON.
+impl fmt::Display for Returned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => json!(text).fmt(f),
+            Self::Json(json) => json.fmt(f),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ToolResult<'a> {
+    #[serde(borrow)]
+    content: Option<&'a RawValue>,
+    structured_content: Option<&'a RawValue>,
+    is_error: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Block {
+    #[serde(rename = "type")]
+    kind: String,
+    text: String,
+}
 
 /// Why a call has no result. The guests turn each kind into an exception.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -42,37 +80,91 @@ impl Kind {
 }
 
 /// The structured content; else the text, parsed if it is a JSON object or array; else the blocks.
-pub fn unwrap(id: &str, result: CallToolResult, server: &config::Server) -> Result<Value, Failure> {
-    let texts: Vec<&str> = result.content.iter().filter_map(|block| Some(&*block.as_text()?.text)).collect();
-    if result.is_error == Some(true) {
-        let said =
-            if texts.is_empty() { json!(result.structured_content).to_string() } else { texts.join("\n") };
-        return Err(Kind::Failed.because(redact(format!("`{id}` failed: {said}"), &server.keys)));
+pub fn unwrap(id: &str, result: &str, server: &config::Server) -> Result<Returned, Failure> {
+    match unwrap_hidden(id, result, server) {
+        Ok(Returned::Text(text)) => Ok(Returned::Text(reserved::reveal(text))),
+        Ok(Returned::Json(json)) => Ok(Returned::Json(reserved::reveal(json))),
+        Err(failure) => Err(failure.kind.because(reserved::reveal(failure.message))),
     }
-    let mut value = match (result.structured_content, &texts[..]) {
-        (Some(structured), _) => structured,
-        (None, [text]) if result.content.len() == 1 => Some(text)
-            .filter(|text| text.trim_start().starts_with(['{', '[']))
-            .and_then(|text| serde_json::from_str(text).ok())
-            .unwrap_or_else(|| (*text).into()),
-        _ => json!(result.content),
-    };
-    if !server.keys.is_empty() || !server.rename_keys.is_empty() {
-        let rename = |key: String| server.rename_keys.get(&key.to_lowercase()).cloned().unwrap_or(key);
-        clean(&mut value, &server.keys, &rename);
-    }
-    Ok(value)
 }
 
-/// Takes `keys` out of every text within `value`, and passes each object's names through `rename`.
-pub fn clean(value: &mut Value, keys: &BTreeSet<String>, rename: &impl Fn(String) -> String) {
+fn unwrap_hidden(id: &str, result: &str, server: &config::Server) -> Result<Returned, Failure> {
+    let failed = |said: &str| Kind::Failed.because(redact(format!("`{id}` failed: {said}"), &server.keys));
+    let unreadable = |_| failed("its reply is not a tool's result");
+    let result: ToolResult = serde_json::from_str(result).map_err(unreadable)?;
+    let content = result.content.map_or("[]", RawValue::get);
+    if result.is_error == Some(true) {
+        let blocks = first_items(content, usize::MAX).map_err(unreadable)?;
+        let texts: Vec<String> = blocks.into_iter().filter_map(text_of).collect();
+        let structured = || clean_json(result.structured_content.map_or("null", RawValue::get), server);
+        return Err(failed(&if texts.is_empty() { structured() } else { texts.join("\n") }));
+    }
+    if result.structured_content.is_none()
+        && let [only] = first_items(content, 2).map_err(unreadable)?[..]
+        && let Some(text) = text_of(only)
+    {
+        return Ok(match as_collection(&text) {
+            Some(json) => Returned::Json(clean_json(&json, server)),
+            None => Returned::Text(redact(text, &server.keys)),
+        });
+    }
+    let Some(value) = result.structured_content.or(result.content) else {
+        return Ok(Returned::Json(content.into()));
+    };
+    if let Ok(text) = serde_json::from_str(value.get()) {
+        return Ok(Returned::Text(redact(text, &server.keys)));
+    }
+    // It fails for half a surrogate pair, which the guests' parsers take.
+    let json = compact(value).map_or_else(|_| value.get().into(), |(json, _)| json);
+    Ok(Returned::Json(clean_json(&json, server)))
+}
+
+fn text_of(block: &RawValue) -> Option<String> {
+    let Block { kind, text } = serde_json::from_str(block.get()).ok()?;
+    (kind == "text").then_some(text)
+}
+
+/// The JSON object or array that `text` is, on one line.
+fn as_collection(text: &str) -> Option<String> {
+    if !text.trim_start().starts_with(['{', '[']) {
+        return None;
+    }
+    let (json, levels) = compact(serde_json::from_str(text).ok()?).ok()?;
+    (levels <= MAX_LEVELS).then_some(json)
+}
+
+/// Takes the server's keys out of every string in valid `json`, and applies its `rename_keys`.
+fn clean_json(mut json: &str, server: &config::Server) -> String {
+    if server.keys.is_empty() && server.rename_keys.is_empty() {
+        return json.into();
+    }
+    let mut cleaned = String::with_capacity(json.len());
+    while let Some(start) = json.find('"')
+        && let Some(Ok(literal)) = Deserializer::from_str(&json[start..]).into_iter::<&RawValue>().next()
+    {
+        cleaned.push_str(&json[..start]);
+        json = &json[start + literal.get().len()..];
+        let Ok(text) = serde_json::from_str(literal.get()) else {
+            cleaned.push_str(&redact(literal.get().into(), &server.keys));
+            continue;
+        };
+        let text = redact(text, &server.keys);
+        let is_name = json.trim_start().starts_with(':');
+        let renamed = if is_name { server.rename_keys.get(&text.to_lowercase()) } else { None };
+        cleaned.push_str(&json!(renamed.unwrap_or(&text)).to_string());
+    }
+    cleaned + json
+}
+
+/// Takes `keys` out of every text within `value`.
+pub fn clean(value: &mut Value, keys: &BTreeSet<String>) {
     match value {
         Value::String(text) => *text = redact(std::mem::take(text), keys),
-        Value::Array(items) => items.iter_mut().for_each(|item| clean(item, keys, rename)),
+        Value::Array(items) => items.iter_mut().for_each(|item| clean(item, keys)),
         Value::Object(members) => {
             for (name, mut member) in std::mem::take(members) {
-                clean(&mut member, keys, rename);
-                members.insert(rename(redact(name, keys)), member);
+                clean(&mut member, keys);
+                members.insert(redact(name, keys), member);
             }
         }
         _ => {}

@@ -7,17 +7,18 @@ use std::time::{Duration, Instant};
 
 use rmcp::ServiceError;
 use rmcp::model::CallToolRequestParams;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::catalog::{Catalog, Listing, SMALL, Tool};
+use super::catalog::{Catalog, Listing, Tool};
 use super::link::Link;
-use super::reply::{self, Failure, Kind};
+use super::reply::{self, Failure, Kind, Returned};
 use super::transport::{self, LastWords};
-use super::{Host, clip, lock, unblock};
+use super::{Host, clip, lock, reserved, unblock};
 use crate::config::{self, Address};
 use crate::error::{Error, Result};
+use crate::json::{offload, to_value};
 use crate::policy::document::nearest;
 
 /// For this long, a server that failed is not started again merely to list its tools.
@@ -25,8 +26,6 @@ const FAILURE_STANDS: Duration = Duration::from_secs(30);
 
 /// Between two listings that a server itself prompts.
 const REFRESH_PAUSE: Duration = Duration::from_millis(100);
-
-const MOST_PAGES: usize = 1000;
 
 pub struct Server {
     pub config: config::Server,
@@ -96,7 +95,8 @@ impl Server {
         self.refresh(&link).await.map_err(|error| self.unreachable("cannot list its tools", &error.message))
     }
 
-    fn adopt(&self, listing: Listing) -> Arc<Catalog> {
+    fn adopt(&self, mut listing: Listing) -> Arc<Catalog> {
+        listing.tools.retain(|tool| self.config.tools.admits(&tool.name));
         let fresh = Catalog::new(&self.config.name, listing, !self.config.rename_keys.is_empty());
         let mut current = lock(&self.catalog);
         current.take_if(|known| known.digest != fresh.digest);
@@ -131,8 +131,8 @@ impl Server {
     async fn refresh(self: &Arc<Self>, link: &Link) -> Result<Arc<Catalog>> {
         let _turn = self.listing.lock().await;
         let patience = self.config.timeouts.start_timeout;
-        let tools = match timeout(patience.0, link.service.list_all_tools_with_max_pages(MOST_PAGES)).await {
-            Ok(Ok(tools)) => tools.items,
+        let tools = match timeout(patience.0, link.list_tools()).await {
+            Ok(Ok(tools)) => tools,
             // It has only prompts or resources.
             Ok(Err(ServiceError::McpError(error)))
                 if error.code == rmcp::model::ErrorCode::METHOD_NOT_FOUND =>
@@ -146,7 +146,7 @@ impl Server {
         let replace = move |listing: &mut Listing| {
             let read = |tool| {
                 let mut tool = json!(tool);
-                reply::clean(&mut tool, &keys, &|name| name);
+                reply::clean(&mut tool, &keys);
                 serde_json::from_value(tool).ok()
             };
             listing.tools = tools.into_iter().filter_map(read).collect();
@@ -223,7 +223,7 @@ impl Server {
         name: &str,
         arguments: Vec<u8>,
         visible: impl Fn(&str) -> bool,
-    ) -> Result<Value, Failure> {
+    ) -> Result<Returned, Failure> {
         let (link, mut catalog) = self.connect().await?;
         link.touch();
         if catalog.find(name).is_none() {
@@ -237,20 +237,28 @@ impl Server {
             Kind::NotFound.because(format!("server `{}` has no tool `{name}`{guess}", self.config.name))
         })?;
         let (id, checked) = (&tool.id, tool.clone());
-        let request =
-            unblock_unless(tool.checks_quickly(arguments.len()), move || checked.request(&arguments))
-                .await?
-                .map_err(|why| Kind::Invalid.because(format!("invalid arguments for `{id}`: {why}")))?;
+        let is_quick = tool.checks_quickly(arguments.len());
+        let bypass = link.bypass.arguments.clone();
+        let prepare = move || {
+            let text = str::from_utf8(&arguments).map_err(|error| format!("not JSON: {error}"))?;
+            let mut given = checked.read_arguments(text)?;
+            let set_aside = bypass.set_aside(&mut given, text);
+            let request = CallToolRequestParams::new(checked.definition.name.clone()).with_arguments(given);
+            Ok::<_, String>((request, set_aside))
+        };
+        let (request, _set_aside) = unblock_unless(is_quick, prepare)
+            .await?
+            .map_err(|why| Kind::Invalid.because(format!("invalid arguments for `{id}`: {why}")))?;
 
         let patience = self.config.timeouts.call_timeout;
         let answer = timeout(patience.0, link.service.call_tool(request)).await;
         link.touch();
         let lost = match answer {
-            Ok(Ok(result)) => {
-                let (server, id) = (self.clone(), id.clone());
-                let is_small = result.structured_content.is_none()
-                    && matches!(&result.content[..], [only] if only.as_text().is_some_and(|text| text.text.len() <= SMALL));
-                return unblock_unless(is_small, move || reply::unwrap(&id, result, &server.config)).await?;
+            Ok(Ok(stand_in)) => {
+                let result = link.bypass.results.take(&stand_in).unwrap_or_default();
+                let server = self.clone();
+                let id = id.clone();
+                return offload(result.len(), move || reply::unwrap(&id, &result, &server.config)).await;
             }
             Ok(Err(error @ (ServiceError::TransportClosed | ServiceError::TransportSend(_)))) => {
                 let cause = transport::explain(&error) + &self.said.take().await;
@@ -289,12 +297,11 @@ async fn unblock_unless<T: Send + 'static>(
 }
 
 impl Tool {
-    fn request(&self, arguments: &[u8]) -> Result<CallToolRequestParams, String> {
-        let arguments: Value =
-            serde_json::from_slice(arguments).map_err(|error| format!("not JSON: {error}"))?;
+    fn read_arguments(&self, text: &str) -> Result<Map<String, Value>, String> {
+        let arguments = to_value(&reserved::hide(text)).map_err(|error| format!("not JSON: {error}"))?;
         let verdict = self.check(&arguments);
         let Value::Object(arguments) = arguments else { return Err("they must be a JSON object".into()) };
-        verdict.map(|()| CallToolRequestParams::new(self.definition.name.clone()).with_arguments(arguments))
+        verdict.map(|()| arguments)
     }
 }
 

@@ -29,7 +29,9 @@ async fn connections_go_through_the_proxy() {
             assert_eq!(
                 read_head(&mut tunnel).await,
                 format!(
-                    "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\nProxy-Authorization: Basic bWU6cEBzcw==\r\n\r\n"
+                    "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\nProxy-Authorization: Basic bWU6cEBzcw==\r\n\
+                     User-Agent: sandboxd/{}\r\n\r\n",
+                    env!("CARGO_PKG_VERSION")
                 )
             );
             send(&mut tunnel, "HTTP/1.1 200 OK\r").await;

@@ -1,14 +1,26 @@
 //! The three ways to reach a server.
 
+mod arguments;
+mod results;
 mod sse;
 mod stdio;
+mod streamable;
 mod web;
 
+pub use arguments::Arguments;
+pub use results::Results;
 pub use stdio::{LastWords, Pipes, start};
 pub use web::Web;
 
 /// The largest message that a server may send.
 pub(super) const LARGEST: usize = 16 << 20;
+
+/// What one connection carries past rmcp, as text.
+#[derive(Clone)]
+pub struct Bypass {
+    pub arguments: Arguments,
+    pub results: Results,
+}
 
 /// An error with its causes, which is where the libraries keep "connection refused".
 pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {

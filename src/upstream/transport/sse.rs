@@ -6,47 +6,69 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use reqwest::header::ACCEPT;
+use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Client, RequestBuilder, Response, Url};
 use rmcp::RoleClient;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
 use sse_stream::SseStream;
 
-use super::LARGEST;
+use super::{Arguments, Bypass, LARGEST, Results};
+
+pub type Events = BoxStream<'static, Result<sse_stream::Sse, sse_stream::Error>>;
 
 pub struct Sse {
     client: Client,
     endpoint: Url,
-    events: BoxStream<'static, Result<sse_stream::Sse, sse_stream::Error>>,
+    events: Events,
+    arguments: Arguments,
 }
 
 impl Sse {
-    pub async fn open(client: Client, url: &Url) -> io::Result<Self> {
+    pub async fn open(client: Client, url: &Url, bypass: &Bypass) -> io::Result<Self> {
         let response = send(client.get(url.clone()).header(ACCEPT, "text/event-stream")).await?;
-        // Bytes since the last event, as the parser has no bound of its own.
-        let pending = Arc::new(AtomicUsize::new(0));
-        let counted = pending.clone();
-        let bytes = response.bytes_stream().map(move |chunk| {
-            let chunk = chunk.map_err(io::Error::other)?;
-            match counted.fetch_add(chunk.len(), Ordering::Relaxed) > LARGEST {
-                true => Err(io::Error::other("an event is too large")),
-                false => Ok(chunk),
-            }
-        });
-        let mut events =
-            SseStream::from_bytes_stream(bytes).inspect(move |_| pending.store(0, Ordering::Relaxed)).boxed();
+        let mut events = set_results_aside(events(response), bypass.results.clone());
         while let Some(event) = events.next().await.transpose().map_err(io::Error::other)? {
             if event.event.as_deref() == Some("endpoint") {
                 let endpoint = url.join(event.data.unwrap_or_default().trim()).ok();
                 return match endpoint.filter(|endpoint| endpoint.origin() == url.origin()) {
-                    Some(endpoint) => Ok(Self { client, endpoint, events }),
+                    Some(endpoint) => {
+                        Ok(Self { client, endpoint, events, arguments: bypass.arguments.clone() })
+                    }
                     None => Err(io::Error::other("its `endpoint` is on another origin")),
                 };
             }
         }
         Err(io::Error::other("its stream has no `endpoint` event"))
     }
+}
+
+pub fn events(response: Response) -> Events {
+    // Bytes since the last event, as the parser has no bound of its own.
+    let pending = Arc::new(AtomicUsize::new(0));
+    let counted = pending.clone();
+    let bytes = response.bytes_stream().map(move |chunk| {
+        let chunk = chunk.map_err(io::Error::other)?;
+        match counted.fetch_add(chunk.len(), Ordering::Relaxed) > LARGEST {
+            true => Err(io::Error::other("an event is too large")),
+            false => Ok(chunk),
+        }
+    });
+    SseStream::from_bytes_stream(bytes).inspect(move |_| pending.store(0, Ordering::Relaxed)).boxed()
+}
+
+pub fn set_results_aside(events: Events, results: Results) -> Events {
+    let exchange = move |event: Result<sse_stream::Sse, sse_stream::Error>| {
+        let results = results.clone();
+        async move {
+            let mut event = event?;
+            if let Some(data) = event.data.take() {
+                event.data = String::from_utf8(results.set_aside(data.into()).await).ok();
+            }
+            Ok(event)
+        }
+    };
+    events.then(exchange).boxed()
 }
 
 async fn send(request: RequestBuilder) -> io::Result<Response> {
@@ -64,8 +86,9 @@ impl Transport<RoleClient> for Sse {
         &mut self,
         message: ClientJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        let request = self.client.post(self.endpoint.clone()).json(&message);
-        async move { send(request).await.map(drop) }
+        let request = self.client.post(self.endpoint.clone()).header(CONTENT_TYPE, "application/json");
+        let body = self.arguments.restore(serde_json::to_string(&message).expect("plain data"));
+        async move { send(request.body(body?)).await.map(drop) }
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {

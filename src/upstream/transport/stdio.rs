@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use rmcp::RoleClient;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 
-use super::LARGEST;
+use super::{Arguments, Bypass, LARGEST, Results};
 use crate::config::{self, Program};
 use crate::error::{Context, Result};
 use crate::sandbox::Veiled;
@@ -25,6 +25,8 @@ const INHERITED: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDI
 /// Of standard error, enough for the end of a traceback.
 const KEPT: usize = 16 << 10;
 const QUOTED: usize = 600;
+
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// A started program's streams. It ends when `stdin` is closed.
 pub struct Pipes {
@@ -55,7 +57,8 @@ pub async fn start(
     program: &Program,
     host: &Host,
     said: &LastWords,
-) -> Result<(AsyncRwTransport<RoleClient, Receiver, Sender>, Option<DropGuard>)> {
+    bypass: &Bypass,
+) -> Result<(AsyncRwTransport<RoleClient, DuplexStream, DuplexStream>, Option<DropGuard>)> {
     let pipes = match &server.policy {
         Some(policy) => (host.confine)(server.name.clone(), policy.clone(), program.clone()).await?,
         None => start_veiled(program, host)?,
@@ -80,7 +83,40 @@ pub async fn start(
         let text = reply::redact(String::from_utf8_lossy(&tail).trim().into(), &keys);
         text[text.ceil_char_boundary(text.len().saturating_sub(QUOTED))..].into()
     }));
-    Ok((AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(LARGEST), guard))
+    let (messages, sink) = tokio::io::duplex(BUFFER_BYTES);
+    tokio::spawn(pass_replies(stdout, sink, bypass.results.clone()));
+    let (requests, source) = tokio::io::duplex(BUFFER_BYTES);
+    tokio::spawn(pass_requests(source, stdin, bypass.arguments.clone()));
+    Ok((AsyncRwTransport::new_client(messages, requests).with_max_line_length(LARGEST), guard))
+}
+
+/// Gives the server rmcp's lines, with large arguments put back.
+async fn pass_requests(source: DuplexStream, mut stdin: Sender, arguments: Arguments) -> std::io::Result<()> {
+    let mut lines = BufReader::new(source).lines();
+    while let Some(line) = lines.next_line().await? {
+        if let Ok(line) = arguments.restore(line + "\n") {
+            stdin.write_all(line.as_bytes()).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives rmcp the server's lines, with tools' results set aside. One that is too long goes as it is, to be refused.
+async fn pass_replies(stdout: Receiver, mut sink: DuplexStream, results: Results) -> std::io::Result<()> {
+    let mut stdout = BufReader::with_capacity(BUFFER_BYTES, stdout);
+    let mut starts_line = true;
+    loop {
+        let mut part = Vec::new();
+        if (&mut stdout).take(LARGEST as u64).read_until(b'\n', &mut part).await? == 0 {
+            return Ok(());
+        }
+        let ends_line = part.ends_with(b"\n");
+        if starts_line && ends_line {
+            part = results.set_aside(part).await;
+        }
+        starts_line = ends_line;
+        sink.write_all(&part).await?;
+    }
 }
 
 fn start_veiled(program: &Program, host: &Host) -> Result<Pipes> {

@@ -8,11 +8,16 @@ use reqwest::{Client, Url};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 
+use super::Bypass;
 use super::sse::Sse;
+use super::streamable::Streamable;
 use crate::error::{Context, Error, Result};
 use crate::upstream::unblock;
 
 const MOST_REDIRECTS: usize = 5;
+
+/// Web firewalls refuse a request that has none. One among the configured headers replaces it.
+const USER_AGENT: &str = concat!("sandboxd/", env!("CARGO_PKG_VERSION"));
 
 pub struct Web {
     client: Client,
@@ -43,6 +48,7 @@ impl Web {
             }
         });
         let mut builder = Client::builder()
+            .user_agent(USER_AGENT)
             .default_headers(sent)
             .redirect(redirects)
             .retry(reqwest::retry::never())
@@ -62,12 +68,17 @@ impl Web {
         self.client.post(self.url.clone())
     }
 
-    pub fn streamable(&self) -> StreamableHttpClientTransport<Client> {
+    pub fn streamable(&self, bypass: &Bypass) -> StreamableHttpClientTransport<Streamable> {
         let config = StreamableHttpClientTransportConfig::with_uri(self.url.as_str());
-        StreamableHttpClientTransport::with_client(self.client.clone(), config)
+        StreamableHttpClientTransport::with_client(
+            Streamable { client: self.client.clone(), bypass: bypass.clone() },
+            config,
+        )
     }
 
-    pub async fn sse(&self) -> Result<Sse> {
-        Sse::open(self.client.clone(), &self.url).await.map_err(|error| Error::new(super::explain(&error)))
+    pub async fn sse(&self, bypass: &Bypass) -> Result<Sse> {
+        Sse::open(self.client.clone(), &self.url, bypass)
+            .await
+            .map_err(|error| Error::new(super::explain(&error)))
     }
 }

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use super::types::{Field, Type};
 use super::{identifiers, prose, quote};
 use crate::upstream::catalog::Tool;
+use crate::upstream::nulls::allows_null;
 
 /// Spells types, and gathers a `TypedDict` for each record among them.
 #[derive(Default)]
@@ -75,6 +76,14 @@ pub fn module(tool: &Tool) -> String {
         names.push(format!("\"{keyword}\": {}", quote(&field.name)));
         keywords.push(format!("\"{keyword}\": {kind}"));
         let _ = write!(members, "    {keyword}: {kind}{default}\n{}", docstring(&field.description, "    "));
+    }
+    let nullable: Vec<String> = arguments
+        .iter()
+        .filter(|(_, field)| !field.required && allows_null(&tool.definition.input_schema, &field.name))
+        .map(|(keyword, _)| quote(keyword))
+        .collect();
+    if !nullable.is_empty() {
+        let _ = writeln!(members, "    _nullable = frozenset([{}])", nullable.join(", "));
     }
     let returns =
         tool.returns.as_ref().map_or_else(|| "Any".into(), |schema| speller.spell(&Type::of(schema)));

@@ -14,29 +14,32 @@ fn comment(text: &str, indent: &str) -> String {
     }
 }
 
-fn spell(kind: &Type, indent: &str) -> String {
+/// `integer` is the type of one.
+fn spell(kind: &Type, indent: &str, integer: &str) -> String {
     match kind {
         Type::Any => "any".into(),
         Type::Null => "null".into(),
         Type::Boolean => "boolean".into(),
-        Type::Integer | Type::Number => "number".into(),
+        Type::Integer => integer.into(),
+        Type::Number => "number".into(),
         Type::Text => "string".into(),
         Type::OneOf(choices) => {
             let literals =
                 choices.iter().map(|choice| choice.as_str().map_or_else(|| choice.to_string(), quote));
             literals.collect::<Vec<_>>().join(" | ")
         }
-        Type::List(item) => format!("Array<{}>", spell(item, indent)),
-        Type::Table(value) => format!("Record<string, {}>", spell(value, indent)),
+        Type::List(item) => format!("Array<{}>", spell(item, indent, integer)),
+        Type::Table(value) => format!("Record<string, {}>", spell(value, indent, integer)),
         Type::Union(options) => {
-            options.iter().map(|option| spell(option, indent)).collect::<Vec<_>>().join(" | ")
+            options.iter().map(|option| spell(option, indent, integer)).collect::<Vec<_>>().join(" | ")
         }
         Type::Record(fields) => {
             let (mut text, inner) = (String::from("{\n"), format!("{indent}  "));
             for field in fields {
                 let (name, mark) = (quote(&field.name), if field.required { "" } else { "?" });
                 let about = comment(&field.description, &inner);
-                let _ = writeln!(text, "{about}{inner}{name}{mark}: {};", spell(&field.kind, &inner));
+                let _ =
+                    writeln!(text, "{about}{inner}{name}{mark}: {};", spell(&field.kind, &inner, integer));
             }
             text + indent + "}"
         }
@@ -60,8 +63,8 @@ export type {class}Result = {result};
   return callMcpTool({id}, params);
 }}
 ",
-        params = spell(&params, ""),
-        result = spell(&tool.returns.as_ref().map_or(Type::Any, Type::of), ""),
+        params = spell(&params, "", "number | bigint"),
+        result = spell(&tool.returns.as_ref().map_or(Type::Any, Type::of), "", "number"),
         description = comment(&tool.definition.description, ""),
     )
 }

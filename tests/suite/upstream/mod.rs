@@ -3,6 +3,7 @@
 mod calls;
 mod config;
 mod guards;
+mod oddities;
 mod search;
 mod servers;
 mod skills;

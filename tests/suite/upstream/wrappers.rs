@@ -11,7 +11,7 @@ import os
 from servers.mock.list_issues import ListIssuesParams
 from servers.mock import *
 seen = [await list_issues(ListIssuesParams(from_="a", reply_to="b", level=2, node={"next": {"str": "s"}}))]
-seen += [await each(from_="a", reply_to=None, params=[True]) for each in (class_, _3d, x___index, x____evil__)]
+seen += [await each(from_="a", level=None, params=[True]) for each in (class_, _3d, x___index, x____evil__)]
 try:
     await class_(form="a")
 except TypeError as error:

@@ -68,12 +68,38 @@ async function exchange(request: string): Promise<[string, string]> {
   return [kind, decoder.decode(body)];
 }
 
+/** JSON text that `JSON.stringify` writes as it is. */
+function raw(value: bigint): unknown {
+  return (JSON as JSON & { rawJSON(text: string): unknown }).rawJSON(String(value));
+}
+
+/** For `JSON.parse`: an integer that a number would round becomes a BigInt. */
+function keepDigits(_: string, value: unknown, context?: { source?: string }): unknown {
+  if (typeof value !== "number" || Number.isSafeInteger(value) || !/^-?\d+$/.test(context!.source!)) return value;
+  // So that the result can still be given to `JSON.stringify`.
+  (BigInt.prototype as { toJSON?: unknown }).toJSON ??= function (this: bigint) {
+    return raw(this);
+  };
+  return BigInt(context!.source!);
+}
+
+/** For `JSON.stringify`, which would refuse a BigInt, and silently empty or null the others. */
+function keepValues(_: string, value: unknown): unknown {
+  if (typeof value === "bigint") return raw(value);
+  if (value instanceof Set) return [...value];
+  if (value instanceof Map) return Object.fromEntries(value);
+  if (typeof value === "number" && !Number.isFinite(value)) {
+    throw new TypeError(`a tool's arguments must be JSON, which ${value} is not`);
+  }
+  return value;
+}
+
 async function ask<T>(request: string): Promise<T> {
   if (active++ >= MOST_AT_ONCE) await new Promise<void>((resume) => waiting.push(resume));
   try {
     const [kind, body] = await exchange(request);
     if (kind !== "json" && kind !== "text") throw new (FAILURES[kind] ?? ToolExecutionError)(body);
-    return kind === "json" ? JSON.parse(body) : body as T;
+    return kind === "json" ? JSON.parse(body, /\d{16}/.test(body) ? keepDigits : undefined) : body as T;
   } finally {
     active--;
     waiting.shift()?.();
@@ -82,8 +108,8 @@ async function ask<T>(request: string): Promise<T> {
 
 /** Calls `server__tool`, once. */
 // deno-lint-ignore no-explicit-any
-export function callMcpTool<T = any>(name: string, params: object = {}): Promise<T> {
-  return ask(`call\t${name.replace(/[\t\n]/g, " ")}\t${JSON.stringify(params)}\n`);
+export async function callMcpTool<T = any>(name: string, params: object = {}): Promise<T> {
+  return await ask(`call\t${name.replace(/[\t\n]/g, " ")}\t${JSON.stringify(params, keepValues)}\n`);
 }
 
 /** The tools that this run may call. */

@@ -28,6 +28,7 @@ class Params:
     """A tool's arguments. `_names` gives the tool's own name for each attribute."""
 
     _names: ClassVar[dict[str, str]] = {}
+    _nullable: ClassVar[frozenset[str]] = frozenset()
     _open: ClassVar[bool] = False
 
     def __init__(self, /, **fields: Any) -> None:
@@ -38,9 +39,12 @@ class Params:
             vars(self)[keywords.get(name, name)] = value
 
     def model_dump(self, **_: Any) -> dict[str, Any]:
-        """The arguments as the tool names them, less the optional ones that are None."""
-        given = vars(self).items()
-        return {self._names.get(k, k): v for k, v in given if v is not None or not hasattr(type(self), k)}
+        """The arguments as the tool names them. None leaves out an optional one that may not be null."""
+        return {
+            self._names.get(name, name): value
+            for name, value in vars(self).items()
+            if value is not None or name in self._nullable or not hasattr(type(self), name)
+        }
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(**{self.model_dump()})"
@@ -50,6 +54,9 @@ async def call(tool: str, kind: type[Params], params: Arguments | None, fields: 
     from . import mcp_client
 
     given = {kind._names.get(name, name): value for name, value in mcp_client.as_dict(params).items()}
+    # A Pydantic model's dump has no None, though one that was set is meant.
+    for name in kind._nullable.intersection(getattr(params, "model_fields_set", ())):
+        given.setdefault(kind._names[name], None)
     return await mcp_client.call_mcp_tool(tool, {**given, **kind(**fields).model_dump()})
 
 
