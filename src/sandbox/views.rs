@@ -41,14 +41,17 @@ impl Views {
         let writable = matches!(bind.access, Access::Write | Access::Shrink);
         let attributes = mount::NO_SUID | mount::NO_DEVICES | if writable { 0 } else { mount::READ_ONLY };
         if let (Owner::User(uid, gid), Some(payload)) = (bind.owner, host_id) {
-            match mount::restrict_tree(
-                tree.as_fd(),
-                attributes,
-                Some(self.mapping(uid, gid, payload)?.as_fd()),
-            ) {
-                // The file system cannot map owners. The payload is then a stranger there, which is less.
-                Err(Errno::EINVAL | Errno::EPERM) => {}
-                other => return Ok(other.map(|()| tree)?),
+            let owners = self.mapping(uid, gid, payload)?.as_fd();
+            // Where a file system cannot map owners, the payload is a stranger, which is less.
+            let cannot_map = |result: &nix::Result<()>| matches!(result, Err(Errno::EINVAL | Errno::EPERM));
+            let whole = mount::restrict_tree(tree.as_fd(), attributes, Some(owners));
+            if !cannot_map(&whole) {
+                return Ok(whole.map(|()| tree)?);
+            }
+            // It may be only a mount inside the view that cannot.
+            let top = mount::map_owners(tree.as_fd(), owners);
+            if !cannot_map(&top) {
+                top?;
             }
         }
         mount::restrict_tree(tree.as_fd(), attributes, None)?;

@@ -91,6 +91,19 @@ pub fn attribute(path: &Path, name: &std::ffi::CStr) -> nix::Result<Vec<u8>> {
     Ok(value[..Errno::result(length)? as usize].to_vec())
 }
 
+/// The length of the list of a file's extended attributes.
+pub fn attribute_names_length(file: BorrowedFd) -> nix::Result<u64> {
+    // SAFETY: with a size of 0 the kernel writes nothing.
+    Errno::result(unsafe { libc::flistxattr(file.as_raw_fd(), std::ptr::null_mut(), 0) })
+        .map(|length| length as u64)
+}
+
+/// Fails with EAGAIN if anyone else has the file open. See fcntl(2).
+pub fn take_write_lease(file: BorrowedFd) -> nix::Result<()> {
+    // SAFETY: F_SETLEASE takes an integer.
+    Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK) }).map(drop)
+}
+
 /// Moves a descriptor to a number of at least `lowest`.
 pub fn lift(fd: OwnedFd, lowest: usize) -> nix::Result<OwnedFd> {
     let raw = nix::fcntl::fcntl(&fd, nix::fcntl::F_DUPFD_CLOEXEC(lowest as RawFd))?;

@@ -4,6 +4,7 @@
 
 pub mod entry;
 pub mod fd;
+pub mod memory;
 pub mod mount;
 pub mod net;
 pub mod process;

@@ -59,6 +59,14 @@ pub fn restrict_tree(tree: BorrowedFd, attributes: u64, owners: Option<BorrowedF
     set_attributes(tree, libc::AT_RECURSIVE, &change)
 }
 
+/// Shows the files of one detached mount through the mapping of `owners`, leaving those below it as they are.
+pub fn map_owners(mount: BorrowedFd, owners: BorrowedFd) -> nix::Result<()> {
+    let userns_fd = owners.as_raw_fd() as u64;
+    let change =
+        libc::mount_attr { attr_set: libc::MOUNT_ATTR_IDMAP, attr_clr: 0, propagation: 0, userns_fd };
+    set_attributes(mount, 0, &change)
+}
+
 /// Makes one mount read-only, leaving those below it as they are.
 pub fn seal(mount: BorrowedFd) -> nix::Result<()> {
     set_attributes(

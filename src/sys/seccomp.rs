@@ -20,7 +20,15 @@ pub fn answer(listener: BorrowedFd, id: u64, verdict: nix::Result<()>) -> nix::R
         Ok(()) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
         Err(errno) => (-(errno as i32), 0),
     };
-    let response = libc::seccomp_notif_resp { id, val: 0, error, flags };
+    send(listener, libc::seccomp_notif_resp { id, val: 0, error, flags })
+}
+
+/// Makes a held call return 0 without running.
+pub fn answer_done(listener: BorrowedFd, id: u64) -> nix::Result<()> {
+    send(listener, libc::seccomp_notif_resp { id, val: 0, error: 0, flags: 0 })
+}
+
+fn send(listener: BorrowedFd, response: libc::seccomp_notif_resp) -> nix::Result<()> {
     // SAFETY: the ioctl reads one `seccomp_notif_resp`.
     Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &response) })
         .map(drop)

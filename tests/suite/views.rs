@@ -6,6 +6,8 @@ use std::process::Command;
 
 use crate::support::*;
 
+mod system;
+
 /// Prints the errno of each of its arguments, a Python expression.
 const ATTEMPT: &str = "import errno, os, socket, sys
 os.chdir(sys.argv[1])
@@ -354,4 +356,57 @@ fn a_folder_in_var_tmp_can_be_shown() {
     let script = "cat note && touch /var/tmp/new";
     let mut command = home.sandboxctl(&["exec", "--here", "--", "sh", "-c", script]);
     assert_eq!(command.current_dir(&folder).run().ok(), "seen");
+}
+
+/// Runs `sandboxctl exec` in a mount namespace of its own, where `project/app/my data` is a tmpfs with a `note`, and
+/// `project/app/open` is a file mounted from that. Prints those two as the host has them afterwards.
+fn with_inner_mounts(home: &Home, options: &[&str], script: &str) -> String {
+    home.folder("project/app/my data");
+    let stage = r#"mount -t tmpfs none 'app/my data' && echo -n inner >'app/my data/note' &&
+        echo -n file >'app/my data/file' && mount --bind 'app/my data/file' app/open &&
+        "$@" && echo -n '|' && cat 'app/my data/note' app/open"#;
+    let mut command = home.command("unshare");
+    if !is_root() {
+        command.args(["--map-current-user", "--keep-caps"]);
+    }
+    command.args(["--mount", "sh", "-c", stage, "sh"]);
+    if !is_root() {
+        command.args(["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]);
+    }
+    command
+        .arg(places::program("sandboxctl"))
+        .arg("exec")
+        .args(options)
+        .args(["--", "bash", "-ec", script])
+        .run()
+        .ok()
+}
+
+#[test]
+fn here_shows_the_mounts_inside_and_discards_writes_to_them() {
+    let home = project();
+    home.script("project/tool", "#!/bin/sh\necho -n tool");
+    std::os::unix::fs::symlink("keys/a", home.path("project/link")).unwrap();
+    let script =
+        "for file in app/my*/note app/open open keys/a new; do echo -n + >>\"$file\"; cat \"$file\"; done
+        ./tool; cat link; rm open; [[ ! -s app/.env ]]";
+    let options = ["--policy", &files(&home, "hide = ['@/app/.env']"), "--here"];
+    assert_eq!(with_inner_mounts(&home, &options, script), "inner+file+open+secret++toolsecret+|innerfile");
+    assert_eq!([home.read("project/open"), home.read("project/keys/a")], ["open", "secret"]);
+    assert!(!fs::exists(home.path("project/new")).unwrap());
+}
+
+#[test]
+fn a_hidden_folder_hides_the_mounts_inside_it() {
+    let home = project();
+    let options = ["--policy", &files(&home, "hide = ['@/app']"), "--here"];
+    assert_eq!(with_inner_mounts(&home, &options, "ls -A app; cat open"), "open|innerfile");
+}
+
+#[test]
+fn here_with_write_shows_the_mounts_inside_and_keeps_writes() {
+    let home = project();
+    let script = "cat app/my*/note app/open; echo -n + >>open";
+    assert_eq!(with_inner_mounts(&home, &["--here", "--write"], script), "innerfile|innerfile");
+    assert_eq!(home.read("project/open"), "open+");
 }

@@ -1,6 +1,7 @@
 //! Turns a policy's host paths into entries of a sandbox's tree, less what must stay hidden or read-only.
 
 mod links;
+mod mounts;
 mod scan;
 
 use std::collections::BTreeSet;
@@ -12,11 +13,14 @@ use std::path::{Path, PathBuf};
 use crate::error::{Context, Error, Result};
 use crate::paths::{normalize, rebase};
 use crate::policy::{Mount, Policy, Writes};
-use crate::runtime::{CODE_DIR, OWN_DIR, Tree, VAR_TMP};
+use crate::runtime::{CODE_DIR, OWN_DIR, Tree, VAR_TMP, make_room_in_etc};
 use crate::sandbox::{Access, Bind, Entry, Owner};
 
 /// A folder with more entries than this is masked, where a smaller one is rebuilt.
 const MOST_REBUILT: usize = 512;
+
+/// Copies of a host's files may take one part in so many of the run's temporary space.
+const COPIES_SHARE: u64 = 16;
 
 /// Host paths that a run must not reach.
 pub struct Guarded<'a> {
@@ -69,10 +73,12 @@ pub fn add(tree: &mut Tree, policy: &Policy, guarded: &Guarded) -> Result<Identi
         tree.insert(VAR_TMP.into(), Entry::Scratch);
     }
     for view in &views {
+        make_room_in_etc(tree, &view.inside);
         clear(tree, &view.inside);
         tree.insert(view.inside.clone().into(), view.entry(&view.source, view.access));
     }
     for view in views.iter().filter(|view| view.in_place && view.given != view.source) {
+        make_room_in_etc(tree, &view.given);
         // Within another view, the host's own symlink is there already.
         if enclosing(tree, &view.given).is_none()
             && !tree.keys().any(|path| Path::new(path).starts_with(&view.given))
@@ -109,6 +115,11 @@ pub fn add(tree: &mut Tree, policy: &Policy, guarded: &Guarded) -> Result<Identi
     for folder in guarded.search.iter().filter(|folder| !folder.exists()) {
         views.iter().try_for_each(|view| view.refuse_to_let_make(tree, &resolve(folder)))?;
     }
+    let budget = policy.limits.memory.0.min(policy.limits.disk.0) / COPIES_SHARE;
+    let mut copied = Vec::new();
+    for view in views.iter().filter(|view| view.access == Access::Discard) {
+        copied.extend(mounts::add(tree, view, budget)?);
+    }
     pin_parents(tree);
 
     let sources = tree.values().filter_map(|entry| match entry {
@@ -117,12 +128,13 @@ pub fn add(tree: &mut Tree, policy: &Policy, guarded: &Guarded) -> Result<Identi
     });
     let shown: BTreeSet<&Path> = views.iter().map(|view| &*view.source).collect();
     let in_views = |path: &&PathBuf| path.ancestors().any(|folder| shown.contains(folder));
-    let masked = masked_files(hidden.iter().chain(&private).filter(in_views));
+    let masked = masked_files(hidden.iter().chain(&private).filter(in_views).chain(&copied));
     Ok(sources.map(|file| (file.dev(), file.ino())).chain(masked).collect())
 }
 
-/// Replacing a file takes its mask off in every sandbox, so those that are parked must go stale. The time of
-/// change is there because a later replacement can get the first one's inode number.
+/// Replacing a file takes its mask off in every sandbox, so those that are parked must go stale, as they must
+/// when a file that they copied changes. The time of change is there because a later replacement can get the first
+/// one's inode number.
 fn masked_files<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Identities {
     let files = paths.filter_map(|path| path.metadata().ok()).filter(Metadata::is_file);
     files.map(|file| (file.ino(), (file.ctime() as u64) << 30 | file.ctime_nsec() as u64)).collect()

@@ -1,8 +1,8 @@
 //! The files of `/etc` that the programs in `/usr` came with.
 //!
-//! A file is shown only while it is exactly what its package installed, by dpkg's own checksum, and everyone may read
-//! it. So nothing that the host's owner wrote is among them. They are copied to the cache, where no later edit reaches
-//! them, and a sandbox gets them with one mount and a link for each name in `/etc`.
+//! A file is shown if everyone may read it and it is exactly what its package installed, by dpkg's own checksum. So it
+//! holds nothing that the host's owner wrote. The files are copied to the cache, where no later edit reaches them, and
+//! a sandbox gets them with one mount and a link for each name in `/etc`.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -23,10 +23,17 @@ const ETC: &str = "/etc";
 /// Where a sandbox has the copy.
 const COPY: &str = "/sandbox/etc";
 
+/// Raise it with each change to which files are shown, so that older copies are not used.
+const RULES_VERSION: u32 = 1;
+
 const DPKG_STATUS: &str = "/var/lib/dpkg/status";
 
 /// The checksums of the files that packages install through ucf, as R and PHP do.
 const UCF_HASHES: &str = "/var/lib/ucf/hashfile";
+
+/// Shown even if edited: their programs do not start without them, and they have no place for a credential.
+const ESSENTIAL: &str = "/etc/java-*/security/java.security /etc/java-*/jvm*.cfg /etc/java-*/logging.properties \
+    /etc/matplotlibrc /etc/R/ldpaths /etc/R/Makeconf";
 
 /// Made on the host, but of public certificates only.
 const JAVA_TRUST_STORE: &str = "/etc/ssl/certs/java/cacerts";
@@ -36,7 +43,7 @@ const JAVA_TRUST_STORE: &str = "/etc/ssl/certs/java/cacerts";
 const LEFT_OUT: &str = "alternatives fonts NetworkManager PackageKit UPower X11 acpi adduser.conf apache2 apparmor* \
     apport appstream.conf apt avahi bash.bash* bash_completion* bindresvport.blacklist bluetooth ca-certificates* \
     chrony cloud console-setup cron* cups dbus-1 debconf.conf debuginfod default deluser.conf depmod.d dhcp* dpkg \
-    e2scrub.conf environment* ethertypes fuse.conf fwupd gdm3 grub* host.conf init* iproute2 issue* kernel* ld.so.* \
+    e2scrub.conf environment* ethertypes fakechroot fuse.conf fwupd gdm3 grub* host.conf init* iproute2 issue* kernel* ld.so.* \
     libaudit.conf lighttpd logcheck login.defs logrotate* lvm mdadm mke2fs.conf modprobe.d modules* needrestart \
     network* pam.* polkit-1 ppp profile* rc* rsyslog* security selinux sensors* skel ssh sudo* sysctl* systemd \
     tmpfiles.d ucf.conf udev ufw update-* xattr.conf";
@@ -100,7 +107,7 @@ fn link_children(tree: &mut Tree, folder: &Path) {
 
 fn stamp() -> Option<String> {
     let status = fs::metadata(DPKG_STATUS).ok()?;
-    Some(format!("{} {} {}.{}", env!("CARGO_PKG_VERSION"), status.ino(), status.ctime(), status.ctime_nsec()))
+    Some(format!("{RULES_VERSION} {} {}.{}", status.ino(), status.ctime(), status.ctime_nsec()))
 }
 
 fn find_or_copy(cache: &Path, stamp: &str) -> io::Result<PathBuf> {
@@ -135,7 +142,7 @@ fn copy_into(copy: &Path) -> io::Result<blake3::Hash> {
         }
         io::Result::Ok(place)
     };
-    let files = unchanged_files()?;
+    let files = files_to_show()?;
     for (path, content) in &files {
         let place = place_of(path, content)?;
         fs::write(&place, content)?;
@@ -147,17 +154,16 @@ fn copy_into(copy: &Path) -> io::Result<blake3::Hash> {
     Ok(hasher.finalize())
 }
 
-fn unchanged_files() -> io::Result<BTreeMap<PathBuf, Vec<u8>>> {
+fn files_to_show() -> io::Result<BTreeMap<PathBuf, Vec<u8>>> {
     let status = fs::read(DPKG_STATUS)?;
     let status = String::from_utf8_lossy(&status);
     let ucf = fs::read_to_string(UCF_HASHES).unwrap_or_default();
     let from_dpkg = status.lines().filter_map(|line| line.strip_prefix(' ')?.split_once(' '));
     let from_ucf = ucf.lines().filter_map(|line| line.split_once("  ")).map(|(sum, path)| (path, sum));
 
-    let left_out: Vec<_> = LEFT_OUT.split_whitespace().map(WildMatch::new).collect();
+    let left_out = any_of(LEFT_OUT);
     let is_wanted = |path: &str| {
-        let name = path.strip_prefix("/etc/").and_then(|rest| rest.split('/').next());
-        name.is_some_and(|name| !left_out.iter().any(|pattern| pattern.matches(name)))
+        path.strip_prefix("/etc/").and_then(|rest| rest.split('/').next()).is_some_and(|name| !left_out(name))
     };
     let listed: BTreeMap<&str, &str> =
         from_dpkg.chain(from_ucf).filter(|(path, _)| is_wanted(path)).collect();
@@ -167,15 +173,23 @@ fn unchanged_files() -> io::Result<BTreeMap<PathBuf, Vec<u8>>> {
         listed.keys().filter_map(|path| Some((path.into(), read_public(path.as_ref())?))).collect();
     let sums = Command::new("/usr/bin/md5sum").args(files.keys()).output()?.stdout;
     let sums = String::from_utf8_lossy(&sums);
-    let unchanged: Vec<&Path> = sums
+    let is_essential = any_of(ESSENTIAL);
+    let shown: Vec<&Path> = sums
         .lines()
         .filter_map(|line| line.split_once("  "))
-        .filter(|(sum, path)| listed.get(path).is_some_and(|listed| listed.starts_with(sum)))
+        .filter(|(sum, path)| {
+            is_essential(path) || listed.get(path).is_some_and(|listed| listed.starts_with(sum))
+        })
         .map(|(_, path)| Path::new(path))
         .collect();
-    files.retain(|path, content| unchanged.contains(&&**path) && read_public(path).as_ref() == Some(content));
+    files.retain(|path, content| shown.contains(&&**path) && read_public(path).as_ref() == Some(content));
     files.extend(read_public(JAVA_TRUST_STORE.as_ref()).map(|content| (JAVA_TRUST_STORE.into(), content)));
     Ok(files)
+}
+
+fn any_of(patterns: &str) -> impl Fn(&str) -> bool {
+    let patterns: Vec<_> = patterns.split_whitespace().map(WildMatch::new).collect();
+    move |text| patterns.iter().any(|pattern| pattern.matches(text))
 }
 
 /// A regular file that every user of the host can reach and read.

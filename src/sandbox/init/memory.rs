@@ -1,23 +1,22 @@
 //! What a run's memory comes to without a cgroup.
 //!
-//! Private pages are measured. Memory that no process's figures show is counted by its size or kept in the
-//! tmpfs; the kinds that fit neither are refused by the seccomp filter. File-backed pages are left out, as the
-//! kernel can drop them.
+//! Each sample adds up the most that the run can be holding, which is quick. Only when that passes the limit are the
+//! slow, true figures read. Memory that can be neither measured nor bounded is refused by the seccomp filter.
+//! File-backed pages are left out, as the kernel can drop them.
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use nix::sys::statvfs::statvfs;
+use procfs::process::FDTarget;
 
+use super::mappings::Mappings;
+use super::memfds::Memfds;
 use super::meter::Member;
+use super::sockets;
 use crate::sys::process::share_memory;
 
 const KIB: u64 = 1024;
-
-/// The most that a socket can queue: a full default buffer and one more message.
-const SOCKET: u64 = 416 * KIB;
-
-/// Sockets that are not counted, since most hold nothing.
-const FREE_SOCKETS: u64 = 64;
 
 /// What a pipe holds, and what it holds once the user's shared allowance is spent.
 const PIPE: u64 = 64 * KIB;
@@ -28,69 +27,152 @@ const FREE_PIPES: u64 = 512;
 
 const INODE: u64 = KIB;
 
-/// Bytes in use, `shared` mappings included. Slow, exact figures are read only when the quick ones pass `limit`.
-pub fn measure(members: &[Member], open_files: u64, shared: u64, limit: u64) -> io::Result<u64> {
-    let scratch = statvfs("/")?;
-    let fixed = (scratch.blocks() - scratch.blocks_free()) * scratch.fragment_size()
-        + (scratch.files() - scratch.files_free()) * INODE
-        + sockets()?.saturating_sub(FREE_SOCKETS) * SOCKET
-        + pipes(open_files)
-        + shared;
-    let quick = fixed + members.iter().map(resident).sum::<u64>();
-    if quick <= limit {
-        return Ok(quick);
+/// Reading true figures only for the report takes one part of the time in so many, while sizes change and while not.
+const BUSY_SHARE: u32 = 10;
+const IDLE_SHARE: u32 = 100;
+
+#[derive(Default)]
+pub struct Gauge {
+    pub mappings: Mappings,
+    pub memfds: Memfds,
+    last_exact: Option<Exact>,
+}
+
+pub struct Reading {
+    /// What is held against the limit: the most that the run can have.
+    pub charged: u64,
+    /// What it is known to have.
+    pub used: u64,
+}
+
+/// Resident bytes.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Pages {
+    private: u64,
+    shared: u64,
+}
+
+struct Exact {
+    pages: Pages,
+    /// The quick figures of the same sample.
+    quick: Pages,
+    ended: Instant,
+    took: Duration,
+}
+
+impl Gauge {
+    pub fn measure(&mut self, members: &[Member], open_files: u64, limit: u64) -> io::Result<Reading> {
+        let scratch = statvfs("/")?;
+        let in_scratch = (scratch.blocks() - scratch.blocks_free()) * scratch.fragment_size();
+        let inodes = (scratch.files() - scratch.files_free()) * INODE;
+        let files = in_scratch + inodes + self.memfds.measure()?.unwrap_or(limit);
+        let mapped = self.mappings.measure(members);
+        let socket_count = sockets::count()?;
+        let quick = Pages::sum(members.iter().map(resident));
+
+        let charged = files + quick.private + mapped + sockets::at_most(socket_count) + pipes(open_files);
+        if charged <= limit {
+            let pages = self.pages_for_report(members, quick);
+            return Ok(Reading { charged, used: files + pages.private + pages.shared.min(mapped) });
+        }
+
+        let mapped = self.mappings.touched_at_most(mapped, in_scratch)?;
+        let (in_sockets, unlisted) = sockets::measure(socket_count)?;
+        let not_pipes = if socket_count > sockets::FEW { socket_descriptors(members) } else { 0 };
+        let fixed = files + mapped + in_sockets + unlisted + pipes(open_files.saturating_sub(not_pipes));
+        let pages = self.read_exact(members, quick, limit.saturating_sub(fixed));
+        let used = files + in_sockets + pages.private + pages.shared.min(mapped);
+        Ok(Reading { charged: fixed + pages.private, used })
     }
-    // A fork shows its parent's pages again, and a vfork child has the very same ones.
-    let borrowed = |member: &&Member| share_memory(member.status.pid, member.status.ppid);
-    let mut exact = fixed;
-    for member in members.iter().filter(|member| !borrowed(member)) {
-        exact += proportional(member);
-        // The run goes on growing while the rest are read.
-        if exact > limit {
-            break;
+
+    /// Never more than the run has had, as the sum of a parent's and its forks' quick figures would be.
+    fn pages_for_report(&mut self, members: &[Member], quick: Pages) -> Pages {
+        if members.len() < 2 {
+            return quick;
+        }
+        let is_recent = |last: &&Exact| {
+            last.ended.elapsed() < last.took * if last.quick == quick { IDLE_SHARE } else { BUSY_SHARE }
+        };
+        match self.last_exact.as_ref().filter(is_recent) {
+            None => self.read_exact(members, quick, u64::MAX),
+            Some(last) => Pages {
+                private: last.pages.private.min(quick.private).max(largest(members)),
+                shared: last.pages.shared.min(quick.shared),
+            },
         }
     }
-    Ok(exact)
-}
 
-fn resident(Member { status, .. }: &Member) -> u64 {
-    [status.rssanon, status.vmswap, status.vmpte].into_iter().flatten().sum::<u64>() * KIB
-}
-
-fn proportional(member: &Member) -> u64 {
-    match member.process.smaps_rollup() {
-        Ok(rollup) => {
-            let fields = rollup.memory_map_rollup.iter().flat_map(|map| &map.extension.map);
-            let pages: u64 = fields
-                .filter(|(name, _)| *name == "Pss_Anon" || *name == "SwapPss")
-                .map(|(_, bytes)| bytes)
-                .sum();
-            pages + member.status.vmpte.unwrap_or(0) * KIB
+    /// Stops once the private pages pass `enough`, since the run goes on growing while the rest are read.
+    fn read_exact(&mut self, members: &[Member], quick: Pages, enough: u64) -> Pages {
+        let started = Instant::now();
+        let total = |shares: &[(&Member, Pages)]| Pages::sum(shares.iter().map(|(_, pages)| *pages));
+        // The share of one that exits meanwhile passes to those read after it, and would count twice.
+        let is_live = |(member, _): &(&Member, Pages)| !member.has_exited();
+        let mut shares = Vec::new();
+        // A fork shows its parent's pages again, and a vfork child has the very same ones.
+        for member in members.iter().filter(|member| !share_memory(member.status.pid, member.status.ppid)) {
+            shares.push((member, proportional(member)));
+            if total(&shares).private > enough {
+                shares.retain(is_live);
+                if total(&shares).private > enough {
+                    return total(&shares);
+                }
+            }
         }
-        // It has exited or, if its figures are still there, made itself non-dumpable.
-        Err(_) if member.process.status().is_ok_and(|status| status.rssanon.is_none()) => 0,
-        Err(procfs::ProcError::NotFound(_)) if !member.process.is_alive() => 0,
-        Err(_) => resident(member),
+        shares.retain(is_live);
+        let pages = total(&shares);
+        self.last_exact = Some(Exact { pages, quick, ended: Instant::now(), took: started.elapsed() });
+        pages
     }
 }
 
-/// The most that the run's pipes can hold, if every descriptor is one.
-fn pipes(open_files: u64) -> u64 {
-    let small = open_files * SMALL_PIPE;
-    if open_files <= FREE_PIPES {
+impl Pages {
+    fn sum(all: impl Iterator<Item = Self>) -> Self {
+        all.fold(Self::default(), |sum, one| Self {
+            private: sum.private + one.private,
+            shared: sum.shared + one.shared,
+        })
+    }
+}
+
+/// The private memory of the process that has most.
+pub fn largest(members: &[Member]) -> u64 {
+    members.iter().map(|member| resident(member).private).max().unwrap_or(0)
+}
+
+fn resident(Member { status, .. }: &Member) -> Pages {
+    Pages {
+        private: [status.rssanon, status.vmswap, status.vmpte].into_iter().flatten().sum::<u64>() * KIB,
+        shared: status.rssshmem.unwrap_or(0) * KIB,
+    }
+}
+
+fn proportional(member: &Member) -> Pages {
+    // It has made itself non-dumpable, or has exited.
+    let Ok(rollup) = member.process.smaps_rollup() else { return resident(member) };
+    let field =
+        |name| rollup.memory_map_rollup.iter().filter_map(|map| map.extension.map.get(name)).sum::<u64>();
+    Pages {
+        private: field("Pss_Anon") + field("SwapPss") + member.status.vmpte.unwrap_or(0) * KIB,
+        shared: field("Pss_Shmem"),
+    }
+}
+
+/// The most that the run's pipes can hold, if so many descriptors are pipes.
+fn pipes(descriptors: u64) -> u64 {
+    let small = descriptors * SMALL_PIPE;
+    if descriptors <= FREE_PIPES {
         return small;
     }
     let setting = std::fs::read_to_string("/proc/sys/fs/pipe-user-pages-soft").unwrap_or_default();
     // 0 means that there is no bound.
     let pages = setting.trim().parse::<u64>().ok().filter(|pages| *pages > 0).unwrap_or(u64::MAX);
-    small + open_files.min(pages / 16).saturating_sub(FREE_PIPES) * (PIPE - SMALL_PIPE)
+    small + descriptors.min(pages / 16).saturating_sub(FREE_PIPES) * (PIPE - SMALL_PIPE)
 }
 
-/// Every socket of the run's network namespace, those in flight or closed with data queued included.
-fn sockets() -> io::Result<u64> {
-    let text = std::fs::read_to_string("/proc/net/sockstat")?;
-    text.split_whitespace()
-        .nth(2)
-        .and_then(|count| count.parse().ok())
-        .ok_or(io::ErrorKind::InvalidData.into())
+/// Those of the process that has most open, which leaves out the copies that its forks have.
+fn socket_descriptors(members: &[Member]) -> u64 {
+    let busiest = members.iter().max_by_key(|member| member.open_files());
+    let descriptors = busiest.and_then(|member| member.process.fd().ok()).into_iter().flatten().flatten();
+    descriptors.filter(|descriptor| matches!(descriptor.target, FDTarget::Socket(_))).count() as u64
 }

@@ -1,19 +1,18 @@
 //! The watchdog: samples the run's whole process tree against the limits that rlimits cannot hold.
 
-use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
 use nix::sys::statvfs::statvfs;
 use nix::sys::time::TimeSpec;
 use nix::sys::timerfd::{Expiration, TimerFd, TimerSetTimeFlags};
 use nix::unistd::Pid;
 use procfs::process::{Process, Stat, Status};
 
-use super::mappings::Mappings;
-use super::memory;
+use super::cpu::CpuLedger;
+use super::machine::Machine;
+use super::memory::{self, Gauge};
 use crate::sandbox::plan::{Metering, Plan};
 use crate::sandbox::protocol::{Ending, Limit};
 use crate::sys::{fd, process};
@@ -23,9 +22,6 @@ const LATEST: Duration = Duration::from_millis(50);
 
 /// The fastest that a core takes memory, with huge pages, in bytes a second.
 const FILL_RATE: f64 = 10e9;
-
-/// USER_HZ is 100 on every supported architecture. Asking for it takes a call that init's filter refuses.
-const TICK_MILLIS: u64 = 10;
 
 /// The unit of `ru_oublock`.
 const BLOCK: u64 = 512;
@@ -51,12 +47,10 @@ pub struct Member {
 pub struct Meter<'a> {
     plan: &'a Plan,
     timer: TimerFd,
-    mappings: Mappings,
-    /// Clock ticks seen in each process, by pid and start time.
-    ticks: HashMap<(i32, u64), u64>,
-    /// Those of processes that have gone.
-    past_ticks: u64,
-    cpu_seen: Duration,
+    pub machine: Machine,
+    pub gauge: Gauge,
+    cpu: CpuLedger,
+    next_sample: Instant,
     /// Memory at the last sample.
     in_use: u64,
     /// Since when each sample has found too many open files.
@@ -66,14 +60,14 @@ pub struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(plan: &'a Plan, timer: OwnedFd) -> Self {
+    pub fn new(plan: &'a Plan, timer: OwnedFd, machine: Machine) -> Self {
         Self {
             plan,
             timer: fd::into_timer(timer),
-            mappings: Mappings::default(),
-            ticks: HashMap::new(),
-            past_ticks: 0,
-            cpu_seen: Duration::ZERO,
+            machine,
+            gauge: Gauge::default(),
+            cpu: CpuLedger::default(),
+            next_sample: Instant::now(),
             in_use: 0,
             too_many_since: None,
             reaped_writes: 0,
@@ -93,7 +87,8 @@ impl<'a> Meter<'a> {
         Ok(pids()?.all(|other| other == pid.as_raw()))
     }
 
-    pub fn count_reaped(&mut self, usage: &libc::rusage) {
+    pub fn count_reaped(&mut self, pid: Pid, usage: &libc::rusage) {
+        self.cpu.note_reaped(pid);
         self.reaped_writes += usage.ru_oublock as u64 * BLOCK;
     }
 
@@ -103,17 +98,37 @@ impl<'a> Meter<'a> {
         Some(self.reaped_writes + live?)
     }
 
-    pub fn count_shared_mapping(&mut self, thread: u32, size: u64, ending: &mut Ending) -> nix::Result<()> {
-        if size > self.plan.limits.memory {
-            ending.reached.insert(Limit::Memory);
-            return Err(Errno::ENOMEM);
-        }
-        self.mappings.request(thread, size, || members(None).unwrap_or_default());
-        Ok(())
+    pub fn count_shared_mapping(&mut self, thread: u32, size: u64) {
+        self.gauge.mappings.request(thread, size, || members(None).unwrap_or_default());
     }
 
-    /// Takes one sample and sets the time of the next. Returns a limit that the run is over.
-    pub fn sample(&mut self, ending: &mut Ending) -> io::Result<Option<Limit>> {
+    pub fn create_memfd(&mut self, name: &[u8], flags: u32) -> nix::Result<OwnedFd> {
+        self.gauge.memfds.create(name, flags, self.plan.limits.open_files)
+    }
+
+    /// Reads what is due and sets the timer again. Returns a limit that the run is over.
+    pub fn tick(&mut self, ending: &mut Ending) -> io::Result<Option<Limit>> {
+        if Instant::now() >= self.next_sample
+            && let Some(limit) = self.sample(ending)?
+        {
+            return Ok(Some(limit));
+        }
+        let started = Instant::now();
+        let cpu_time = self.cpu_time(ending.cpu_time)?;
+        if self.plan.limits.cpu_time.is_some_and(|most| cpu_time > most) {
+            return Ok(Some(Limit::CpuTime));
+        }
+        let mut pause = self.next_sample.saturating_duration_since(Instant::now());
+        if self.plan.metering == Metering::Watchdog && self.cpu.needs_close_watch() {
+            pause = pause.min(4 * started.elapsed());
+        }
+        let pause = TimeSpec::from_duration(pause.max(SOONEST));
+        self.timer.set(Expiration::OneShot(pause), TimerSetTimeFlags::empty())?;
+        Ok(None)
+    }
+
+    /// Takes one sample of all but CPU time, and decides when the next is due.
+    fn sample(&mut self, ending: &mut Ending) -> io::Result<Option<Limit>> {
         let started = Instant::now();
         let limits = &self.plan.limits;
         let cores = nix::sched::sched_getaffinity(Pid::from_raw(0)).map_or(1, |set| {
@@ -132,26 +147,26 @@ impl<'a> Meter<'a> {
         if self.too_many_since.is_some_and(|since| started - since > EXIT_TAKES) {
             return Ok(Some(Limit::OpenFiles));
         }
-        if let Some(most) = limits.cpu_time {
-            self.cpu_seen = self.cpu_time(&members, ending);
-            if self.cpu_seen > most {
-                return Ok(Some(Limit::CpuTime));
-            }
-        }
 
         // A cgroup charges the sampling to the run, so there it is kept to a twentieth of a core.
         let mut pause = (20 * started.elapsed()).clamp(LATEST, 20 * LATEST);
         if let Some(room) = room {
             thin_threads(&members, room);
-            let used = memory::measure(&members, open_files, self.mappings.measure(&members), limits.memory)?;
-            ending.peak_memory = ending.peak_memory.max(used);
-            self.in_use = used;
-            let Some(headroom) = limits.memory.checked_sub(used) else { return Ok(Some(Limit::Memory)) };
+            let reading = self.gauge.measure(&members, open_files, limits.memory)?;
+            let Some(headroom) = limits.memory.checked_sub(reading.charged) else {
+                ending.peak_memory = ending.peak_memory.max(reading.charged);
+                return Ok(Some(Limit::Memory));
+            };
+            ending.peak_memory = ending.peak_memory.max(reading.used);
+            self.in_use = reading.used;
             // Sample again before the headroom can be gone, but never spend most of the time sampling.
             let safe = Duration::from_secs_f64(headroom as f64 / (FILL_RATE * cores as f64));
             pause = safe.max(started.elapsed().min(5 * SOONEST)).clamp(SOONEST, LATEST);
+        } else {
+            self.in_use = memory::largest(&members);
         }
-        self.timer.set(Expiration::OneShot(TimeSpec::from_duration(pause)), TimerSetTimeFlags::empty())?;
+        self.machine.set_used(self.in_use)?;
+        self.next_sample = Instant::now() + pause;
         Ok(None)
     }
 
@@ -165,25 +180,16 @@ impl<'a> Meter<'a> {
         Ok(())
     }
 
-    /// The CPU time at the last sample, if that has a limit.
-    pub fn cpu_seen(&self) -> Duration {
-        self.cpu_seen
+    /// The run's CPU time so far, given that of the processes that init has `reaped`.
+    pub fn cpu_time(&mut self, reaped: Duration) -> io::Result<Duration> {
+        self.cpu.update()?;
+        Ok(self.cpu.total(reaped))
     }
 
-    /// The larger of two counts: the kernel's omits children that no one waits for, ours short-lived ones.
-    fn cpu_time(&mut self, members: &[Member], ending: &Ending) -> Duration {
-        let stats: Vec<Stat> =
-            members.iter().filter_map(|member| Process::new(member.status.tgid).ok()?.stat().ok()).collect();
-        let live: HashMap<_, _> =
-            stats.iter().map(|stat| ((stat.pid, stat.starttime), stat.utime + stat.stime)).collect();
-        self.past_ticks +=
-            self.ticks.iter().filter(|(key, _)| !live.contains_key(key)).map(|(_, ticks)| ticks).sum::<u64>();
-        self.ticks = live;
-
-        let time = |ticks: u64| Duration::from_millis(ticks * TICK_MILLIS);
-        let own: u64 = self.ticks.values().sum();
-        let waited_for: u64 = stats.iter().map(|stat| (stat.cutime + stat.cstime) as u64).sum();
-        time(own + self.past_ticks).max(time(own + waited_for) + ending.cpu_time)
+    /// The same once every process has ended.
+    pub fn final_cpu_time(&mut self, reaped: Duration) -> Duration {
+        self.cpu.close_all();
+        self.cpu.total(reaped)
     }
 }
 
@@ -219,7 +225,7 @@ impl Member {
     }
 
     /// A non-dumpable process hides its descriptors, and is counted by the size of its table.
-    fn open_files(&self) -> u64 {
+    pub fn open_files(&self) -> u64 {
         self.process.fd_count().map_or(self.status.fdsize.into(), |count| count as u64)
     }
 }
@@ -270,7 +276,17 @@ pub fn pids() -> io::Result<impl Iterator<Item = i32>> {
     Ok(names.filter(|pid| *pid != 1))
 }
 
-/// The same for a crowd of threads.
+pub fn stats() -> io::Result<Vec<Stat>> {
+    Ok(pids()?.filter_map(|pid| Process::new(pid).ok()?.stat().ok()).collect())
+}
+
+/// The id of the run's newest process or thread.
+pub fn last_pid() -> io::Result<i32> {
+    let text = std::fs::read_to_string("/proc/loadavg")?;
+    text.split_whitespace().last().and_then(|pid| pid.parse().ok()).ok_or(io::ErrorKind::InvalidData.into())
+}
+
+/// Has a crowd of running threads yield, as [`members`] does for processes.
 fn thin_threads(members: &[Member], room: usize) {
     let tasks = members.iter().map(|member| member.status.threads).sum::<u64>() as usize;
     if tasks <= room.max(members.len()) {

@@ -1,13 +1,17 @@
 //! A run's pid 1. It builds the sandbox, gives up the rights that this took, and supervises the payload.
 
+mod cpu;
 mod landlock;
+mod machine;
 mod mappings;
+mod memfds;
 mod memory;
 mod meter;
 mod network;
 mod notify;
 mod payload;
 mod root;
+mod sockets;
 mod stdin;
 mod supervise;
 pub mod template;
@@ -62,7 +66,9 @@ fn run(
     enter_namespaces()?;
     become_user(mapped)?;
     let trees = trees.map_or_else(|| Views::default().open(plan), Ok)?;
-    let writable = root::build(plan, trees, true)?;
+    let root::Root { writable, meminfo } = root::build(plan, trees, true)?;
+    let meminfo = meminfo.expect("built with /proc");
+    let machine = machine::Machine::new(meminfo, plan.limits.memory).during(Step::Proc)?;
     set_quotas(plan).during(Step::Quotas)?;
     stdin::replace_with_file(&mut pipes[0]).during(Step::Streams)?;
     plan.relay.map_or(Ok(()), |_| network::open(control)).during(Step::Relay)?;
@@ -106,7 +112,7 @@ fn run(
         plan,
         &confinement.table,
         pid,
-        supervise::Links { control, gate, listener, signals, timer },
+        supervise::Links { control, gate, listener, signals, timer, machine },
     )
 }
 
@@ -147,7 +153,7 @@ fn set_quotas(plan: &Plan) -> std::io::Result<()> {
     set("user/max_inotify_watches", "8192")?;
     set("net/ipv4/ip_unprivileged_port_start", "0")?;
     if plan.metering == Metering::Watchdog {
-        // The watchdog counts a socket at a fixed size, which these keep true.
+        // The watchdog knows the most that a socket can hold, which these keep true.
         set("net/ipv4/tcp_rmem", "4096 131072 262144")?;
         set("net/ipv4/tcp_wmem", "4096 16384 131072")?;
     }

@@ -3,17 +3,18 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open};
-use nix::sys::stat::Mode;
 
 use super::meter::Meter;
 use super::network::Connects;
 use super::trace;
 use crate::sandbox::protocol::{Ending, PathRefusal, SyscallRefusal};
 use crate::sandbox::seccomp::{Action, Table};
-use crate::sys::seccomp;
+use crate::sys::{process, seccomp};
 
 const MOST_PATHS: usize = 4096;
+
+/// With its NUL.
+const MAX_MEMFD_NAME: usize = 250;
 
 pub struct Notifier<'a> {
     table: &'a Table,
@@ -56,21 +57,33 @@ impl<'a> Notifier<'a> {
         let libc::seccomp_data { nr, args, .. } = call.data;
         // Decided on register values only, which the caller cannot change while it waits.
         let (name, rule) = self.table.decide(nr as u32, &args);
+        meter.gauge.mappings.note_held_call();
+        let mut refuse = |errno, probe| {
+            ending.syscalls.insert(SyscallRefusal { name: name.into(), why: rule.why.into(), probe });
+            Err(errno)
+        };
         let verdict = match rule.action {
-            Action::Refuse(errno) | Action::RefuseProbe(errno) => {
-                let probe = matches!(rule.action, Action::RefuseProbe(_));
-                ending.syscalls.insert(SyscallRefusal { name: name.into(), why: rule.why.into(), probe });
-                Err(errno)
-            }
+            Action::Refuse(errno) => refuse(errno, false),
+            Action::RefuseProbe(errno) => refuse(errno, true),
+            Action::AllowWithinProcess if process::share_memory(call.pid as i32, args[1] as i32) => Ok(()),
+            Action::AllowWithinProcess => refuse(Errno::EPERM, false),
+            Action::AnswerSysinfo => match meter.machine.answer_sysinfo(call.pid, args[0]) {
+                Ok(()) => return seccomp::answer_done(self.as_fd(), call.id),
+                // A non-dumpable process gets the host's figures, and a bad address its EFAULT.
+                Err(_) => Ok(()),
+            },
             Action::Return(errno) => Err(Errno::from_raw(errno)),
             Action::AskEngine if self.connects.hold(call).map_err(|_| Errno::EPIPE)? => return Ok(()),
             Action::Allow | Action::AskEngine => Ok(()),
-            Action::CountMapping => meter.count_shared_mapping(call.pid, args[1], ending),
+            Action::CountMapping => {
+                meter.count_shared_mapping(call.pid, args[1]);
+                Ok(())
+            }
             Action::TracePath => {
                 note_paths(ending, || trace::refused(call.pid, name, &args));
                 Ok(())
             }
-            Action::MemfdOnTmpfs => match self.give_memfd(call.id, args[1] as u32) {
+            Action::GiveMemfd => match self.give_memfd(call, meter) {
                 Ok(()) => return Ok(()),
                 failed => failed,
             },
@@ -78,10 +91,13 @@ impl<'a> Notifier<'a> {
         seccomp::answer(self.as_fd(), call.id, verdict)
     }
 
-    /// An unnamed file in the sized tmpfs serves as a memfd in all but sealing, and is counted.
-    fn give_memfd(&self, id: u64, flags: u32) -> nix::Result<()> {
-        let file = open("/dev/shm", OFlag::O_TMPFILE | OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::S_IRWXU)?;
-        seccomp::answer_with_fd(self.as_fd(), id, file.as_fd(), flags & libc::MFD_CLOEXEC != 0)
+    fn give_memfd(&self, call: &libc::seccomp_notif, meter: &mut Meter) -> nix::Result<()> {
+        let [name, flags, ..] = call.data.args;
+        // The name is only a label, so a process that hides its memory does without.
+        let name = trace::read_memory(call.pid, name, MAX_MEMFD_NAME).unwrap_or_default();
+        let file =
+            meter.create_memfd(name.split(|byte| *byte == 0).next().unwrap_or_default(), flags as u32)?;
+        seccomp::answer_with_fd(self.as_fd(), call.id, file.as_fd(), flags as u32 & libc::MFD_CLOEXEC != 0)
     }
 }
 

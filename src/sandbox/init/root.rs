@@ -4,9 +4,10 @@
 //! that take discarded writes. Every path is walked by descriptor without following symlinks, since a view may
 //! hold whatever an earlier run left there.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use nix::errno::Errno;
@@ -38,20 +39,28 @@ const OWN_INODES: u64 = 64;
 
 const FOLDER: Mode = Mode::from_bits_truncate(0o755);
 
-/// Builds the tree from `plan` and its opened views. Returns the places where the payload may write.
-pub fn build(plan: &Plan, views: Vec<OwnedFd>, with_proc: bool) -> Result<Vec<(OwnedFd, Access)>, Failure> {
+const PAGE: u64 = 4096;
+
+/// What init keeps of a finished tree.
+pub struct Root {
+    /// The places where the payload may write.
+    pub writable: Vec<(OwnedFd, Access)>,
+    /// The file that covers `/proc/meminfo`, open for writing.
+    pub meminfo: Option<File>,
+}
+
+/// Builds the tree from `plan` and its opened views.
+pub fn build(plan: &Plan, views: Vec<OwnedFd>, with_proc: bool) -> Result<Root, Failure> {
     let mut tree = Tree::new(plan).during(Step::Root)?;
     tree.add_devices().during(Step::Devices)?;
     // Before the host's root goes: the kernel mounts a new /proc only while a whole one is in sight.
-    if with_proc {
-        tree.add_proc().during(Step::Proc)?;
-    }
+    let meminfo = with_proc.then(|| tree.add_proc()).transpose().during(Step::Proc)?;
     let mut views = views.into_iter();
     for (path, entry) in &plan.tree {
         let path = Path::new(path);
         tree.add(path, entry, &mut views).during(Step::place(path))?;
     }
-    tree.enter().during(Step::Root)
+    Ok(Root { writable: tree.enter().during(Step::Root)?, meminfo })
 }
 
 struct Tree<'a> {
@@ -78,10 +87,11 @@ impl<'a> Tree<'a> {
             None::<&str>,
         )?;
         let generated = plan.tree.values().map(|entry| match entry {
-            Entry::File(content) | Entry::Program(content) => content.len().next_multiple_of(4096) as u64,
+            Entry::File(content) | Entry::Program(content) => (content.len() as u64).next_multiple_of(PAGE),
             _ => 0,
         });
-        let size = (plan.limits.disk.min(plan.limits.memory) + generated.sum::<u64>()).to_string();
+        // One page is for `/proc/meminfo`.
+        let size = (plan.limits.disk.min(plan.limits.memory) + PAGE + generated.sum::<u64>()).to_string();
         let inodes = (plan.limits.inodes + OWN_INODES + 2 * plan.tree.len() as u64).to_string();
         let store =
             mount::create(c"tmpfs", &[(c"size", &size), (c"nr_inodes", &inodes)], NO_SUID | NO_DEVICES)?;
@@ -113,7 +123,8 @@ impl<'a> Tree<'a> {
         DEVICE_LINKS.iter().try_for_each(|(path, to)| self.link(path.as_ref(), to.as_ref()))
     }
 
-    fn add_proc(&mut self) -> io::Result<()> {
+    /// Returns the file that covers `/proc/meminfo`.
+    fn add_proc(&mut self) -> io::Result<File> {
         let proc = mount::create(c"proc", &[], NO_SUID | NO_DEVICES | NO_EXEC)?;
         self.attach(proc.as_fd(), "/proc".as_ref(), false)?;
         let empty = self.store_file(0o444)?;
@@ -124,7 +135,9 @@ impl<'a> Tree<'a> {
                 other => other?,
             }
         }
-        Ok(())
+        let meminfo = create(self.store.as_fd(), "meminfo".as_ref(), 0o444)?;
+        self.cover_file(meminfo.as_fd(), "/proc/meminfo".as_ref())?;
+        Ok(meminfo)
     }
 
     fn add(
@@ -137,9 +150,8 @@ impl<'a> Tree<'a> {
             Entry::Bind(bind) => self.add_view(path, bind, views.next().ok_or(Errno::EBADF)?),
             Entry::File(content) | Entry::Program(content) => {
                 let (parent, name) = self.parent(path)?;
-                let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
                 let mode = if matches!(entry, Entry::Program(_)) { 0o755 } else { 0o644 };
-                File::from(openat(parent, name, flags, Mode::from_bits_truncate(mode))?).write_all(content)
+                create(parent, name, mode)?.write_all(content)
             }
             Entry::Symlink(to) => self.link(path, to.as_ref()),
             Entry::Scratch | Entry::EmptyFolder => {
@@ -161,6 +173,9 @@ impl<'a> Tree<'a> {
 
     fn add_view(&mut self, path: &'a Path, bind: &Bind, mut view: OwnedFd) -> io::Result<()> {
         if bind.access == Access::Discard {
+            if !is_folder(view.as_fd())? {
+                return self.add_copy(path, view);
+            }
             view = self.overlay(view)?;
         }
         self.attach(view.as_fd(), path, bind.owner == Owner::Payload)?;
@@ -168,6 +183,27 @@ impl<'a> Tree<'a> {
             self.writable.push((view, bind.access));
         }
         Ok(())
+    }
+
+    /// An overlay takes only folders, so a file whose changes are to be discarded is copied.
+    fn add_copy(&mut self, path: &'a Path, view: OwnedFd) -> io::Result<()> {
+        let Ok(mut original) = File::open(format!("/proc/self/fd/{}", view.as_raw_fd())) else {
+            // The payload cannot read it either.
+            return self.attach(view.as_fd(), path, false);
+        };
+        let mut copy = if self.is_ours(path) {
+            let (parent, name) = self.parent(path)?;
+            create(parent, name, 0)?
+        } else {
+            let name = self.next_name();
+            let copy = create(self.store.as_fd(), name.as_ref(), 0)?;
+            self.attach(mount::clone_tree(copy.as_fd())?.as_fd(), path, false)?;
+            copy
+        };
+        io::copy(&mut original, &mut copy)?;
+        let metadata = original.metadata()?;
+        copy.set_permissions(Permissions::from_mode(metadata.mode() & 0o777))?;
+        copy.set_modified(metadata.modified()?)
     }
 
     fn overlay(&mut self, view: OwnedFd) -> io::Result<OwnedFd> {
@@ -266,6 +302,11 @@ fn find(from: BorrowedFd, path: &Path) -> nix::Result<OwnedFd> {
         path,
         OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS),
     )
+}
+
+fn create(parent: BorrowedFd, name: &Path, mode: u32) -> nix::Result<File> {
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    openat(parent, name, flags, Mode::from_bits_truncate(mode)).map(File::from)
 }
 
 fn folder(parent: BorrowedFd, name: &str) -> nix::Result<OwnedFd> {

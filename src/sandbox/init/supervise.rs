@@ -10,6 +10,7 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
+use super::machine::Machine;
 use super::meter::Meter;
 use super::network::{self, Connects};
 use super::notify::Notifier;
@@ -27,6 +28,7 @@ pub struct Links<'a> {
     pub listener: OwnedFd,
     pub signals: SignalFd,
     pub timer: OwnedFd,
+    pub machine: Machine,
 }
 
 /// Turns SIGCHLD into a descriptor. Pid 1 gets no other signal from inside its namespace.
@@ -40,7 +42,7 @@ pub fn catch_children() -> nix::Result<SignalFd> {
 pub fn run(plan: &Plan, table: &seccomp::Table, payload: Pid, links: Links) -> Result<(), Failure> {
     let mut supervisor = Supervisor {
         notifier: Notifier::new(table, Connects::new(links.control, plan.relay), links.listener),
-        meter: Meter::new(plan, links.timer),
+        meter: Meter::new(plan, links.timer, links.machine),
         control: links.control,
         gate: Some(links.gate),
         signals: links.signals,
@@ -87,7 +89,7 @@ impl Supervisor<'_> {
             if call {
                 self.notifier.answer_next(&mut self.meter, &mut self.ending)?;
             }
-            if tick && let Some(limit) = self.meter.sample(&mut self.ending)? {
+            if tick && let Some(limit) = self.meter.tick(&mut self.ending)? {
                 self.ending.killed_for = Some(limit);
                 return Ok(Status::Killed);
             }
@@ -174,7 +176,7 @@ impl Supervisor<'_> {
                 }
                 Change::Stopped(_) => continue,
             };
-            self.count(&usage);
+            self.count(pid, &usage);
             if pid == self.payload {
                 return Ok(Some(status));
             }
@@ -190,29 +192,26 @@ impl Supervisor<'_> {
                 exited => Ok(exited),
             });
             match waited {
-                Ok(exited) => exited.iter().for_each(|(_, _, usage)| self.count(usage)),
+                Ok(exited) => exited.iter().for_each(|(pid, _, usage)| self.count(*pid, usage)),
                 Err(Errno::ECHILD) => return Ok(()),
                 Err(errno) => return Err(errno),
             }
         }
     }
 
-    fn count(&mut self, usage: &libc::rusage) {
+    fn count(&mut self, pid: Pid, usage: &libc::rusage) {
         let time = |value: libc::timeval| Duration::new(value.tv_sec as u64, value.tv_usec as u32 * 1000);
         self.ending.cpu_time += time(usage.ru_utime) + time(usage.ru_stime);
         self.ending.peak_memory = self.ending.peak_memory.max(usage.ru_maxrss as u64 * 1024);
-        self.meter.count_reaped(usage);
+        self.meter.count_reaped(pid, usage);
     }
 
     fn tally(&mut self) -> io::Result<()> {
         let reaped = self.ending.cpu_time;
-        let running = nix::time::ClockId::pid_cpu_clock_id(self.payload)
-            .and_then(nix::time::ClockId::now)
-            .map_or(Duration::ZERO, Duration::from);
+        let total = self.meter.cpu_time(reaped)?.max(self.tallied);
         let mut tally = std::mem::replace(&mut self.ending, Ending { cpu_time: reaped, ..Ending::default() });
         tally.status = Status::Finished;
-        tally.cpu_time =
-            (reaped + running).saturating_sub(std::mem::replace(&mut self.tallied, reaped + running));
+        tally.cpu_time = total - std::mem::replace(&mut self.tallied, total);
         tally.peak_memory = tally.peak_memory.max(self.meter.last_memory());
         self.meter.conclude(&mut tally)?;
         wire::send(self.control, &Report::Tally(tally), &[])
@@ -225,7 +224,7 @@ impl Supervisor<'_> {
         if status != Status::Finished {
             self.kill_all()?;
         }
-        self.ending.cpu_time = self.ending.cpu_time.max(self.meter.cpu_seen());
+        self.ending.cpu_time = self.meter.final_cpu_time(self.ending.cpu_time);
         wire::send(self.control, &Report::Ended(self.ending), &[])?;
         // Taking the namespaces down is slow, so the engine says when: after its reply has left.
         while wire::receive::<Order>(self.control)?.is_some() {}

@@ -88,5 +88,6 @@ pub const INIT: Rule = allow("init reports, reaps, reads /proc and answers held 
     "readlinkat", "access", "faccessat", "faccessat2", "getxattr", "lseek", "fcntl", "memfd_create", "mmap",
     "munmap", "mremap", "brk", "madvise", "clock_gettime", "timerfd_settime", "clock_getres", "exit_group", "kcmp", "pidfd_open", "prlimit64",
     "process_vm_readv", "setpriority", "sched_getaffinity", "getrandom", "uname", "futex", "socket", "bind",
-    "listen", "connect", "setsockopt", "restart_syscall",
+    "listen", "connect", "setsockopt", "restart_syscall", "sysinfo", "process_vm_writev", "pwrite64", "flistxattr",
+    "inotify_init1", "inotify_add_watch",
 ]);

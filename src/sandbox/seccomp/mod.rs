@@ -35,8 +35,12 @@ pub enum Action {
     RefuseProbe(Errno),
     /// Init counts the mapping's size as memory, then lets the call go on.
     CountMapping,
-    /// Init supplies a file in the tmpfs.
-    MemfdOnTmpfs,
+    /// Init supplies a file that it can measure.
+    GiveMemfd,
+    /// Init gives the run's own figures.
+    AnswerSysinfo,
+    /// Init lets the call go on if its second argument is a thread with the caller's own memory, and else refuses it.
+    AllowWithinProcess,
     /// Init looks at the path, then lets the call go on.
     TracePath,
     /// Init asks the engine about the destination.
@@ -135,6 +139,7 @@ impl Table {
         table.extend(rules::COUNT_MEMORY.iter().filter(|_| watchdog));
         table.add(&overrides.allow, &rules::ALLOWED_BY_POLICY);
         table.extend(rules::UNCOUNTABLE.iter().filter(|_| watchdog));
+        table.extend([&rules::SYSINFO]);
         table.extend(rules::GUARDS);
         for (names, _) in PATH_CALLS.iter().filter(|_| trace_paths) {
             table.add(names, &rules::TRACED);

@@ -2,7 +2,9 @@
 
 use nix::errno::Errno::{EAFNOSUPPORT, ENOSYS, EOPNOTSUPP, EPERM, EPROTONOSUPPORT};
 
-use super::Action::{self, Allow, CountMapping, MemfdOnTmpfs, Refuse, RefuseProbe, Return, TracePath};
+use super::Action::{
+    self, Allow, AllowWithinProcess, CountMapping, GiveMemfd, Refuse, RefuseProbe, Return, TracePath,
+};
 use super::Rule;
 use super::Test::{self, HasAny, In};
 
@@ -26,6 +28,9 @@ pub const TRACED: Rule = rule(&[], &[], TracePath, "its path is to be explained"
 
 pub const RELAYED: Rule = rule(&[], &[], Action::AskEngine, "the relay must listen at its destination first");
 
+pub const SYSINFO: Rule =
+    rule(&["sysinfo"], &[], Action::AnswerSysinfo, "programs size themselves by the memory that it reports");
+
 const SLOWS_INIT: &str = "init shares the payload's uid, and must not be slowed or limited by it";
 
 #[rustfmt::skip]
@@ -45,7 +50,7 @@ const OWN_TABLE: &str = "a thread's own descriptor table would go uncounted";
 #[rustfmt::skip]
 pub const COUNT_MEMORY: &[Rule] = &[
     rule(&["mmap"], &[In(3, SHARED_ANONYMOUS, &[SHARED_ANONYMOUS])], CountMapping, "its pages can leave every RSS"),
-    rule(&["memfd_create"], &[], MemfdOnTmpfs, "a memfd's pages are in no RSS"),
+    rule(&["memfd_create"], &[], GiveMemfd, "a memfd's pages are in no RSS"),
     rule(&["setsockopt"],
         &[In(1, ALL, &[libc::SOL_SOCKET as u32]), In(2, ALL, &[libc::SO_SNDBUF as u32, libc::SO_RCVBUF as u32])],
         Return(0), "buffers are counted at their default size, and the kernel too takes this as a hint"),
@@ -85,6 +90,11 @@ const TERMINAL_CONTROL: &[u32] = &[libc::TIOCSTI as u32, libc::TIOCLINUX as u32,
 const RESERVE_SPACE: &[u32] = &[0x4030_5828, 0x4030_582a, 0x4030_5839];
 const TAKES_DISK: &str = "it takes disk space faster than it can be measured";
 
+/// PTRACE_CONT, GETREGS, ATTACH, DETACH and GETREGSET. With these LeakSanitizer stops its own threads and reads their
+/// registers. None of them changes a thread or its calls.
+const INSPECT_THREAD: &[u32] = &[7, 12, 16, 17, 0x4204];
+const REACHES_IN: &str = "it reaches into another process";
+
 #[rustfmt::skip]
 pub const GUARDS: &[Rule] = &[
     rule(&["clone"], &[HasAny(0, NEW_NAMESPACE)], Refuse(EPERM), NAMESPACES),
@@ -116,12 +126,13 @@ pub const GUARDS: &[Rule] = &[
         "a lease holds up everyone who opens the file, outside the run too"),
     rule(&["sync"], &[], Return(0), "it would flush every disk of the host; fsync still works"),
     rule(&["syncfs"], &[], Allow, "flushing a file system that the run can see"),
-    rule(&["personality"], &[In(0, ALL, &[0, ALL])], Allow, "reading the personality, or setting the default"),
+    rule(&["personality"], &[In(0, ALL, &[0, libc::ADDR_NO_RANDOMIZE as u32, ALL])], Allow,
+        "reading the personality, or setting the default or the fixed layout that sanitizers may need"),
 
     rule(&["mount", "umount2", "pivot_root", "chroot", "open_tree", "open_tree_attr", "move_mount", "fsopen",
         "fsconfig", "fsmount", "fspick", "mount_setattr"], &[], Refuse(EPERM), "the mounts are the sandbox's boundary"),
-    rule(&["ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd", "kcmp"], &[], Refuse(EPERM),
-        "it reaches into another process"),
+    rule(&["ptrace"], &[In(0, ALL, INSPECT_THREAD)], AllowWithinProcess, REACHES_IN),
+    rule(&["ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd", "kcmp"], &[], Refuse(EPERM), REACHES_IN),
     rule(&["bpf", "perf_event_open", "userfaultfd"], &[], Refuse(EPERM), "it is a common step in kernel exploits"),
     rule(&["add_key", "request_key", "keyctl"], &[], Refuse(EPERM), "keyrings are shared with the host"),
     rule(&["io_uring_setup", "io_uring_enter", "io_uring_register"], &[], RefuseProbe(ENOSYS),
@@ -134,7 +145,6 @@ pub const GUARDS: &[Rule] = &[
 #[rustfmt::skip]
 pub const TEMPLATE: &[Rule] = &[
     rule(&["setns"], &[In(1, ALL, &[0])], Allow, "without flags it takes no pidfd, so only namespaces that init sent"),
-    
 ];
 
 /// Where a call keeps a path, and what it does with it.

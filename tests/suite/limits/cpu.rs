@@ -43,6 +43,29 @@ for _ in range(12):
     );
 }
 
+const UNWAITED: &str = "signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+def unwaited(seconds):
+    try: os.waitpid(child(seconds), 0)
+    except ChildProcessError: pass
+";
+
+#[test]
+fn cpu_time_counts_brief_children_that_no_one_waits_for() {
+    assert_stopped(&format!("{UNWAITED}for _ in range(400): unwaited(0.02)"));
+}
+
+#[test]
+fn the_result_has_the_time_of_children_whether_waited_for_or_not() {
+    let code = format!(
+        "{BURN}for _ in range(20): os.waitpid(child(0.01), 0)\n{UNWAITED}unwaited(0.2); unwaited(0.2)"
+    );
+    let home = Home::new();
+    let in_session = home.mcp(&[]).call("run_python", json!({ "code": code, "session": "a" }));
+    for result in [home.python_under("", &code), in_session] {
+        assert!(cpu_ms(&succeeded(result.clone())) >= 500.0, "{result:#}");
+    }
+}
+
 #[test]
 fn sleep_is_not_cpu_time_and_the_result_has_what_was_used() {
     let home = Home::new();

@@ -8,6 +8,7 @@ import ctypes
 import fcntl
 import mmap
 import os
+import signal
 import socket
 import sys
 import threading
@@ -113,6 +114,52 @@ def memfd():
     into(os.memfd_create("hog"))
 
 
+def sealable():
+    fd = os.memfd_create("hog", os.MFD_ALLOW_SEALING)
+    os.write(fd, CHUNK)
+    return fd
+
+
+def sealable_memfd():
+    into(sealable())
+
+
+def memfds_in_flight():
+    sender, receiver = socket.socketpair()
+
+    def step():
+        fds = [sealable() for _ in range(4)]
+        socket.send_fds(sender, [b"x"], fds)
+        for fd in fds:
+            os.close(fd)
+        return 4 * MIB
+
+    take(step)
+    receiver.close()
+
+
+def shared_and_touched_by_children():
+    """The pages end up in no process's figures, and the faults in no process's count."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    mapping = mmap.mmap(-1, BOUND)
+
+    def step():
+        if os.fork() == 0:
+            mapping.write(CHUNK)
+            os._exit(0)
+        with contextlib.suppress(ChildProcessError):
+            os.wait()
+        mapping.seek(MIB, os.SEEK_CUR)
+        return MIB
+
+    take(step)
+
+
+def one_shared_mapping():
+    mapping = mmap.mmap(-1, BOUND)
+    take(lambda: forgotten(mapping))
+
+
 def system_v():
     libc.shmat.restype = ctypes.c_void_p
 
@@ -159,6 +206,15 @@ def dev_zero():
 
 def unix_sockets():
     in_children(8, lambda: filled(*socket.socketpair()))
+
+
+def closed_senders():
+    def step():
+        sender, receiver = socket.socketpair()
+        with sender:
+            return filled(sender, receiver)
+
+    take(step)
 
 
 def tcp_sockets():

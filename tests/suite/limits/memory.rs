@@ -40,7 +40,8 @@ macro_rules! stopped {
 mod stops {
     stopped!(plain, workers, orphaned_threads, non_dumpable, small_processes, tmpfs, memfd);
     stopped!(shared_anonymous, shared_and_non_dumpable, shared_and_mostly_unmapped);
-    stopped!(unix_sockets, tcp_sockets, pipes);
+    stopped!(one_shared_mapping, shared_and_touched_by_children, sealable_memfd, memfds_in_flight);
+    stopped!(unix_sockets, closed_senders, tcp_sockets, pipes);
 }
 
 mod cgroup {
@@ -69,12 +70,52 @@ mod watchdog {
     }
 
     #[test]
-    fn a_shared_mapping_larger_than_the_limit_fails_at_once() {
-        let (home, code) = (Home::new(), "import mmap; mmap.mmap(-1, 128 << 20)");
-        let result = home.python_under(POLICY, code);
-        assert_has(&result["stderr"], "[Errno 12]");
-        assert_eq!(result["outcome"], "memory");
-        succeeded(home.python_under(&lifted(POLICY, &only_denial(&result, "limit", "memory")), code));
+    fn a_memfd_that_is_kept_out_of_sight_ends_the_run() {
+        let code = "import os, time
+fd = os.memfd_create('kept', os.MFD_ALLOW_SEALING)
+os.open(f'/proc/self/fd/{fd}', os.O_PATH)
+time.sleep(0.4)
+print('open', flush=True)
+os.close(fd)
+time.sleep(170)";
+        let result = Home::new().python_under(POLICY, code);
+        assert_eq!((&result["outcome"], &result["stdout"]), (&json!("memory"), &json!("open\n")));
+    }
+}
+
+#[test]
+fn a_memfd_takes_seals() {
+    let code = "import fcntl, os
+sealable, plain = os.memfd_create('a', os.MFD_ALLOW_SEALING), os.memfd_create('b')
+seal = lambda fd: attempt(fcntl.fcntl, fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE)
+write = lambda: attempt(os.write, sealable, b'x')
+[write(), seal(sealable), write(), seal(plain), attempt(os.memfd_create, 'c', 1 << 20)]";
+    assert_eq!(Home::new().probe(&[], code), json!(["ok", "ok", "EPERM", "EPERM", "EINVAL"]));
+}
+
+#[test]
+fn the_peak_counts_what_forks_share_once() {
+    let code = "import os, time
+heap = b'x' * (100 << 20)
+for _ in range(2): os.fork() or (time.sleep(0.3), os._exit(0))
+os.wait(); os.wait()";
+    let result = succeeded(Home::new().python_under("", code));
+    let peak = result["peak_memory_bytes"].as_u64().unwrap() >> 20;
+    assert!((100..160).contains(&peak), "{peak} MiB");
+}
+
+#[test]
+fn a_run_is_told_its_limit_as_the_size_of_the_machine() {
+    for start in [Start::Cold, Start::Forked] {
+        let told = Started::new(start, "").python(
+            "import os, time
+def meminfo(name): return next(int(line.split()[1]) << 10 for line in open('/proc/meminfo') if line.startswith(name))
+held = b'x' * (32 << 20)
+while meminfo('MemAvailable') > meminfo('MemTotal') - len(held): time.sleep(0.01)
+pages = os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE')
+[size >> 20 for size in (pages, meminfo('MemTotal'), int(open('/sys/fs/cgroup/memory.max').read()))]",
+        );
+        assert_eq!(told, json!([512, 512, 512]));
     }
 }
 
@@ -147,6 +188,37 @@ time.sleep(0.2)",
     }
 
     #[test]
+    fn shared_mappings_that_are_mostly_untouched() {
+        assert_works(
+            "mappings = [mmap.mmap(-1, 600 << 20) for _ in range(2)]
+mappings[0].write(b'x' * (8 << 20))
+time.sleep(0.3)",
+        );
+    }
+
+    #[test]
+    fn idle_sockets() {
+        assert_works(
+            "import socket
+server = socket.create_server(('127.0.0.1', 0), backlog=1000)
+connect = lambda: socket.create_connection(server.getsockname())
+accepted = [(connect(), server.accept()) for _ in range(700)]
+waiting = [connect() for _ in range(300)]
+pairs = [socket.socketpair() for _ in range(300)]
+time.sleep(0.3)",
+        );
+    }
+
+    #[test]
+    fn sealable_memfds_that_were_closed() {
+        assert_works(
+            "for _ in range(12):
+    with open(os.memfd_create('a', os.MFD_ALLOW_SEALING), 'wb') as file: file.write(bytes(16 << 20))
+time.sleep(0.4)",
+        );
+    }
+
+    #[test]
     fn deno_with_webassembly() {
         let code = "const memory = new WebAssembly.Memory({ initial: 256 });
             new Uint8Array(memory.buffer).fill(1);
@@ -166,6 +238,34 @@ fn stops_deno() {
 
 mod toolchains {
     use super::*;
+
+    /// Its heap may be most of the limit, and its garbage is many times that.
+    #[test]
+    fn java_sizes_its_heap_by_the_limit() {
+        let source = "class Churn { public static void main(String[] args) {
+            byte[][] live = new byte[2400][];
+            for (int i = 0; i < 30000; i++) live[i % live.length] = new byte[1 << 16];
+            var system = java.lang.management.ManagementFactory.getOperatingSystemMXBean();
+            System.out.print(((com.sun.management.OperatingSystemMXBean) system).getTotalMemorySize() >> 20);
+        } }";
+        let script = format!("echo '{source}' >Churn.java && javac Churn.java && java Churn");
+        let result = succeeded(Home::new().bash_under("limits.memory = '384MiB'", &script));
+        assert_eq!((&result["stdout"], &result["stderr"]), (&json!("384"), &json!("")));
+    }
+
+    #[test]
+    fn duckdb_spills_in_place_of_passing_the_limit() {
+        let tools = places::installed("python");
+        let policy = format!(
+            "filesystem = {{ read = ['{tools}'], workspace = 'persistent' }}
+            limits = {{ memory = '384MiB', disk = '1GiB' }}"
+        );
+        let code = "import duckdb
+duckdb.sql('set enable_progress_bar = false')
+print(duckdb.sql('select count(*) from (select distinct i, -i, 2 * i from range(12000000) t(i))').fetchone())";
+        let result = Home::new().exec_under(&policy, &[&format!("{tools}/bin/python"), "-c", code]);
+        assert_eq!(succeeded(result)["stdout"], "(12000000,)\n");
+    }
 
     #[test]
     fn go_runs_within_the_limit_and_is_stopped_past_it() {

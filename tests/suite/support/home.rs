@@ -26,6 +26,7 @@ impl Home {
         let home = Self::empty();
         PROBED.call_once(|| home.on_shared_state(&["status"]));
         home.borrow_cache("runtimes-");
+        home.borrow_cache("etc-");
         home
     }
 

@@ -1,0 +1,23 @@
+//! The figures of sysinfo(2).
+
+use nix::errno::Errno;
+
+/// Sizes are in bytes, since `mem_unit` is 1 on every 64-bit kernel.
+pub fn sysinfo() -> nix::Result<libc::sysinfo> {
+    // SAFETY: the structure is all integers, and the call writes exactly one.
+    unsafe {
+        let mut info: libc::sysinfo = std::mem::zeroed();
+        Errno::result(libc::sysinfo(&mut info))?;
+        Ok(info)
+    }
+}
+
+/// Stores `info` at `address` in the process of another `thread`.
+pub fn write_sysinfo(thread: u32, address: u64, info: &libc::sysinfo) -> nix::Result<()> {
+    let iov_len = size_of_val(info);
+    let local = libc::iovec { iov_base: std::ptr::from_ref(info).cast_mut().cast(), iov_len };
+    let remote = libc::iovec { iov_base: address as *mut libc::c_void, iov_len };
+    // SAFETY: of our own memory the kernel only reads the two vectors and `info`.
+    let written = Errno::result(unsafe { libc::process_vm_writev(thread as i32, &local, 1, &remote, 1, 0) })?;
+    if written as usize == iov_len { Ok(()) } else { Err(Errno::EFAULT) }
+}
