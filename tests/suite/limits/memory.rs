@@ -262,9 +262,9 @@ mod toolchains {
         );
         let code = "import duckdb
 duckdb.sql('set enable_progress_bar = false')
-print(duckdb.sql('select count(*) from (select distinct i, -i, 2 * i from range(12000000) t(i))').fetchone())";
+print(duckdb.sql('select count(*) from (select distinct i, -i, 2 * i from range(12000000) t(i))').fetchall())";
         let result = Home::new().exec_under(&policy, &[&format!("{tools}/bin/python"), "-c", code]);
-        assert_eq!(succeeded(result)["stdout"], "(12000000,)\n");
+        assert_eq!(succeeded(result)["stdout"], "[(12000000,)]\n");
     }
 
     #[test]
