@@ -4,7 +4,7 @@ ARG BASE=debian:13-slim
 FROM $BASE
 
 COPY dist/sandboxd_*.deb /tmp/
-# Go comes after `setup`, which would try it in a sandbox, and a build cannot make one.
+# Go comes after `setup`, which would build its standard library in a folder that is thrown away.
 ARG TOOLS="curl git golang-go jq ripgrep"
 RUN apt-get update \
     && apt-get install -y --no-install-recommends /tmp/sandboxd_*.deb ca-certificates python3-pip-whl systemd-standalone-sysusers \

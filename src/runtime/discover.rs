@@ -168,7 +168,7 @@ impl Finder {
         };
         let known = self.load(SAVED_UV).filter(|known| search.has_result(known));
         known.unwrap_or_else(|| {
-            let results = search.programs().map(|path| probe::probe_uv(&path, python));
+            let results = search.programs().map(|path| probe::probe_uv(&path, python, &self.store.cache()));
             let found = search.first_usable("uv", results, RUN_SETUP);
             self.save(SAVED_UV, &found);
             found

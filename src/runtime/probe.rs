@@ -100,14 +100,17 @@ pub fn probe(kind: Kind, found: &Path) -> Result<Runtime, Unusable> {
 }
 
 /// Without a `python` to start, uv is not followed past a shim; nor is it of any use in a sandbox.
-pub fn probe_uv(found: &Path, python: Option<&Runtime>) -> Result<Runtime, Unusable> {
+/// Its temporary files go in `cache`, since a container's `/tmp` may be read-only.
+pub fn probe_uv(found: &Path, python: Option<&Runtime>, cache: &Path) -> Result<Runtime, Unusable> {
     let answer = output(Command::new(found).arg("--version"))?;
     let version = answer.strip_prefix("uv ").and_then(|rest| rest.split_whitespace().next());
     let version = version.ok_or_else(|| no_answer(found, "uv"))?;
     check_version(found, version, OLDEST_UV)?;
     let mut program = found.to_owned();
     if let Some(python) = python {
+        let scratch = tempfile::tempdir_in(cache).cannot(|| format!("write to {}", cache.display()))?;
         let mut ask = Command::new(found);
+        ask.env("TMPDIR", scratch.path());
         // The user's settings for uv, such as UV_FROZEN, are for their own projects.
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"UV")) {
             ask.env_remove(name);

@@ -46,4 +46,7 @@ export npm_config_fetch_retries=${npm_config_fetch_retries-0}
 "$real" "$@" && exit
 status=$?
 is_offline "$@" || no_network
+if [[ $name != npm && ${PYTHONUSERBASE-} == /sandbox/* && " $* " != *" "@(-t|--target|--prefix)[\ =]* ]]; then
+    echo "$name cannot add to this workspace's own packages, which are read-only. Use a venv, or --target." >&2
+fi
 exit "$status"
