@@ -13,6 +13,9 @@ from .results import Failure
 
 Json = dict[str, Any]
 
+# Asks for results as a program gets them, and not cut for a model.
+WHOLE = {"sandboxd/whole": True}
+
 
 class Client:
     def __init__(self, reader: int, writer: int) -> None:
@@ -65,7 +68,8 @@ class Client:
 
     def call(self, tool: str, each: Sequence[Json]) -> tuple[float, list[Json]]:
         """One call for each set of arguments: the time until the last reply, and the results in order."""
-        return self._requests("tools/call", [{"name": tool, "arguments": arguments} for arguments in each])
+        calls = [{"name": tool, "arguments": arguments, "_meta": WHOLE} for arguments in each]
+        return self._requests("tools/call", calls)
 
 
 def encode(message: object) -> bytes:

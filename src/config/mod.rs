@@ -288,10 +288,12 @@ callers.me = { user = "0", quota = { concurrent = 1, memory = "1GiB" } }"#;
     fn an_mcp_configs_names_and_depth_are_bounded() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let error = |text: String| servers(file.path(), text).err().map(|error| error.message);
-        let named =
-            |length| error(format!(r#"{{"servers": {{"{}": {{"command": "x"}}}}}}"#, "a".repeat(length)));
-        assert_eq!(named(64), None);
-        assert!(named(65).unwrap().contains("a name is 1 to 64 bytes"));
+        let named = |length| {
+            let text = format!(r#"{{"servers": {{"{}": {{"command": "x"}}}}}}"#, "a".repeat(length));
+            servers(file.path(), text).unwrap().faults()
+        };
+        assert!(named(64).is_empty());
+        assert!(named(65)[0].contains("a name is 1 to 64 bytes"));
         assert!(error("[".repeat(100_000)).unwrap().contains("Maximum nesting depth exceeded"));
     }
 }

@@ -29,7 +29,8 @@ impl Core {
         self.foresee_tools(call, &grant.policy, || request.code.as_str().into()).await?;
         let manager = runner.kind().map(Manager::from).filter(|_| grant.policy.packages.install);
         let needs = match self.attempt(call, request, &grant, manager.is_some()).await? {
-            Answer::Done(outcome) => {
+            Answer::Done(mut outcome) => {
+                self.add_damage_notices(call.caller, &grant, &mut outcome);
                 return Ok(super::denials::of_packages(*outcome, &grant.policy, &request.code));
             }
             Answer::Needs(needs) => needs,
@@ -41,10 +42,8 @@ impl Core {
         let Answer::Done(mut outcome) = self.attempt(call, request, &grant, false).await? else {
             return Err(unasked());
         };
-        if let Some(error) = &mut outcome.error {
-            error.extend(provided.failures.iter().map(|failure| format!("\n\n{failure}")));
-        }
-        Ok(Outcome { installed: provided.installed, ..*outcome })
+        self.add_damage_notices(call.caller, &grant, &mut outcome);
+        Ok(provided.add_to(*outcome))
     }
 }
 

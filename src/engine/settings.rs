@@ -116,9 +116,6 @@ impl Settings {
         config.max_parked = config.max_parked.min((descriptors / DESCRIPTORS_PER_PARKED) as usize);
         policies.values().try_for_each(|policy| crate::packages::preloads(policy).map(drop))?;
         let servers = config.servers()?;
-        for name in servers.list.iter().filter_map(|server| server.policy.as_ref()) {
-            servers.load_policy(name, &config.policy_dirs())?;
-        }
         policies.values_mut().for_each(|policy| servers.tighten(&mut Arc::make_mut(policy).limits));
         let mut private_paths = config.private_paths()?;
         private_paths.extend(servers.sources.iter().cloned());
