@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::denials::Sight;
-use super::disk::{self, DiskWatch};
+use super::disk::DiskWatch;
 use super::outcome::{Denial, DenialKind, Outcome, Verdict};
 use super::settings::{Caller, Grant, Settings};
 use super::view::{self, Guarded, Identities};
@@ -16,8 +16,7 @@ use crate::policy::network::Network;
 use crate::policy::{self, Policy, Syscall};
 use crate::runtime::{self, GO_CACHE, Kind, Runner, Runtimes, Tree, WORKSPACE};
 use crate::sandbox::seccomp::Overrides;
-use crate::sandbox::{Access, Bind, Command, Entry, Limits, Owner, Plan};
-use crate::store::Lease;
+use crate::sandbox::{Access, Command, Entry, Limits, Owner, Plan};
 
 /// Where programs look when no variable tells them.
 const USUAL_CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
@@ -76,15 +75,6 @@ impl Blueprint {
             .flat_map(|(_, environment)| &environment.lock.requested)
             .map(ToString::to_string)
             .collect()
-    }
-
-    /// Whether both show the same workspace, with the same rights.
-    pub fn has_workspace_of(&self, other: &Self) -> bool {
-        let view = |blueprint: &'_ Self| match blueprint.plan.tree.get(std::ffi::OsStr::new(WORKSPACE)) {
-            Some(Entry::Bind(bind)) => Some((bind.access, blueprint.identities.first().copied())),
-            _ => None,
-        };
-        view(self) == view(other)
     }
 
     pub fn sight(&self, policy: &Policy) -> Sight {
@@ -184,7 +174,7 @@ impl Core {
             plan.tree = tree;
             identities.extend(views);
         }
-        let disk = watch_disk(settings, policy, workspace, plan).await?;
+        let disk = self.watch_disk(settings, &caller.name, policy, workspace, plan).await?;
         Ok((blueprint, disk))
     }
 
@@ -267,7 +257,7 @@ impl Core {
         blocking(move || {
             let ourselves = std::env::current_exe().ok();
             let servers = settings.servers.program_files();
-            let programs = runtimes.available().flat_map(|(_, runtime)| runtime.host_paths());
+            let programs = runtimes.host_paths();
             let other_policies = settings.policies.values().flat_map(|policy| &policy.sources);
             let trusted = ourselves
                 .iter()
@@ -291,38 +281,4 @@ impl Core {
         })
         .await
     }
-}
-
-/// Starts watching the disks that the run can write. A workspace with no room becomes delete-only.
-async fn watch_disk(
-    settings: &Settings,
-    policy: &Policy,
-    workspace: Option<Lease>,
-    plan: &mut Plan,
-) -> Result<DiskWatch, Early> {
-    let (limit, floor) = (disk::limit_of(policy), settings.config.min_free_disk);
-    let over = match &workspace {
-        Some(workspace) => disk::is_over(workspace, limit).await?,
-        None => false,
-    };
-    let kept = policy.views().filter(|mount| mount.writes == policy::Writes::Kept).map(|mount| mount.host);
-    let mut watch = DiskWatch::new(workspace, kept.collect(), limit, floor.0);
-    let (workspace_low, others_low) = watch.below_floor();
-    if others_low {
-        let error = format!("a writable folder's disk has less than {floor} free");
-        return Err(refusal(
-            "min_free_disk",
-            error,
-            "free some space, or lower `min_free_disk` in the config",
-        ));
-    }
-    if over || workspace_low {
-        watch.excuse_workspace();
-        if let Some(Entry::Bind(Bind { access, owner: Owner::Payload, .. })) =
-            plan.tree.get_mut(std::ffi::OsStr::new(WORKSPACE))
-        {
-            *access = Access::Shrink;
-        }
-    }
-    Ok(watch)
 }

@@ -108,10 +108,6 @@ impl Launcher {
         self.cgroups.as_ref()
     }
 
-    pub async fn launch(&self, plan: &Plan, template: Option<Arc<Template>>) -> Result<(Sandbox, Streams)> {
-        self.launch_with(plan, false, template).await
-    }
-
     /// Has a sandbox built. This returns at once; a failure to build it is its first event.
     pub async fn launch_with(
         &self,

@@ -19,17 +19,27 @@ if TYPE_CHECKING:
 
 OWN_DESCRIPTORS = 5
 
-# Their weak references only take an entry out of a table. The last is the callback of `abc`.
-BOOKKEEPERS = ("weakref", "_weakrefset", "logging", "_frozen_importlib", "importlib._bootstrap", "_destroy")
+# Their weak references only take an entry out of a table: modules, and C functions of `abc` and `threading.local`.
+BOOKKEEPERS = (
+    "_frozen_importlib",
+    "_weakrefset",
+    "importlib._bootstrap",
+    "logging",
+    "weakref",
+    "_destroy",
+    "_localdummy_destroyed",
+    "clear_locals",
+)
 
 
 class Ending:
     """Made just before the script runs. What exists by then is frozen, and so is left out of every search."""
 
     def __init__(self) -> None:
-        self.loaded = set(sys.modules)
+        self.loaded = len(sys.modules)
+        self.last_loaded = next(reversed(sys.modules))
         self.called_c = False
-        if "ctypes" in self.loaded:
+        if "ctypes" in sys.modules:
             self.watch_ctypes(sys.modules["ctypes"].CDLL)
         gc.freeze()
         # It is out of sight if the script has frozen its own objects too.
@@ -76,9 +86,16 @@ class Ending:
             return gc.isenabled() and gc.collect() > 0 and not has_finalizers() and self.is_nothing_left()
         return True
 
+    def new_modules(self) -> list[str]:
+        """All of them, if the script has removed one of the earlier ones."""
+        if len(sys.modules) == self.loaded and next(reversed(sys.modules)) == self.last_loaded:
+            return []
+        names = list(sys.modules)
+        return names[self.loaded :] if self.last_loaded in names[self.loaded - 1 : self.loaded] else names
+
     def has_unknown_native_code(self) -> bool:
         """Such code may have buffers and exit handlers of its own, and may act when its objects are freed."""
-        new = sys.modules.keys() - self.loaded
+        new = self.new_modules()
         if self.called_c or "_ctypes" in new:
             return True
         modules = [sys.modules[name] for name in new if issubclass(type(sys.modules[name]), ModuleType)]

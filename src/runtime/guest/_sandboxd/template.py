@@ -10,6 +10,7 @@ import _socket
 import ctypes
 import json
 import os
+import re
 import sys
 
 TYPE_CHECKING = False
@@ -17,10 +18,17 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+# In a child, its requests come there.
 SOCKET = 3
 STREAMS, NAMESPACES = 5, 7
 MADV_POPULATE_WRITE = 23
-MOST_COPIED = 16 << 20
+POLLIN = 1
+
+# Mappings up to this size are copied whole, and larger ones only if they are mostly in use.
+SMALL_MAPPING = 2 << 20
+MAX_COPIED = 128 << 20
+COPY_STEP = 256 << 10
+MAPPING = re.compile(rb"(?ms)^(\w+)-(\w+) rw-p .*?^Anonymous: +(\d+)")
 
 # These calls keep the interpreter's lock, so that a fork finds it in a known state.
 libc = ctypes.PyDLL(None)
@@ -96,11 +104,22 @@ def confine(fds: list[int], steps: list[list[Any]], confined: bytes, cwd: str) -
     os.closerange(STREAMS, max(listener, *fds) + 1)
 
 
+def used_mappings() -> list[tuple[int, int]]:
+    """The start and end of each private, writable mapping that is worth copying."""
+    with open("/proc/self/smaps", "rb") as smaps:
+        found = MAPPING.findall(smaps.read())
+    mappings = [(int(start, 16), int(end, 16), int(used) << 10) for start, end, used in found]
+    return [(start, end) for start, end, used in mappings if end - start <= max(SMALL_MAPPING, 2 * used)]
+
+
 def copy_pages() -> None:
-    """Takes its own copy of the template's memory now, and not page by page during the call. Unless that is large."""
-    with open("/proc/self/maps", "rb") as maps:
-        private = [line.split()[0].split(b"-") for line in maps if line.split()[1] == b"rw-p"]
-    ranges = [(int(start, 16), int(end, 16) - int(start, 16)) for start, end in private]
-    if sum(size for _, size in ranges) <= MOST_COPIED:
-        for start, size in ranges:
-            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), MADV_POPULATE_WRITE)
+    """Takes its own copy of the template's memory now, and not page by page during the call. A request ends that."""
+    mappings = used_mappings()
+    if sum(end - start for start, end in mappings) > MAX_COPIED:
+        return
+    request = (ctypes.c_int * 2)(SOCKET, POLLIN)
+    for start, end in mappings:
+        for step in range(start, end, COPY_STEP):
+            if libc.poll(request, 1, 0):
+                return
+            libc.madvise(ctypes.c_void_p(step), ctypes.c_size_t(min(COPY_STEP, end - step)), MADV_POPULATE_WRITE)
