@@ -9,7 +9,6 @@ use serde_json::{Deserializer, Value, json};
 
 use super::reserved;
 use crate::config;
-use crate::json::{compact, first_items};
 
 /// A text with JSON that is nested deeper stays text, since the guests' parsers would fail on it.
 const MAX_LEVELS: usize = 127;
@@ -94,13 +93,13 @@ fn unwrap_hidden(id: &str, result: &str, server: &config::Server) -> Result<Retu
     let result: ToolResult = serde_json::from_str(result).map_err(unreadable)?;
     let content = result.content.map_or("[]", RawValue::get);
     if result.is_error == Some(true) {
-        let blocks = first_items(content, usize::MAX).map_err(unreadable)?;
+        let blocks = serde_json::from_str::<Vec<_>>(content).map_err(unreadable)?;
         let texts: Vec<String> = blocks.into_iter().filter_map(text_of).collect();
         let structured = || clean_json(result.structured_content.map_or("null", RawValue::get), server);
         return Err(failed(&if texts.is_empty() { structured() } else { texts.join("\n") }));
     }
     if result.structured_content.is_none()
-        && let [only] = first_items(content, 2).map_err(unreadable)?[..]
+        && let [only] = serde_json::from_str::<Vec<_>>(content).map_err(unreadable)?[..]
         && let Some(text) = text_of(only)
     {
         return Ok(match as_collection(&text) {
@@ -117,6 +116,50 @@ fn unwrap_hidden(id: &str, result: &str, server: &config::Server) -> Result<Retu
     // It fails for half a surrogate pair, which the guests' parsers take.
     let json = compact(value).map_or_else(|_| value.get().into(), |(json, _)| json);
     Ok(Returned::Json(clean_json(&json, server)))
+}
+
+/// The text without white space, so on one line, and its levels of lists and objects.
+/// Half a surrogate pair is an error, as it is to many parsers.
+fn compact(value: &RawValue) -> serde_json::Result<(String, usize)> {
+    let text = value.get();
+    let bytes = text.as_bytes();
+    let mut kept = String::with_capacity(text.len());
+    let mut copied = 0;
+    let mut level = 0;
+    let mut levels = 0;
+    let mut at = 0;
+    while at < bytes.len() {
+        match bytes[at] {
+            b'[' | b'{' => {
+                level += 1;
+                levels = levels.max(level);
+            }
+            b']' | b'}' => level -= 1,
+            b' ' | b'\t' | b'\r' | b'\n' => {
+                kept.push_str(&text[copied..at]);
+                copied = at + 1;
+            }
+            b'"' => {
+                let start = at;
+                let mut has_code_unit = false;
+                at += 1;
+                while bytes[at] != b'"' {
+                    if bytes[at] == b'\\' {
+                        at += 1;
+                        has_code_unit |= bytes[at] == b'u';
+                    }
+                    at += 1;
+                }
+                if has_code_unit {
+                    serde_json::from_str::<String>(&text[start..=at])?;
+                }
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    kept.push_str(&text[copied..]);
+    Ok((kept, levels))
 }
 
 fn text_of(block: &RawValue) -> Option<String> {
