@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -11,6 +12,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, Row, TransactionBehavior, params};
 
 use super::Record;
+use super::raw_file::RawFile;
 use super::retention::{Holding, excess};
 use crate::store::{lock_folder, set_aside};
 
@@ -59,7 +61,8 @@ impl fmt::Display for Fault {
 pub struct Database {
     state: PathBuf,
     connection: Connection,
-    inode: u64,
+    /// After `connection`, so that it is closed last.
+    file: Arc<RawFile>,
     /// By caller, with the `data_version` at which they were counted. It changes when another engine writes.
     holdings: Option<(i64, HashMap<String, Holding>)>,
 }
@@ -85,9 +88,14 @@ impl Database {
         let path = state.join(FILE);
         // SQLite would make the file readable by all, and gives its side files the same mode.
         let _ = File::options().write(true).create_new(true).mode(0o600).open(&path);
-        let file = path.metadata()?;
-        if !file.is_file() {
+        if !path.metadata()?.is_file() {
             return Err(Fault::Damage("it is not a file".into()));
+        }
+        let file = RawFile::open(&path)?;
+        let has_log = state.join(format!("{FILE}-wal")).metadata().is_ok_and(|log| log.len() > 0);
+        // An empty file is a new database, unless a log shows that it had content.
+        if has_log || path.metadata()?.len() > 0 {
+            check_header(&file)?;
         }
         let mut connection = Connection::open(&path)?;
         write_back_on_close(&connection, false)?;
@@ -98,12 +106,17 @@ impl Database {
             connection.execute_batch(SCHEMA)?;
         }
         write_back_on_close(&connection, true)?;
-        Ok(Self { state: state.into(), connection, inode: file.ino(), holdings: None })
+        Ok(Self { state: state.into(), connection, file, holdings: None })
     }
 
     /// False once another engine has set the file aside, or the operator has removed it.
     pub fn is_current(&self) -> bool {
-        self.state.join(FILE).metadata().is_ok_and(|file| file.ino() == self.inode)
+        self.file.is_at(&self.state.join(FILE))
+    }
+
+    /// SQLite would not notice that the file was overwritten, as long as its cache and its log have the pages.
+    pub fn check_header(&self) -> Result<(), Fault> {
+        check_header(&self.file)
     }
 
     /// Closes it without writing to a file that may be damaged, or removing the log of the one that replaced it.
@@ -179,6 +192,8 @@ impl Database {
 
     /// Reads every page and every record.
     pub fn check(&self) -> Result<(), Fault> {
+        // Or it would answer from its cache, whatever has become of the file.
+        self.connection.execute_batch("PRAGMA shrink_memory")?;
         let verdict: String = self.connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
         if verdict != "ok" {
             return Err(Fault::Damage(verdict.replace('\n', " ")));
@@ -186,6 +201,14 @@ impl Database {
         count_holdings(&self.connection)?;
         let mut all = self.connection.prepare("SELECT id, record FROM runs")?;
         all.query_and_then([], read_record)?.try_for_each(|record| record.map(drop))
+    }
+}
+
+fn check_header(file: &RawFile) -> Result<(), Fault> {
+    if file.starts_with(b"SQLite format 3\0")? {
+        Ok(())
+    } else {
+        Err(Fault::Damage("it is not a database".into()))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod database;
 mod pending;
+mod raw_file;
 mod retention;
 mod spool;
 
@@ -140,12 +141,7 @@ impl History {
     /// Reads all that is stored, so that any damage is found and set aside.
     pub fn check(&self) -> Result<()> {
         self.write(None)?;
-        let mut slot = self.database.lock();
-        // An open connection answers from its cache, whatever has become of the file.
-        if let Some(open) = slot.take() {
-            open.close_untouched();
-        }
-        self.on_database(&mut slot, "read", |database| database.check())
+        self.on_database(&mut self.database.lock(), "read", |database| database.check())
     }
 
     /// Does `work`. If that meets damage, the database is replaced and the work is done again.
@@ -160,7 +156,7 @@ impl History {
                 replaced.close_untouched();
             }
             let mut database = slot.take().map_or_else(|| Database::open(&self.state), Ok)?;
-            match work(&mut database) {
+            match database.check_header().and_then(|()| work(&mut database)) {
                 Err(Fault::Damage(cause)) => work(slot.insert(database.replace(&cause)?)),
                 done => {
                     *slot = Some(database);

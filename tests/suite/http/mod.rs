@@ -2,6 +2,7 @@
 
 mod access;
 mod bounds;
+mod damage;
 mod floods;
 mod install;
 mod lifetime;
