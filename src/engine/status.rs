@@ -81,6 +81,7 @@ impl Engine {
             };
             runtimes.insert(kind, status);
         }
+        let has_uv = core.uv().await.runtime.is_ok();
         let capacity = core.queue.capacity();
         let running = core.running.lock().expect("not poisoned");
         Status {
@@ -91,7 +92,7 @@ impl Engine {
             landlock_abi: crate::sys::process::landlock_abi().ok(),
             policies: core.settings().allowed(caller).into_iter().map(String::from).collect(),
             runtimes,
-            has_uv: core.finder().program("uv").is_some(),
+            has_uv,
             install_dir: core.store.runtimes(),
             max_concurrent: capacity.slots,
             memory_budget_bytes: capacity.memory,

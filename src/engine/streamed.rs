@@ -184,6 +184,7 @@ impl Core {
             })
         })?;
         let mut outcome = provided.add_to(ended.outcome(policy, ""));
+        self.add_damage_notices(call.caller, &grant, &mut outcome);
         if let Some(writes) = writes {
             self.list_written(writes, &disk, &mut outcome).await;
         }

@@ -1,5 +1,6 @@
 //! What `sandboxctl` asks for beyond MCP. It is private between the two programs: a line of JSON each way.
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,8 @@ use crate::engine::denials::Sight;
 use crate::engine::{Attachment, Caller, Engine, Exec, Outcome, Started, Status, Terms, Trace, blocking};
 use crate::error::Result;
 use crate::mcp::lines::{Line, Lines};
+use crate::packages::{Manager, Trial};
+use crate::runtime::Inventory;
 use crate::store::{Damaged, Record};
 use crate::sys::fd;
 
@@ -30,12 +33,14 @@ pub enum Wants {
     History(u32),
     /// Checks the stored state, and lists what has been set aside.
     Damaged,
+    Inventory,
+    TryInstalls,
     Tools(super::tools::Question),
     #[cfg(feature = "http")]
     Ask(crate::agent::Question),
     Tokens(super::tokens::Order),
     WarmUp,
-    ClearCache(Option<crate::packages::Manager>),
+    ClearCache(Option<Manager>),
     /// Each further line is the number of a signal to pass on.
     Exec(Exec),
     Workspace(super::workspace::Order),
@@ -46,6 +51,8 @@ pub enum Answer {
     Status(Status),
     History(Result<Vec<Record>>),
     Damaged(Result<Vec<Damaged>>),
+    Inventory(Box<Inventory>),
+    TriedInstalls(BTreeMap<Manager, Result<Trial>>),
     Tools(Result<super::tools::Reply>),
     /// What the agent is busy with.
     #[cfg(feature = "http")]

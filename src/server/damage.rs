@@ -10,6 +10,7 @@ use crate::store::{Damaged, list_damaged};
 /// caller's workspaces and skills.
 pub async fn report(engine: &Engine, caller: &Caller) -> Result<Vec<Damaged>> {
     let only = (!engine.is_admin(caller)).then(|| caller.name.clone());
+    engine.set_damaged_packages_aside(caller).await?;
     let engine = engine.clone();
     blocking(move || {
         let store = engine.store();

@@ -99,6 +99,15 @@ pub async fn serve_within(
                 let answer = control::Answer::Damaged(damage::report(&engine, &caller).await);
                 control::answer(&writer, &answer, &[]).await
             }
+            Wants::Inventory => {
+                let answer = control::Answer::Inventory(Box::new(engine.inventory().await));
+                control::answer(&writer, &answer, &[]).await
+            }
+            Wants::TryInstalls => {
+                if let Some(trials) = gone.run_until_cancelled(Box::pin(engine.try_installs(&caller))).await {
+                    control::answer(&writer, &control::Answer::TriedInstalls(trials), &[]).await
+                }
+            }
             Wants::Tools(question) => {
                 let reply = Box::pin(tools::answer(&engine, &caller, question)).await;
                 control::answer(&writer, &control::Answer::Tools(reply), &[]).await
