@@ -1,13 +1,15 @@
-//! `sandboxctl doctor`: reports on each layer and runtime.
+//! `sandboxctl doctor`: reports on each layer, each runtime, installs and the stored state.
+
+pub(super) mod trials;
 
 use serde_json::json;
 
 use super::args::{EngineChoice, Options};
 use super::backend::{Backend, Stay};
 use super::print;
-use crate::engine::{RuntimeStatus, label};
+use crate::engine::label;
 use crate::error::Result;
-use crate::runtime::Kind;
+use crate::server::control::{Answer, Wants};
 use crate::server::survey::{self, Check, Health, SURVEY};
 
 pub fn main(choice: &EngineChoice, as_json: bool) -> Result<u8> {
@@ -16,35 +18,54 @@ pub fn main(choice: &EngineChoice, as_json: bool) -> Result<u8> {
     let engine = backend.socket().map_or("local".into(), |socket| format!("daemon at {}", socket.display()));
     let mut checks = vec![Check::new("engine", true, format!("sandboxd {}, {engine}", status.version))];
 
+    // First, so that the calls below meet no damage.
+    let state = state_checks(&mut backend)?;
     let survey = backend.call("shell", json!({ "command": SURVEY }))?;
     checks.extend(survey::checks(&survey, &status));
-    for (kind, runtime) in status.runtimes {
-        checks.push(match runtime {
-            RuntimeStatus::Missing { error, hint } => {
-                Check { status: Health::Missing, hint, ..Check::new(kind, false, error) }
-            }
-            RuntimeStatus::Found { version, path } => {
-                let command = format!("{kind} {}", if kind == Kind::Go { "version" } else { "--version" });
-                let tried = survey
-                    .success
-                    .then(|| backend.call("shell", json!({ "command": command })))
-                    .transpose()?;
-                tried
-                    .and_then(|outcome| Check::of_failure(kind, &outcome))
-                    .unwrap_or_else(|| Check::new(kind, true, format!("{version} at {path}")))
-            }
-        });
-    }
+    let depth = if survey.success { trials::Depth::Quick } else { trials::Depth::Listing };
+    checks.extend(trials::run(&mut backend, depth)?);
+    checks.extend(state);
 
-    let healthy = checks.iter().all(|check| check.status != Health::Failed);
+    let healthy = is_healthy(&checks);
     if as_json {
         print(format!("{}\n", json!({ "ok": healthy, "limit_mode": status.limit_mode, "checks": checks })))?;
     } else {
-        let rows = checks.into_iter().flat_map(|check| {
-            let hint = check.hint.map(|hint| vec![String::new(), String::new(), format!("hint: {hint}")]);
-            [vec![label(check.status), check.name, check.detail]].into_iter().chain(hint)
-        });
-        print(super::reports::table(rows.collect()))?;
+        print(table(checks))?;
     }
     Ok(u8::from(!healthy))
+}
+
+pub(super) fn is_healthy(checks: &[Check]) -> bool {
+    checks.iter().all(|check| check.status != Health::Failed)
+}
+
+pub(super) fn table(checks: Vec<Check>) -> String {
+    let mut rows = Vec::new();
+    for check in checks {
+        let mut lines = check.detail.lines().map(String::from);
+        rows.push(vec![label(check.status), check.name, lines.next().unwrap_or_default()]);
+        let rest = lines.chain(check.hint.map(|hint| format!("hint: {hint}")));
+        rows.extend(rest.map(|line| vec![String::new(), String::new(), line]));
+    }
+    super::reports::table(rows)
+}
+
+fn state_checks(backend: &mut Backend) -> Result<Vec<Check>> {
+    let Answer::Damaged(damaged) = backend.ask(Wants::Damaged)? else { return Err(backend.lost()) };
+    let damaged = match damaged {
+        Ok(damaged) if damaged.is_empty() => {
+            return Ok(vec![Check::new("state", true, "nothing is damaged")]);
+        }
+        Ok(damaged) => damaged,
+        Err(error) => return Ok(vec![Check::of_error("state", Health::Failed, error)]),
+    };
+    let checks = damaged.into_iter().map(|item| Check {
+        hint: Some(format!("recover what you need from {}, then delete it", item.kept)),
+        ..Check::new(
+            "state",
+            false,
+            format!("{} was found damaged at {}: {}", item.original, item.found, item.cause),
+        )
+    });
+    Ok(checks.collect())
 }

@@ -1,4 +1,4 @@
-//! `sandboxctl setup`: gives the engine in use the runtimes that it lacks.
+//! `sandboxctl setup`: gives the engine in use the runtimes that it lacks, and tries them all.
 
 use std::path::Path;
 
@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::args::{EngineChoice, Options};
 use super::backend::{Backend, Stay};
+use super::doctor::{self, trials};
 use super::{note, print};
 use crate::config::places::{SYSTEM_RUNTIMES, SYSTEM_SOCKET};
 use crate::engine::RuntimeStatus;
@@ -19,10 +20,12 @@ pub fn main(choice: &EngineChoice) -> Result<u8> {
     let for_service = backend.socket() == Some(Path::new(SYSTEM_SOCKET));
     let folder = if for_service { Path::new(SYSTEM_RUNTIMES) } else { &status.install_dir };
     let has_deno = matches!(status.runtimes[&Kind::Deno], RuntimeStatus::Found { .. });
-    for (program, _) in [(Installable::Uv, status.has_uv), (Installable::Deno, has_deno)]
-        .into_iter()
-        .filter(|(_, present)| !present)
-    {
+    let inventory = trials::inventory(&mut backend)?;
+    for (program, is_usable) in [(Installable::Uv, inventory.uv.is_ok()), (Installable::Deno, has_deno)] {
+        if is_usable {
+            continue;
+        }
+        inventory.too_old.get(program.name()).inspect(|old| note(old));
         if for_service && !nix::unistd::geteuid().is_root() {
             return Err(Error::new("only root can add runtimes to the system service")
                 .hint("run `sudo sandboxctl setup`, or add --local for your own"));
@@ -31,27 +34,17 @@ pub fn main(choice: &EngineChoice) -> Result<u8> {
         print(format!("installed {}\n", install(program, folder)?.display()))?;
     }
 
-    for (kind, runtime) in backend.status()?.runtimes {
-        let line = match runtime {
-            RuntimeStatus::Missing { error, hint } => format!("{error}; {}", hint.unwrap_or_default()),
-            RuntimeStatus::Found { version, path } => {
-                if kind == Kind::Go {
-                    note("checking Go; its standard library is built once, which takes about a minute");
-                    let outcome = backend.call(
-                        "execute_code",
-                        json!({ "language": "go", "code": "package main\nfunc main() {}" }),
-                    )?;
-                    outcome.error.map_or(Ok(()), |error| {
-                        Err(Error::new(format!(
-                            "Go does not work: {error}\n{}",
-                            outcome.stderr.unwrap_or_default()
-                        )))
-                    })?;
-                }
-                format!("{kind} {version} is ready, at {path}")
-            }
-        };
-        print(format!("{line}\n"))?;
-    }
-    Ok(0)
+    // The build of a container's image cannot make a sandbox, and the image is sound all the same.
+    let sandbox = backend.call("shell", json!({ "command": "true" }));
+    let depth = match sandbox.ok().and_then(|outcome| outcome.error) {
+        Some(error) => {
+            note(format_args!("nothing can be tried here, so run `sandboxctl doctor` later: {error}"));
+            trials::Depth::Listing
+        }
+        None => trials::Depth::Full,
+    };
+    let checks = trials::run(&mut backend, depth)?;
+    let healthy = doctor::is_healthy(&checks);
+    print(doctor::table(checks))?;
+    Ok(u8::from(!healthy))
 }

@@ -175,10 +175,6 @@ impl Finder {
         })
     }
 
-    pub fn program(&self, _: &str) -> Option<PathBuf> {
-        self.uv_candidates().pop().map(|(path, _)| path)
-    }
-
     /// True once after a file of earlier probes was set aside.
     pub fn take_damage(&self) -> bool {
         self.found_damage.swap(false, Ordering::Relaxed)

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use crate::engine::{Outcome, Status};
+use crate::error::Error;
 use crate::sandbox::Metering;
 
 const NAMESPACES: [&str; 7] = ["user", "mnt", "net", "pid", "ipc", "uts", "cgroup"];
@@ -44,6 +45,10 @@ impl Check {
             detail: detail.into(),
             hint: None,
         }
+    }
+
+    pub fn of_error(name: impl ToString, status: Health, error: Error) -> Self {
+        Self { name: name.to_string(), status, detail: error.message, hint: error.hint }
     }
 
     /// `None` if the run worked.

@@ -4,19 +4,27 @@ use crate::support::*;
 
 const LAYERS: [&str; 6] = ["namespaces", "mounts", "landlock", "seccomp", "capabilities", "rlimits"];
 
+/// Its policy installs nothing, so no registry is asked. `runtimes::` has the tests of that.
+fn offline_home() -> Home {
+    let home = Home::new();
+    home.policy("offline", "extends = 'standard'\npackages.install = false");
+    home.config("default_policy = 'offline'\npolicies = []");
+    home
+}
+
 #[track_caller]
-fn check<'a>(report: &'a Value, name: &str) -> &'a Value {
+pub fn check<'a>(report: &'a Value, name: &str) -> &'a Value {
     let found = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == name);
     found.unwrap_or_else(|| panic!("no check of {name}: {report:#}"))
 }
 
 #[test]
 fn reports_each_layer_the_limit_mode_and_the_runtimes() {
-    let home = Home::new();
+    let home = offline_home();
     let report = home.ctl(&["doctor", "--json"]).exits(0).json();
     assert_eq!((&report["ok"], &report["limit_mode"]), (&json!(true), &json!(limit_mode())));
     let text = home.ctl(&["doctor"]).ok();
-    for name in LAYERS.into_iter().chain(["limits", "python", "deno"]) {
+    for name in LAYERS.into_iter().chain(["limits", "python", "deno", "uv", "state"]) {
         assert_eq!(check(&report, name)["status"], "ok");
         assert!(text.lines().any(|line| line.split_whitespace().take(2).eq(["ok", name])), "{text}");
     }
@@ -24,7 +32,7 @@ fn reports_each_layer_the_limit_mode_and_the_runtimes() {
 
 #[test]
 fn examines_the_daemon_if_there_is_one() {
-    let home = Home::new();
+    let home = offline_home();
     let _daemon = home.daemon();
     assert_has(&check(&home.ctl(&["doctor", "--json"]).exits(0).json(), "engine")["detail"], "daemon at");
 }
@@ -56,7 +64,15 @@ fn assert_diagnosed(staging: &str, cause: &str, fix: &str) {
 #[test]
 fn the_staging_alone_breaks_nothing() {
     let staging = format!("own_namespaces(); refuse({}, {})", libc::SYS_swapon, libc::EPERM);
-    assert_eq!(Home::new().ctl_staged(&staging, &["doctor", "--json"]).json()["ok"], true);
+    assert_eq!(offline_home().ctl_staged(&staging, &["doctor", "--json"]).json()["ok"], true);
+}
+
+#[test]
+fn setup_succeeds_where_no_sandbox_can_be_made_and_says_so() {
+    let staging = "own_namespaces(); write('/proc/sys/user/max_user_namespaces', '0')";
+    let ran = Home::new().ctl_staged(staging, &["setup"]).exits(0);
+    assert_has(&ran.stderr, "nothing can be tried here");
+    assert_has(&ran.stdout, ", not tried");
 }
 
 #[test]

@@ -1,18 +1,36 @@
-//! Finding the runtimes, and `sandboxctl setup`.
+//! Finding the runtimes, and what `sandboxctl setup` and `doctor` try of them.
+
+mod trials;
+mod venvs;
+mod versions;
 
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use crate::doctor::check;
+use crate::packages::Registry;
 use crate::support::*;
 
 const SYSTEM_PYTHON: &str = "/usr/bin/python3";
+const NO_GO: &str = "runtimes.go = '/no/such/go'";
 
 /// A home whose `PATH` is its own `bin`, and nothing else.
 fn bare_home() -> Home {
     let home = Home::empty();
     let bin = home.folder("bin");
     home.env("PATH", bin)
+}
+
+/// A home whose `PATH` has only these programs, and which has no Go, since its library takes a minute to build.
+fn registry_with(programs: &[(&str, &str)]) -> Registry {
+    let home = bare_home();
+    for (name, program) in programs {
+        symlink(program, home.path(&format!("bin/{name}"))).unwrap();
+    }
+    let registry = Registry::within(home, "wheel('alpha', '1.0'); wheel('six', '1.0'); npm('ms', '1.0.0')");
+    registry.configure(NO_GO);
+    registry
 }
 
 /// Installs a copy of the system's Python in `prefix`, as pyenv and conda do, and returns its program.
@@ -87,17 +105,27 @@ mod online {
     use super::*;
 
     #[test]
-    fn setup_installs_uv_and_deno_once() {
+    fn setup_installs_uv_and_deno_once_in_place_of_those_that_are_too_old() {
         let home = bare_home().online();
         symlink(SYSTEM_PYTHON, home.path("bin/python3")).unwrap();
-        // A Go in one of its usual places would have its library built, which takes a minute.
-        home.config("[runtimes]\ngo = '/no/such/go'");
+        for program in ["uv", "deno"] {
+            symlink(
+                places::installed(&format!("too-old/bin/{program}")),
+                home.path(&format!("bin/{program}")),
+            )
+            .unwrap();
+        }
+        home.config(NO_GO);
+        let _daemon = home.daemon();
         let first = home.ctl(&["setup"]).exits(0);
         for program in ["uv", "deno"] {
+            assert_has(&first.stderr, &format!("bin/{program} is too old"));
             assert_has(&first.stderr, &format!("installing {program}"));
             assert_has(&first.stdout, &format!("installed {}/runtimes/{program}\n", home.state().display()));
         }
-        assert_has(&first.stdout, "go is not usable");
+        for part in ["go is not usable", "installed six==", "installed ms@"] {
+            assert_has(&first.stdout, part);
+        }
         assert_eq!(home.ctl(&["run", "ts", "-c", "6 * 7"]).ok(), "42\n");
         assert_eq!(home.ctl(&["setup"]).exits(0).stderr, "");
     }

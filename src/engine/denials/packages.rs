@@ -5,9 +5,11 @@ use crate::engine::outcome::{Denial, DenialKind, Outcome};
 use crate::policy::Policy;
 
 /// What comes before the name, in each runtime's complaint.
-const LEADS: [&str; 6] = [
+const LEADS: [&str; 8] = [
     "No module named '",
     "Cannot find module '",
+    "Cannot find package '",
+    "Cannot find package \"",
     "Could not resolve \"",
     "Could not find a matching package for '",
     "Import \"",

@@ -36,7 +36,9 @@ class Runtimes(WithService):
             (status, stderr.splitlines()[0]), (1, "error: only root can add runtimes to the system service")
         )
 
-        ctl("setup", user="root", env={"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(PAYLOAD / "wheels")})
+        said = ctl("setup", user="root", env={"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(PAYLOAD / "wheels")})
+        self.assertRegex(said, r"ok +deno ")
+        self.assertRegex(said, r"missing +pip +the registry cannot be reached")
         self.assertEqual(sorted(file.name for file in RUNTIMES.iterdir()), ["deno", "uv"])
         self.assertEqual(ctl(*typescript), "42")
         status = report("status")

@@ -1,8 +1,12 @@
 //! Third-party packages. Outside `online`, they come from a registry of the test's own.
 
+mod background;
 mod cache;
+mod damage;
+mod guesses;
 mod hostile;
 mod javascript;
+mod offline;
 mod online;
 mod operator;
 mod python;
