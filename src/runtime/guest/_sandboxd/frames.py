@@ -106,6 +106,16 @@ def polars_frame(frame: Any) -> Any:
     return table(frame.columns, zip(*map(polars_series, frame.head(MAX_ROWS).get_columns())), frame.height)
 
 
+def polars_query(query: Any) -> Any:
+    """Only the rows that are shown are collected, since the rest may not fit in memory."""
+    total = query.select(sys.modules["polars"].len()).collect().item()
+    return {**polars_frame(query.head(MAX_ROWS).collect()), "total_rows": total}
+
+
+def duckdb_relation(relation: Any) -> Any:
+    return table(relation.columns, relation.limit(MAX_ROWS).fetchall(), len(relation))
+
+
 def arrow_table(frame: Any) -> Any:
     columns = (column.to_pylist() for column in frame.slice(0, MAX_ROWS).columns)
     return table(frame.schema.names, zip(*columns), frame.num_rows)
@@ -119,6 +129,8 @@ CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "pandas.Series": pandas_series,
     "pandas.Timedelta": lambda value: value.to_timedelta64(),
     "datetime.timedelta": timedelta,
+    "duckdb.DuckDBPyRelation": duckdb_relation,
+    "_duckdb.DuckDBPyRelation": duckdb_relation,
     "numpy.timedelta64": numpy_duration,
     "numpy.datetime64": numpy_time,
     "numpy.longdouble": numpy_long_float,
@@ -126,7 +138,7 @@ CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "numpy.void": lambda value: list(value) if value.dtype.names else value.tobytes(),
     "numpy.ndarray": numpy_array,
     "polars.DataFrame": polars_frame,
-    "polars.LazyFrame": lambda frame: frame.collect(),
+    "polars.LazyFrame": polars_query,
     "polars.Series": polars_series,
     "pyarrow.Table": arrow_table,
     "pyarrow.RecordBatch": arrow_table,

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 # More than fit in a result. An iterator that passes it may have no end.
 MAX_ITEMS = 1 << 21
 
+# What `simpler` gives for a value that is to be read item by item.
+SERIES = object()
+
 ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 # A key that the encoder may have made from something other than text.
@@ -92,9 +95,17 @@ class Converter:
                 return self.mapping(value.items())
             if issubclass(kind, (set, frozenset)):
                 return in_order([self.plain(item) for item in value])
-            return self.plain(simpler(value))
+            step = simpler(value)
+            return self.series(value) if step is SERIES else self.plain(step)
         finally:
             self.parents.remove(id(value))
+
+    def series(self, items: Iterable[Any]) -> list[Any]:
+        """Each item is converted as it comes, since the next may spoil it, as in `itertools.groupby`."""
+        converted = [self.plain(item) for item in islice(items, MAX_ITEMS + 1)]
+        if len(converted) > MAX_ITEMS:
+            raise ValueError(f"the returned {type(items).__name__} has more than {MAX_ITEMS} items; return fewer")
+        return converted
 
     def mapping(self, items: Iterable[tuple[Any, Any]]) -> Any:
         """An object, or a list of pairs if two keys would have the same text."""
@@ -143,10 +154,7 @@ def simpler(value: Any) -> Any:
     if hasattr(kind, "keys") and hasattr(kind, "items"):
         return dict(value.items())
     if is_series_of_items(value, bases):
-        items = list(islice(value, MAX_ITEMS + 1))
-        if len(items) > MAX_ITEMS:
-            raise ValueError(f"the returned {kind.__name__} has more than {MAX_ITEMS} items; return fewer")
-        return items
+        return SERIES
     # A Decimal is a string here, since a reader would round it to a float.
     return str(value)
 
