@@ -12,7 +12,7 @@ use serde_json::{Deserializer, Map, Result, Value};
 use tokio::sync::Semaphore;
 
 /// Work on no more bytes than this takes less time than waking a thread does.
-const MAX_INLINE: usize = 16 << 10;
+pub const MAX_INLINE: usize = 16 << 10;
 
 /// Work on more bytes than this waits for one of [`HEAVY_TURNS`].
 const MAX_LIGHT: usize = 1 << 20;

@@ -7,8 +7,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
@@ -134,34 +134,50 @@ impl Backend {
 
     /// Calls an MCP tool.
     pub fn call(&mut self, tool: &str, arguments: Value) -> Result<Outcome> {
-        let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}, "progressToken": 1 });
+        let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}, "progressToken": 1, crate::mcp::WHOLE: true });
         let params = json!({ "name": tool, "arguments": arguments, "_meta": meta });
         let mut link = self.open(Wants::Mcp)?;
         link.send(&json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }))
             .map_err(|_| self.lost())?;
-        let mut activity = Value::from("running");
+        let mut activity = String::from("running");
         let reply = loop {
-            let mut message: Value = link.receive().ok_or_else(|| self.lost())?;
-            match message.pointer_mut("/params/message").map(Value::take) {
+            let message: Message = link.receive().ok_or_else(|| self.lost())?;
+            match message.params {
                 None => break message,
-                Some(now) if now != activity && now != "running" => {
-                    super::note(format_args!("sandboxctl: {}", now.as_str().unwrap_or_default()));
+                Some(Said { message: now }) if now != activity && now != "running" => {
+                    super::note(format_args!("sandboxctl: {now}"));
                     activity = now;
                 }
                 Some(_) => {}
             }
         };
-        let blocks = reply["result"]["content"].as_array().into_iter().flatten();
-        let images = blocks.filter_map(|block| Image::from_base64(block["data"].as_str()?)).collect();
-        match reply["result"]["content"][0]["text"].as_str() {
-            Some(text) => serde_json::from_str(text)
-                .cannot(|| "read the result")
-                .map(|outcome| Outcome { images, ..outcome }),
+        let blocks = reply.result.map(|result| result.content).unwrap_or_default();
+        let images = blocks.iter().filter_map(|block| Image::from_base64(block["data"].as_str()?)).collect();
+        match blocks.first().and_then(|block| block["text"].as_str()) {
+            Some(text) => Ok(Outcome { images, ..Outcome::from_text(text).cannot(|| "read the result")? }),
             None => Err(Error::new(
-                reply["error"]["message"].as_str().unwrap_or("the engine's reply has no result"),
+                reply.error.map_or("the engine's reply has no result".into(), |error| error.message),
             )),
         }
     }
+}
+
+/// What we read of an MCP reply, or of a notification of progress.
+#[derive(Deserialize)]
+struct Message {
+    params: Option<Said>,
+    result: Option<ToolResult>,
+    error: Option<Said>,
+}
+
+#[derive(Deserialize)]
+struct Said {
+    message: String,
+}
+
+#[derive(Deserialize)]
+struct ToolResult {
+    content: Vec<Value>,
 }
 
 impl Drop for Backend {

@@ -97,7 +97,7 @@ fn run_code(choice: &EngineChoice, args: &RunArgs, language: Language) -> Result
         .params
         .as_ref()
         .map(|text| {
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).cannot(|| "read --params as JSON")
+            crate::json::to_value(text.trim_start_matches('\u{feff}')).cannot(|| "read --params as JSON")
         })
         .transpose()?;
     let params = params.map(|params| params.to_string());

@@ -62,11 +62,11 @@ pub fn main(choice: &EngineChoice, action: WorkspaceAction) -> Result<u8> {
         WorkspaceAction::Cp { from, to, .. } => match (in_workspace(&from), in_workspace(&to)) {
             (None, Some((name, path))) => {
                 backend.pin_workspace(name);
-                copy_in(backend, from.as_ref(), path)?;
+                copy_in(backend, from.as_ref(), &path)?;
             }
             (Some((name, path)), None) => {
                 backend.pin_workspace(name);
-                copy_out(backend, path, to.as_ref())?;
+                copy_out(backend, &path, to.as_ref())?;
             }
             _ => {
                 let error =
@@ -78,10 +78,11 @@ pub fn main(choice: &EngineChoice, action: WorkspaceAction) -> Result<u8> {
     Ok(0)
 }
 
-fn in_workspace(argument: &OsStr) -> Option<(String, &Path)> {
+fn in_workspace(argument: &OsStr) -> Option<(String, PathBuf)> {
     let mut parts = argument.as_bytes().splitn(2, |byte| *byte == b':');
     let name = str::from_utf8(parts.next()?).ok().filter(|name| is_plain_name(name))?;
-    Some((name.into(), OsStr::from_bytes(parts.next()?).as_ref()))
+    let path = OsStr::from_bytes(parts.next()?);
+    Some((name.into(), path.to_str().map_or_else(|| path.into(), crate::paths::from_text)))
 }
 
 /// Sends an order, and returns the first reply to it.

@@ -24,6 +24,21 @@ impl Capture {
         self.left_out += (excess + passed.len()) as u64;
     }
 
+    /// How many bytes it holds.
+    pub fn size(&self) -> usize {
+        self.head.len() + self.tail.len()
+    }
+
+    /// As [`Self::finish`], for a text that may itself have come from there, with `earlier` bytes left out.
+    pub fn cut(text: &str, earlier: u64, limit: u64) -> (String, u64) {
+        let mut capture = Self::new(limit);
+        capture.push(text.as_bytes());
+        if earlier > 0 {
+            capture.left_out = (capture.left_out + earlier).saturating_sub(marker(earlier).len() as u64);
+        }
+        capture.finish()
+    }
+
     /// Takes what it holds, if that starts with `magic`. Returns it if nothing was left out.
     pub fn take_binary(&mut self, magic: &[u8]) -> Option<Vec<u8>> {
         let taken = self.head.starts_with(magic).then(|| std::mem::replace(self, Self::new(2)))?;
@@ -40,11 +55,15 @@ impl Capture {
             self.tail.drain(..orphans);
             self.head.truncate(self.head.len() - unfinished);
             self.left_out += (orphans + unfinished) as u64;
-            self.head.extend(format!("\n[... {} bytes left out ...]\n", self.left_out).bytes());
+            self.head.extend(marker(self.left_out).bytes());
         }
         self.head.extend(self.tail);
         (String::from_utf8_lossy(&self.head).into_owned(), self.left_out)
     }
+}
+
+fn marker(left_out: u64) -> String {
+    format!("\n[... {left_out} bytes left out ...]\n")
 }
 
 #[cfg(test)]

@@ -1,12 +1,15 @@
 //! A caller's access to its workspaces' files, from outside any sandbox.
 
-use std::collections::HashSet;
+mod saved;
+
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
@@ -17,7 +20,8 @@ use super::request::Terms;
 use super::settings::{Caller, Grant};
 use super::{Core, Engine, blocking, denials, disk};
 use crate::error::{Context, Error, Result};
-use crate::policy;
+use crate::paths;
+use crate::policy::{self, Span};
 use crate::runtime::WORKSPACE;
 use crate::sandbox::Limit;
 use crate::store::{DEEPEST, Effort, Folder, Lease, Mark, NOBODY, NoRoom, Upload, Usage, fresh_id};
@@ -28,16 +32,44 @@ pub const LENT: &str = "lent-for-out-";
 /// For each caller, at once.
 const MOST_LENT: usize = 16;
 
+/// Of file work at once, which bounds the threads and the memory that it takes; and of one caller's.
+const MAX_TURNS: usize = 16;
+const MAX_CALLER_TURNS: usize = 4;
+
 pub struct FileWork {
-    /// Bounds the threads and the memory that file work takes.
     turns: Semaphore,
+    caller_turns: Mutex<HashMap<String, Weak<Semaphore>>>,
     /// Callers' names, each with a workspace's.
     lent: Mutex<HashSet<(String, String)>>,
+    held: saved::Held,
 }
 
 impl Default for FileWork {
     fn default() -> Self {
-        Self { turns: Semaphore::new(8), lent: Mutex::default() }
+        Self {
+            turns: Semaphore::new(MAX_TURNS),
+            caller_turns: Mutex::default(),
+            lent: Mutex::default(),
+            held: Default::default(),
+        }
+    }
+}
+
+impl FileWork {
+    async fn in_turn<T: Send + 'static>(&self, caller: &str, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let own = self.turns_of(caller);
+        let _own_turn = own.acquire().await;
+        let _turn = self.turns.acquire().await;
+        blocking(work).await
+    }
+
+    fn turns_of(&self, caller: &str) -> Arc<Semaphore> {
+        let mut all = self.caller_turns.lock().expect("not poisoned");
+        all.retain(|_, turns| turns.strong_count() > 0);
+        let turns = all.get(caller).and_then(Weak::upgrade);
+        let turns = turns.unwrap_or_else(|| Arc::new(Semaphore::new(MAX_CALLER_TURNS)));
+        all.insert(caller.into(), Arc::downgrade(&turns));
+        turns
     }
 }
 
@@ -78,8 +110,8 @@ fn failure(outcome: Verdict, error: impl ToString) -> Early {
 /// The path from the top of the workspace, for one that is relative to `/workspace` or starts with it.
 pub fn workspace_path(given: &Path) -> Result<PathBuf, Early> {
     let refuse =
-        |why: &str| failure(Verdict::Refused, format!("the path `{:.200}` {why}", given.to_string_lossy()));
-    let whole = crate::paths::normalize(&Path::new(WORKSPACE).join(given));
+        |why: &str| failure(Verdict::Refused, format!("the path `{:.200}` {why}", paths::to_text(given)));
+    let whole = paths::normalize(&Path::new(WORKSPACE).join(given));
     let path = whole.strip_prefix(WORKSPACE).map_err(|_| refuse("is outside /workspace"))?;
     match path.as_os_str().as_bytes().contains(&0) {
         true => Err(refuse("holds a NUL character")),
@@ -124,6 +156,11 @@ impl Engine {
         Ok(Files { core: self.core.clone(), caller: caller.name.clone(), grant })
     }
 
+    /// The timeout that these terms come to, if they are allowed.
+    pub(crate) fn timeout(&self, caller: &Caller, terms: &Terms) -> Option<Span> {
+        self.core.settings().grant(caller, terms).ok().map(|grant| grant.timeout)
+    }
+
     /// Does some work on a workspace as a call, which the history records with the hash of `subject`.
     pub(crate) async fn file_call<T>(
         &self,
@@ -156,18 +193,12 @@ impl Engine {
             // Opening one that was removed meanwhile would make it again.
             if self.core.workspaces.exists(&caller.name, &name) {
                 let workspace = self.core.workspaces.open(&caller.name, &name).await?;
-                let Usage { bytes, inodes } = self.core.in_turn(move || workspace.measure()).await?;
+                let Usage { bytes, inodes } =
+                    self.core.file_work.in_turn(&caller.name, move || workspace.measure()).await?;
                 summaries.push(WorkspaceSummary { name, bytes, files: inodes });
             }
         }
         Ok(summaries)
-    }
-}
-
-impl Core {
-    async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let _turn = self.file_work.turns.acquire().await;
-        blocking(work).await
     }
 }
 
@@ -183,11 +214,8 @@ impl Files {
         path: &Path,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Result<T, Early> {
-        self.core.in_turn(work).await.map_err(|cause| {
-            let error = format!(
-                "cannot {verb} `{:.200}`: {cause}",
-                Path::new(WORKSPACE).join(path).to_string_lossy()
-            );
+        self.core.file_work.in_turn(&self.caller, work).await.map_err(|cause| {
+            let error = format!("cannot {verb} `{WORKSPACE}/{:.200}`: {cause}", paths::to_text(path));
             match cause.downcast::<NoRoom>() {
                 Ok(lack) => Box::new(Outcome::failed(Verdict::Disk, error).with_denial(self.denial(lack))),
                 Err(_) => failure(Verdict::Error, error),
@@ -260,22 +288,28 @@ impl Files {
         path: &Path,
         work: impl FnOnce(std::fs::File) -> io::Result<T> + Send + 'static,
     ) -> Result<(T, Option<Lease>), Early> {
+        if let Some(held) = self.open_held(path) {
+            return Ok((self.attempt("read", path, move || work(held?)).await?, None));
+        }
         let absent = || io::Error::from_raw_os_error(libc::ENOENT);
         self.look("read", path, move |folder, path| work(folder.ok_or_else(absent)?.read(path)?)).await
     }
 
     pub async fn begin_upload(&self, path: &Path) -> Result<Upload, Early> {
+        self.begin_upload_within(path, disk::limit_of(&self.grant.policy)).await
+    }
+
+    async fn begin_upload_within(&self, path: &Path, limit: Usage) -> Result<Upload, Early> {
         if path.components().count() > DEEPEST {
             return Err(failure(Verdict::Refused, format!("a path can have at most {DEEPEST} parts")));
         }
         let (workspace, target) = (self.lease().await?, path.to_owned());
-        let limit = disk::limit_of(&self.grant.policy);
         let floor = self.core.upload_floor(&self.caller).await;
         self.attempt("write", path, move || Upload::begin(workspace, &target, limit, floor)).await
     }
 
     /// Adds `rest` to the upload and puts the file in place, with `mode` if it is new. Returns its size.
-    pub async fn finish_upload(&self, mut upload: Upload, rest: Vec<u8>, mode: u32) -> Result<u64, Early> {
+    pub async fn finish_upload(&self, mut upload: Upload, rest: Bytes, mode: u32) -> Result<u64, Early> {
         let (workspace, path) = (Arc::clone(&upload.workspace), upload.path.clone());
         let commit = move || {
             io::Write::write_all(&mut upload, &rest).and_then(|()| upload.commit(mode)).map(|()| upload.size)
@@ -287,7 +321,8 @@ impl Files {
 
     pub async fn remove_workspace(&self) -> Result<(), Early> {
         let (core, caller, name) = (self.core.clone(), self.caller.clone(), self.name().to_owned());
-        let removed = self.core.in_turn(move || core.workspaces.remove(&caller, &name)).await;
+        let removed =
+            self.core.file_work.in_turn(&self.caller, move || core.workspaces.remove(&caller, &name)).await;
         removed.map_err(|error| failure(Verdict::Error, error))
     }
 

@@ -172,6 +172,14 @@ impl Outcome {
         serde_json::to_string(&self.object()).expect("an outcome is plain data")
     }
 
+    /// The reverse of [`Self::to_text`].
+    pub(crate) fn from_text(text: &str) -> serde_json::Result<Self> {
+        let mut object = json::to_value(text)?;
+        // To deserialize it once more would misread what `to_value` has read.
+        let result = object.as_object_mut().and_then(|object| object.remove("result"));
+        Ok(Self { result, ..serde_json::from_value(object)? })
+    }
+
     fn object(&self) -> impl Serialize {
         #[derive(Serialize)]
         struct Object<'a> {

@@ -1,13 +1,14 @@
 //! Turns what a runner printed and said into an outcome.
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::blueprint::Blueprint;
 use super::capture::Capture;
 use super::denials;
 use super::outcome::{Image, Outcome};
 use super::watch::Ended;
+use crate::json;
 use crate::packages::Needs;
 use crate::policy::{Policy, Size};
 use crate::sandbox::Status;
@@ -20,12 +21,15 @@ const DEEPEST_RESULT: usize = 100;
 
 const MOST_IMAGES: usize = 8;
 
+const MAX_NOTICE: u64 = 4096;
+
 /// A runner's last word. It comes from inside the sandbox, so it is only ever data for the same caller.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Reply {
-    result: Value,
+    result: Option<Box<RawValue>>,
     error: Option<String>,
+    notice: Option<String>,
     exit: u8,
     needs: Option<Needs>,
     images: Vec<String>,
@@ -48,6 +52,64 @@ pub fn captures(policy: &Policy) -> [Capture; 3] {
     [policy.limits.output.0, policy.limits.output.0, LARGEST_REPLY.0].map(Capture::new)
 }
 
+/// What a run left in its pipes, decoded.
+struct Output {
+    /// Each with the number of bytes that it leaves out.
+    stdout: (String, u64),
+    stderr: (String, u64),
+    /// The lines of a handler's standard output.
+    logs: Option<Vec<String>>,
+    reply: Option<Reply>,
+    images: Vec<Image>,
+}
+
+impl Output {
+    fn decode(
+        [stdout, stderr, last_word]: [Capture; 3],
+        handler: bool,
+        by_itself: bool,
+        max_error: u64,
+    ) -> Self {
+        let stdout = stdout.finish();
+        let mut reply = None;
+        let mut images = Vec::new();
+        if by_itself && last_word.size() > 0 {
+            let unusable = |why| Reply { error: Some(why), exit: 1, ..Reply::default() };
+            let reply = reply.insert(Reply::decode(last_word).unwrap_or_else(unusable));
+            reply.error = reply.error.take().map(|text| Capture::cut(&text, 0, max_error).0);
+            reply.notice = reply.notice.take().map(|text| Capture::cut(&text, 0, MAX_NOTICE).0);
+            let texts = std::mem::take(&mut reply.images);
+            images.extend(texts.iter().take(MOST_IMAGES).filter_map(|text| Image::from_base64(text)));
+        }
+        let logs = handler.then(|| stdout.0.lines().map(String::from).collect());
+        Self { stdout, stderr: stderr.finish(), logs, reply, images }
+    }
+}
+
+impl Reply {
+    fn decode(last_word: Capture) -> Result<Self, String> {
+        let (text, left_out) = last_word.finish();
+        if left_out > 0 {
+            return Err(format!(
+                "the result is larger than {LARGEST_REPLY}; write it to a file in /workspace, or return less"
+            ));
+        }
+        let unreadable = |error| format!("the result cannot be read: {error}");
+        let mut reply: Self = serde_json::from_str(&text).map_err(unreadable)?;
+        if let Some(result) = &mut reply.result {
+            // It goes into a line of ours as it is, so it must hold no line break.
+            let (compact, depth) = json::compact(result).map_err(unreadable)?;
+            if depth > DEEPEST_RESULT {
+                return Err(format!("the result is nested more than {DEEPEST_RESULT} deep"));
+            }
+            if compact.len() < result.get().len() {
+                *result = RawValue::from_string(compact).map_err(unreadable)?;
+            }
+        }
+        Ok(reply)
+    }
+}
+
 pub async fn answer(
     ended: Ended,
     captures: [Capture; 3],
@@ -55,34 +117,32 @@ pub async fn answer(
     policy: &Policy,
     blueprint: &Blueprint,
 ) -> Answer {
-    conclude(ended, captures, handler, policy, blueprint)
+    let size = captures.iter().map(Capture::size).sum();
+    let by_itself = ended.by_itself();
+    let max_error = policy.limits.output.0.max(4096);
+    let output = json::offload(size, move || Output::decode(captures, handler, by_itself, max_error)).await;
+    interpret(ended, output, policy, blueprint)
 }
 
 pub fn conclude(
-    mut ended: Ended,
+    ended: Ended,
     captures: [Capture; 3],
     handler: bool,
     policy: &Policy,
     blueprint: &Blueprint,
 ) -> Answer {
-    let [(stdout, stdout_cut), (stderr, stderr_cut), (last_word, reply_cut)] = captures.map(Capture::finish);
-    let unusable = |why: String| Reply { error: Some(why), exit: 1, ..Reply::default() };
-    let too_deep = || unusable(format!("the result is nested more than {DEEPEST_RESULT} deep"));
-    let reply = match serde_json::from_str::<Reply>(&last_word) {
-        _ if last_word.is_empty() || !ended.by_itself() => None,
-        _ if reply_cut > 0 => Some(unusable(format!(
-            "the result is larger than {LARGEST_REPLY}; write it to a file in /workspace, or return less"
-        ))),
-        Ok(reply) if crate::json::depth(&reply.result) > DEEPEST_RESULT => Some(too_deep()),
-        Ok(reply) => Some(reply),
-        Err(error) if error.to_string().starts_with("recursion limit") => Some(too_deep()),
-        Err(error) => Some(unusable(format!("the result cannot be read: {error}"))),
-    };
+    let output = Output::decode(captures, handler, ended.by_itself(), policy.limits.output.0.max(4096));
+    interpret(ended, output, policy, blueprint)
+}
+
+fn interpret(mut ended: Ended, output: Output, policy: &Policy, blueprint: &Blueprint) -> Answer {
+    let Output { stdout: (stdout, stdout_cut), stderr: (stderr, stderr_cut), logs, reply, images } = output;
+    let handler = logs.is_some();
     // Code that spoils the reply and exits by itself has not succeeded either.
     if let (Some(reply), Status::Finished | Status::Exited(0)) = (&reply, ended.ending.status) {
         ended.ending.status = Status::Exited(reply.exit);
     }
-    let Reply { result, error: raised, needs, images, timed_out, shadowed, .. } = reply.unwrap_or_default();
+    let Reply { result, error: raised, notice, needs, timed_out, shadowed, .. } = reply.unwrap_or_default();
     if let Some(needs) = needs {
         return Answer::Needs(needs);
     }
@@ -92,11 +152,6 @@ pub fn conclude(
     if timed_out {
         ended.time_out();
     }
-    let raised = raised.map(|text| {
-        let mut bounded = Capture::new(policy.limits.output.0.max(4096));
-        bounded.push(text.as_bytes());
-        bounded.finish().0
-    });
 
     // What a successful program prints to stdout is its data, which may quote any error.
     let printed = if handler || ended.ending.status != Status::Exited(0) { &*stdout } else { "" };
@@ -124,12 +179,16 @@ pub fn conclude(
         ));
     }
     if handler {
-        outcome.result = Some(result).filter(|_| outcome.error.is_none());
-        outcome.logs = Some(stdout.lines().map(String::from).collect());
+        if outcome.error.is_none() {
+            outcome.raw_result = result;
+        }
+        outcome.logs = logs;
     } else {
-        (outcome.stdout, outcome.stderr) = (Some(stdout), Some(stderr));
+        outcome.stdout = Some(stdout);
+        outcome.stderr = Some(stderr);
     }
-    outcome.notice.clone_from(&blueprint.lacking);
-    outcome.images = images.iter().take(MOST_IMAGES).filter_map(|text| Image::from_base64(text)).collect();
+    let notices = [blueprint.lacking.clone(), notice].into_iter().flatten();
+    outcome.notice = notices.reduce(|first, second| format!("{first}\n{second}"));
+    outcome.images = images;
     Answer::Done(Box::new(outcome))
 }

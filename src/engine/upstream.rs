@@ -137,16 +137,15 @@ impl Engine {
         Ok(self.core.tool_access(&settings, &grant.policy))
     }
 
-    /// One upstream call with no code around it, judged and recorded as a run's would be.
+    /// One upstream call with no code around it, judged and recorded as a run's would be. `arguments` is JSON.
     pub(crate) async fn call_tool_as(
         &self,
         caller: &Caller,
         terms: &Terms,
         tool: &str,
-        arguments: &serde_json::Value,
+        arguments: Vec<u8>,
         cancel: &CancellationToken,
     ) -> Outcome {
-        let arguments = arguments.to_string().into_bytes();
         let mut call = Call::new(&self.core, caller, &format!("{tool:.330}"), &arguments);
         let own = call.cancel.clone();
         let work = async {

@@ -41,7 +41,7 @@ impl Core {
             bytes += path.as_os_str().len();
             bytes <= LONGEST_LIST
         };
-        outcome.files = paths.iter().take_while(fits).map(|path| path.to_string_lossy().into()).collect();
+        outcome.files = paths.iter().take_while(fits).map(|path| crate::paths::to_text(path)).collect();
         outcome.files_omitted = omitted + (paths.len() - outcome.files.len()) as u64;
     }
 

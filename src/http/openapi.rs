@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{State, rest, routes};
 use crate::engine::{Caller, Outcome};
-use crate::mcp::toolbox::{self, Picture};
+use crate::mcp::{Picture, toolbox};
 
 pub async fn document(app: State, caller: Extension<Caller>) -> Json<Value> {
     let mut paths = json!({});

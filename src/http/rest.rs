@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use bytes::Bytes;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{Failure, State, until_hang_up};
 use crate::engine::{Caller, Detail, Progress, Request, Terms};
-use crate::mcp::{large, toolbox};
+use crate::mcp::{Answer, Audience, toolbox};
 use crate::server::survey::{self, SURVEY};
 
 pub const TOOL: &str = "/api/v1/tools/{tool}";
@@ -53,36 +54,45 @@ pub async fn call(
     name: Result<Path<String>, PathRejection>,
     choice: Result<Query<Choice>, QueryRejection>,
     body: Bytes,
-) -> Reply {
+) -> Result<impl IntoResponse, Failure> {
     let Path(name) = name.map_err(|why| Failure::new(why.status(), why.body_text()))?;
     caller.pinned.policy = choice?.0.policy;
     let is_upstream = name.contains("__") && toolbox::reaches_upstream(&app.engine, &caller);
-    let (engine, arguments) = (app.engine.clone(), arguments(body, is_upstream)?);
-    let reply = until_hang_up(|gone| async move {
+    let arguments = crate::json::offload(body.len(), move || arguments(&body)).await?;
+    let engine = app.engine.clone();
+    let answer = until_hang_up(|gone| async move {
         if is_upstream {
-            let (terms, arguments) = (Terms::default(), arguments.into());
-            return Ok(engine.call_tool_as(&caller, &terms, &name, &arguments, &gone).await.into());
+            let outcome =
+                engine.call_tool_as(&caller, &Terms::default(), &name, arguments.into(), &gone).await;
+            return Ok(Answer::of(outcome).await);
         }
-        toolbox::call(&engine, &caller, &name, arguments, Progress::default(), &gone).await
+        let call = toolbox::Call {
+            name: &name,
+            arguments,
+            audience: Audience::Program,
+            progress: Progress::default(),
+        };
+        toolbox::answer(&engine, &caller, call, &gone).await
     });
-    let toolbox::Reply { mut object, pictures } =
-        reply.await.map_err(|error| Failure(StatusCode::NOT_FOUND, error))?;
-    if !pictures.is_empty() {
-        object["images"] = json!(pictures);
-    }
-    Ok(Json(object))
+    let answer = answer.await.map_err(|error| Failure(StatusCode::NOT_FOUND, error))?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], answer.into_rest_body().await))
 }
 
-/// An upstream tool's are passed on as they are, so none may be left as text.
-fn arguments(body: Bytes, is_upstream: bool) -> Result<Map<String, Value>, Failure> {
-    let text = crate::json::without_bom(&body).trim_ascii();
-    if text.is_empty() {
-        return Ok(Map::new());
+/// The JSON object in the body, as text.
+fn arguments(body: &Bytes) -> Result<Bytes, Failure> {
+    let invalid = |why: String| {
+        Failure::new(
+            StatusCode::BAD_REQUEST,
+            format!("the body must be a JSON object of arguments: {why:.300}"),
+        )
+    };
+    let object = crate::json::without_bom(body).trim_ascii();
+    if object.is_empty() {
+        return Ok("{}".into());
     }
-    let quickly = str::from_utf8(text).ok().filter(|_| !is_upstream).and_then(large::arguments);
-    quickly.map_or_else(|| serde_json::from_slice(text), Ok).map_err(|error| {
-        Failure::new(StatusCode::BAD_REQUEST, format!("the body must be a JSON object of arguments: {error}"))
-    })
+    let text = str::from_utf8(object).map_err(|error| invalid(error.to_string()))?;
+    crate::json::for_each_member(text, |_, _| Ok(())).map_err(|error| invalid(error.to_string()))?;
+    Ok(body.slice_ref(object))
 }
 
 pub async fn runs(app: State, caller: Extension<Caller>, page: Result<Query<Page>, QueryRejection>) -> Reply {

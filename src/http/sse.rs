@@ -71,7 +71,9 @@ pub async fn open(
     });
     let replies =
         stream::unfold((BufReader::new(replies).lines(), gone.drop_guard()), async |(mut lines, guard)| {
-            let event = Event::default().event("message").data(lines.next_line().await.ok()??);
+            let line = lines.next_line().await.ok()??;
+            let event =
+                crate::json::offload(line.len(), || Event::default().event("message").data(line)).await;
             Some((event, (lines, guard)))
         });
     let events = stream::iter([endpoint]).chain(replies).map(Ok::<_, Infallible>);

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use axum::Extension;
 use axum::body::Body;
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, Request};
+use axum::http::{HeaderValue, Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use bytes::Bytes;
+use http_body_util::BodyExt;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
@@ -16,8 +17,9 @@ use serde_json::Value;
 
 use super::State;
 use crate::engine::Caller;
-use crate::mcp::lines::LONGEST;
-use crate::mcp::{Aside, Server, large};
+use crate::json;
+use crate::mcp::Server;
+use crate::mcp::message::{self, Aside};
 use crate::store::random_text;
 
 const SESSION: &str = "mcp-session-id";
@@ -44,12 +46,11 @@ struct Params {
 }
 
 pub async fn serve(app: State, Extension(caller): Extension<Caller>, head: Parts, body: Bytes) -> Response {
-    let body = body.slice_ref(crate::json::without_bom(&body));
-    let (body, arguments) = match large::split(&body) {
-        Some((rest, arguments)) => (rest.into(), Some(arguments)),
-        None => (body, None),
+    let body = body.slice_ref(json::without_bom(&body));
+    let (body, aside) = match json::offload(body.len(), move || message::split(&body)).await {
+        Ok((envelope, aside)) => (envelope, Arc::new(aside)),
+        Err(reply) => return (StatusCode::BAD_REQUEST, Json(reply)).into_response(),
     };
-    let aside = Arc::new(Aside { arguments: Mutex::new(arguments), ..Aside::default() });
     // rmcp reports whatever is wrong with it.
     let Envelope { method, id, params } = serde_json::from_slice(&body).unwrap_or_default();
     if let Some(session) = head.headers.get(SESSION) {
@@ -65,18 +66,31 @@ pub async fn serve(app: State, Extension(caller): Extension<Caller>, head: Parts
         }
     }
 
-    let server = Server { engine: app.engine.clone(), caller, aside: Some(aside) };
+    let server = Server { engine: app.engine.clone(), caller, aside: Some(aside.clone()) };
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
         // The guard has seen to these.
-        .disable_allowed_hosts()
-        .with_max_request_body_bytes(LONGEST);
+        .disable_allowed_hosts();
     let service = StreamableHttpService::new(
         move || Ok(server.clone()),
         Arc::new(NeverSessionManager::default()),
         config,
     );
     let response = service.handle(Request::from_parts(head, Body::from(body))).await;
+    let response = complete(response.into_response(), aside).await;
     ((method == "initialize").then(|| [(SESSION, random_text())]), response).into_response()
+}
+
+/// Puts the large part into rmcp's reply, which is one message or a stream of events.
+async fn complete(response: Response, aside: Arc<Aside>) -> Response {
+    let complete = move |message: Bytes| aside.complete(&message).map_or(message, Bytes::from);
+    let (head, body) = response.into_parts();
+    if head.headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream") {
+        return Response::from_parts(head, Body::new(body.map_frame(move |frame| frame.map_data(&complete))));
+    }
+    match body.collect().await {
+        Ok(message) => Response::from_parts(head, complete(message.to_bytes()).into()),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
 }

@@ -1,10 +1,10 @@
 //! The tools that find upstream tools, and run and save skills.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use super::answer::Answer;
 use super::arguments::Arguments;
-use super::toolbox::Reply;
-use crate::engine::{Caller, Detail, Engine, Outcome, Request, Verdict};
+use crate::engine::{Caller, Detail, Engine, Outcome, Request, Terms, Verdict};
 use crate::error::{Error, Result};
 use crate::skills::Dialect;
 
@@ -20,8 +20,20 @@ pub enum CodeTool {
 
 /// A call that is answered, or code that is still to run.
 pub enum Step {
-    Done(Reply),
+    Done(Answer),
     Run(Box<Request>),
+}
+
+/// A call's arguments, read.
+pub struct CodeTask {
+    terms: Terms,
+    work: Work,
+}
+
+enum Work {
+    Search { query: String, detail: Detail },
+    RunSkill { name: String, args: Vec<String> },
+    SaveSkill { name: String, about: String, dialect: Dialect, code: String },
 }
 
 impl CodeTool {
@@ -59,57 +71,65 @@ impl CodeTool {
         }
     }
 
-    pub async fn call(self, engine: &Engine, caller: &Caller, given: Map<String, Value>) -> Step {
-        let (outcome, own) = match self.attempt(engine, caller, given).await {
-            Ok(Ok(own)) => (Outcome { outcome: Verdict::Ok, ..Outcome::default() }, own),
-            Ok(Err(request)) => return Step::Run(request),
-            Err(error) => (Outcome::failed(Verdict::Refused, error), json!({})),
-        };
-        let outcome = engine.turn_away(caller, self.name(), false, outcome);
-        let mut object = outcome.to_json();
-        if let (Value::Object(object), Value::Object(own), true) = (&mut object, own, self != Self::RunSkill)
-        {
-            object
-                .retain(|key, _| ["success", "outcome", "error", "duration_ms", "run_id"].contains(&&**key));
-            object.extend(own);
-        }
-        Step::Done(Reply { object, pictures: Vec::new() })
-    }
-
-    /// The result's own keys, or else the request to run.
-    async fn attempt(
-        self,
-        engine: &Engine,
-        caller: &Caller,
-        given: Map<String, Value>,
-    ) -> Result<Result<Value, Box<Request>>> {
+    pub fn parse(self, given: &[u8]) -> Result<CodeTask> {
         let (required, optional) = self.arguments();
-        let mut args = Arguments::new(given, &[required, optional, &super::tools::COMMON].concat())?;
+        let mut args = Arguments::new(given, required, &[optional, &super::tools::COMMON].concat())?;
         let terms = args.timed_terms()?;
-        match self {
+        let work = match self {
             Self::Search => {
                 let detail = args.text("detail")?.map_or(Ok(Detail::Summary), |word| {
                     serde_json::from_value(word.to_lowercase().into())
                         .map_err(|_| Error::new("`detail` must be name, summary or full"))
                 })?;
-                Ok(Ok(json!(engine.search(caller, &terms, args.required("query")?, detail).await?)))
+                Work::Search { query: args.required("query")?, detail }
             }
-            Self::RunSkill => {
-                let request = engine.skill_request(caller, terms, args.required("name")?, args.list("args")?);
-                Ok(Err(request.await?.into()))
-            }
-            Self::SaveSkill => {
-                let dialect = Dialect::named(&args.required("language")?).ok_or_else(|| {
+            Self::RunSkill => Work::RunSkill { name: args.required("name")?, args: args.list("args")? },
+            Self::SaveSkill => Work::SaveSkill {
+                dialect: Dialect::named(&args.required("language")?).ok_or_else(|| {
                     Error::new("`language` must be python, javascript, typescript, go or bash")
-                })?;
-                let (name, about, code) =
-                    (args.required("name")?, args.required("description")?, args.required("code")?);
-                let saved = json!({ "name": name });
-                engine
-                    .edit_skills(caller, &terms, move |library| library.save(&name, &about, dialect, &code))
-                    .await?;
-                Ok(Ok(saved))
+                })?,
+                name: args.required("name")?,
+                about: args.required("description")?,
+                code: args.required("code")?,
+            },
+        };
+        Ok(CodeTask { terms, work })
+    }
+
+    pub async fn call(self, engine: &Engine, caller: &Caller, task: Result<CodeTask>) -> Step {
+        let done = |own: Value| {
+            let outcome = Outcome { outcome: Verdict::Ok, ..Outcome::default() };
+            Step::Done(Answer::with_keys(engine.turn_away(caller, self.name(), false, outcome), own, None))
+        };
+        let attempt = async {
+            let CodeTask { terms, work } = task?;
+            Ok::<_, Error>(match work {
+                Work::Search { query, detail } => {
+                    done(json!(engine.search(caller, &terms, query, detail).await?))
+                }
+                Work::RunSkill { name, args } => {
+                    Step::Run(engine.skill_request(caller, terms, name, args).await?.into())
+                }
+                Work::SaveSkill { name, about, dialect, code } => {
+                    let saved = json!({ "name": name });
+                    engine
+                        .edit_skills(caller, &terms, move |library| {
+                            library.save(&name, &about, dialect, &code)
+                        })
+                        .await?;
+                    done(saved)
+                }
+            })
+        };
+        let refusal = match attempt.await {
+            Ok(step) => return step,
+            Err(error) => {
+                engine.turn_away(caller, self.name(), false, Outcome::failed(Verdict::Refused, error))
             }
-        }
+        };
+        Step::Done(match self {
+            Self::RunSkill => Answer::of(refusal).await,
+            _ => Answer::with_keys(refusal, Value::Null, None),
+        })
     }
 }

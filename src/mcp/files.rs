@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 use base64::Engine as _;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use super::answer::{Answer, Audience, Picture};
 use super::arguments::Arguments;
-use super::toolbox::{Picture, Reply};
+use super::picture;
 use crate::engine::{Caller, Early, Engine, Files, Outcome, Terms, Verdict, workspace_path};
 use crate::error::{Context, Error, Result};
+use crate::paths;
 use crate::policy::Size;
 use crate::store::{Excerpt, FileKind, Page, Range, Scope};
 
@@ -21,6 +23,9 @@ const LONGEST_READ: Size = Size(256 << 10);
 
 /// As base64 it stays under the 5 MB that models accept.
 const LARGEST_IMAGE: Size = Size(3 << 20);
+
+/// What a result takes beside its content or its entries, with a path or a cursor of any usual length.
+const OTHER_KEYS: usize = 6000;
 
 pub const PAGE: usize = 200;
 
@@ -36,6 +41,13 @@ pub enum FileTool {
     Write,
     Read,
     List,
+}
+
+/// A call's arguments, read.
+pub struct FileTask {
+    path: PathBuf,
+    task: Task,
+    terms: Terms,
 }
 
 enum Task {
@@ -94,37 +106,35 @@ impl FileTool {
     pub fn purpose(self) -> String {
         match self {
             Self::Write => "Create or replace a file in /workspace.".into(),
-            Self::Read => format!(
-                "Read a file in /workspace, by lines (from 1) or bytes, up to {LONGEST_READ} a call. Images are shown; binary is base64."
-            ),
+            Self::Read => "Read a file in /workspace, by lines (from 1) or bytes. A long one comes in parts. Images are shown; binary is base64.".into(),
             Self::List => "List /workspace or a folder in it, recursively by default.".into(),
         }
     }
 
-    pub async fn call(self, engine: &Engine, caller: &Caller, given: Map<String, Value>) -> Reply {
-        let (outcome, reply) = match self.parse(given) {
-            Ok((path, task, terms)) => {
-                let work = async |files| task.run(&files, &workspace_path(&path)?).await;
+    pub async fn call(
+        self,
+        engine: &Engine,
+        caller: &Caller,
+        task: Result<FileTask>,
+        audience: Audience,
+    ) -> Answer {
+        let (outcome, done) = match task {
+            Ok(FileTask { path, task, terms }) => {
+                let work = async |files| task.run(&files, &workspace_path(&path)?, audience).await;
                 engine.file_call(caller, (self.name(), &path), &terms, work).await
             }
             Err(error) => {
                 (engine.turn_away(caller, self.name(), false, Outcome::failed(Verdict::Refused, error)), None)
             }
         };
-        let (own, picture) = reply.unwrap_or_default();
-        let mut object = outcome.to_json();
-        if let Value::Object(object) = &mut object {
-            object.retain(|key, _| {
-                ["success", "outcome", "error", "denials", "duration_ms", "run_id"].contains(&&**key)
-            });
-            object.extend(if let Value::Object(own) = own { own } else { Map::new() });
-        }
-        Reply { object, pictures: picture.into_iter().collect() }
+        let (own, picture) = done.unwrap_or_default();
+        let size = own["content"].as_str().map_or(0, str::len);
+        crate::json::offload(size, || Answer::with_keys(outcome, own, picture)).await
     }
 
-    fn parse(self, given: Map<String, Value>) -> Result<(PathBuf, Task, Terms)> {
+    pub fn parse(self, given: &[u8]) -> Result<FileTask> {
         let (required, optional) = self.arguments();
-        let mut args = Arguments::new(given, &[required, optional, &["policy", "workspace"]].concat())?;
+        let mut args = Arguments::new(given, required, &[optional, &["policy", "workspace"]].concat())?;
         let path =
             if self == Self::List { args.text("path")?.unwrap_or_default() } else { args.required("path")? };
         let raw = match args.text("encoding")?.unwrap_or_default().to_lowercase().as_str() {
@@ -146,15 +156,15 @@ impl FileTool {
             }
             Self::Read => Task::Read { range: range(&mut args)?, raw },
             Self::List => {
-                let scope = match args.json("recursive") {
-                    Ok(Value::Null | Value::Bool(true)) => Scope::Everything,
-                    Ok(Value::Bool(false)) => Scope::Children,
+                let scope = match args.json_text("recursive").as_deref() {
+                    Ok("null" | "true") => Scope::Everything,
+                    Ok("false") => Scope::Children,
                     _ => return Err(Error::new("`recursive` must be true or false")),
                 };
                 Task::List { scope, from: unescape(&args.text("cursor")?.unwrap_or_default()) }
             }
         };
-        Ok((path.into(), task, args.terms()?))
+        Ok(FileTask { path: paths::from_text(&path), task, terms: args.terms()? })
     }
 }
 
@@ -181,40 +191,47 @@ fn range(args: &mut Arguments) -> Result<Range> {
 }
 
 impl Task {
-    async fn run(self, files: &Files, path: &Path) -> Result<Done, Early> {
+    async fn run(self, files: &Files, path: &Path, audience: Audience) -> Result<Done, Early> {
         let (mut own, picture) = match self {
             Self::Write(content) => {
-                let size = files.finish_upload(files.begin_upload(path).await?, content, 0o644).await?;
+                let size =
+                    files.finish_upload(files.begin_upload(path).await?, content.into(), 0o644).await?;
                 (json!({ "size": size }), None)
             }
-            Self::Read { range, raw } => files.read(path, move |file| read(&file, range, raw)).await?.0,
+            Self::Read { range, raw } => {
+                files.read(path, move |file| read(&file, range, raw, audience)).await?.0
+            }
             Self::List { scope, from } => {
-                return Ok((listing(path, list(files, path, scope, from).await?), None));
+                return Ok((listing(path, list(files, path, scope, from).await?, audience), None));
             }
         };
-        own["path"] = path.to_string_lossy().into();
+        own["path"] = paths::to_text(path).into();
         Ok((own, picture))
     }
 }
 
-fn read(file: &std::fs::File, range: Range, raw: bool) -> std::io::Result<Done> {
-    let mut part = Excerpt::read(file, range, LONGEST_READ.0 as usize)?;
-    let mut own = json!({ "size": part.size });
-    if let Some(kind) = part.image_type().filter(|_| range == Range::WHOLE && !raw) {
-        own["mime_type"] = kind.into();
-        let whole = Excerpt::read(file, range, LARGEST_IMAGE.0 as usize)?;
-        if !whole.cut {
-            return Ok((own, Some(Picture { mime_type: kind, data: BASE64.encode(whole.bytes) })));
-        }
-        own["note"] = format!(
-            "a picture over {LARGEST_IMAGE} is not shown; make a smaller copy, or set `encoding` to base64"
-        )
-        .into();
-        return Ok((own, None));
+fn read(file: &std::fs::File, range: Range, raw: bool, audience: Audience) -> std::io::Result<Done> {
+    let room = audience.max_result() - OTHER_KEYS;
+    let mut part = Excerpt::read(file, range, room.min(LONGEST_READ.0 as usize))?;
+    let is_whole = [Range::WHOLE, Range::Lines { first: 1, last: u64::MAX }].contains(&range);
+    if let Some(kind) = part.image_type()
+        && is_whole
+        && !raw
+    {
+        return read_picture(file, kind, audience);
     }
-    let text = if raw { None } else { part.text().map(String::from) };
-    own["encoding"] = if text.is_some() { "utf-8" } else { "base64" }.into();
-    own["content"] = text.unwrap_or_else(|| BASE64.encode(&part.bytes)).into();
+    let (encoding, content) = loop {
+        let text = if raw { None } else { part.text().map(String::from) };
+        let encoding = if text.is_some() { "utf-8" } else { "base64" };
+        let content = text.unwrap_or_else(|| BASE64.encode(&part.bytes));
+        // Escapes can make it six times as long.
+        let encoded = serde_json::to_string(&content)?.len();
+        if encoded <= room {
+            break (encoding, content);
+        }
+        part = Excerpt::read(file, range, part.bytes.len() * (room * 9 / 10) / encoded)?;
+    };
+    let mut own = json!({ "size": part.size, "encoding": encoding, "content": content });
     if let Some(offset) = part.next_offset() {
         let (argument, key, next) = match range {
             Range::Lines { first, .. } if part.bytes.ends_with(b"\n") => (
@@ -226,12 +243,32 @@ fn read(file: &std::fs::File, range: Range, raw: bool) -> std::io::Result<Done> 
         };
         own[key] = next.into();
         if part.cut {
-            own["note"] = format!(
-                "one read is at most {LONGEST_READ}; for the rest, call again with `{argument}` {next}"
-            )
-            .into();
+            let limit = match audience {
+                Audience::Program => format!("one read is at most {LONGEST_READ}"),
+                _ => "this was cut to what a model can take".into(),
+            };
+            own["note"] = format!("{limit}; for the rest, call again with `{argument}` {next}").into();
         }
     }
+    Ok((own, None))
+}
+
+fn read_picture(file: &std::fs::File, kind: &'static str, audience: Audience) -> std::io::Result<Done> {
+    let whole = Excerpt::read(file, Range::WHOLE, LARGEST_IMAGE.0 as usize)?;
+    let mut own = json!({ "size": whole.size, "mime_type": kind });
+    let why_not = match audience {
+        _ if whole.cut => Some(format!("a picture over {LARGEST_IMAGE} is not shown")),
+        Audience::Model => {
+            picture::fault(&whole.bytes, kind).map(|why| format!("the picture is not shown: {why}"))
+        }
+        _ => None,
+    };
+    let Some(why_not) = why_not else {
+        return Ok((own, Some(Picture { mime_type: kind, data: BASE64.encode(whole.bytes) })));
+    };
+    let advice = "To see it scaled to fit, call run_python with `from PIL import Image; Image.open(PATH)`; \
+        for its bytes, set `encoding` to base64";
+    own["note"] = format!("{why_not}. {advice}").into();
     Ok((own, None))
 }
 
@@ -245,15 +282,22 @@ pub async fn list(files: &Files, path: &Path, scope: Scope, from: PathBuf) -> Re
     Ok(listed.await?.0)
 }
 
-fn listing(folder: &Path, page: Page) -> Value {
-    let entry = |(path, (kind, size)): (PathBuf, (FileKind, u64))| {
-        let mut entry = json!({ "path": folder.join(path).to_string_lossy(), "type": kind });
+fn listing(folder: &Path, mut page: Page, audience: Audience) -> Value {
+    let mut entries = Vec::new();
+    let mut bytes = OTHER_KEYS;
+    for (path, (kind, size)) in page.entries {
+        let mut entry = json!({ "path": paths::to_text(&folder.join(&path)), "type": kind });
         if kind == FileKind::File {
             entry["size"] = size.into();
         }
-        entry
-    };
-    let mut own = json!({ "entries": page.entries.into_iter().map(entry).collect::<Value>() });
+        bytes += entry.to_string().len() + 1;
+        if bytes > audience.max_result() && !entries.is_empty() {
+            page.next = Some(path);
+            break;
+        }
+        entries.push(entry);
+    }
+    let mut own = json!({ "entries": entries });
     if let Some(next) = page.next {
         own["next_cursor"] = escape(&next).into();
         own["note"] =

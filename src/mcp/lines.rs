@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::OwnedReadHalf;
@@ -9,6 +10,8 @@ use tokio::net::unix::OwnedReadHalf;
 use crate::connections::{Reservation, SMALL_REQUEST, Share};
 
 pub const LONGEST: usize = 16 << 20;
+
+const CHUNK: usize = 64 << 10;
 
 pub enum Line {
     Whole(Vec<u8>),
@@ -49,6 +52,8 @@ pub struct Lines {
     partial: Vec<u8>,
     /// Present while the rest of a line that is too long goes by.
     skipping: Option<IdFinder>,
+    /// What it has yet to see, and whether that ends the line.
+    unsearched: (Bytes, bool),
     put_back: Option<Line>,
     share: Arc<Share>,
     /// For a large line.
@@ -64,9 +69,10 @@ impl Lines {
 
     pub fn with_share(socket: OwnedReadHalf, share: Arc<Share>) -> Self {
         Self {
-            reader: BufReader::with_capacity(64 << 10, socket),
+            reader: BufReader::with_capacity(CHUNK, socket),
             partial: Vec::new(),
             skipping: None,
+            unsearched: Default::default(),
             put_back: None,
             share,
             reservation: None,
@@ -95,6 +101,21 @@ impl Lines {
 
     async fn read(&mut self) -> Option<Line> {
         loop {
+            if let Some(finder) = &mut self.skipping {
+                let (rest, is_last) = &mut self.unsearched;
+                while !rest.is_empty() {
+                    finder.feed(&rest.split_to(rest.len().min(CHUNK)));
+                    tokio::task::yield_now().await;
+                }
+                *rest = Bytes::new();
+                if *is_last {
+                    return self.skipping.take().map(|finder| Line::TooLong(finder.id()));
+                }
+            }
+            // A client that writes as fast as we read must not keep the thread.
+            if self.partial.len() >= CHUNK {
+                tokio::task::yield_now().await;
+            }
             if self.partial.len() <= SMALL_REQUEST {
                 self.reservation = None;
             } else if self.reservation.is_none() {
@@ -106,15 +127,12 @@ impl Lines {
             self.reader.consume(taken);
             let complete = at_end || self.partial.ends_with(b"\n");
             if self.skipping.is_some() || self.partial.len() > LONGEST + usize::from(complete) {
-                self.skipping.get_or_insert_default().feed(&std::mem::take(&mut self.partial));
-            }
-            if complete {
-                return match self.skipping.take() {
-                    Some(finder) => Some(Line::TooLong(finder.id())),
-                    None => Some(std::mem::take(&mut self.partial))
-                        .filter(|line| !line.is_empty())
-                        .map(Line::Whole),
-                };
+                self.skipping.get_or_insert_default();
+                self.unsearched = (std::mem::take(&mut self.partial).into(), complete);
+            } else if complete {
+                return Some(std::mem::take(&mut self.partial))
+                    .filter(|line| !line.is_empty())
+                    .map(Line::Whole);
             }
         }
     }
@@ -132,7 +150,13 @@ pub struct IdFinder {
 }
 
 impl IdFinder {
-    pub fn feed(&mut self, bytes: &[u8]) {
+    pub fn search(message: &[u8]) -> Option<Value> {
+        let mut finder = Self::default();
+        finder.feed(message);
+        finder.id()
+    }
+
+    fn feed(&mut self, bytes: &[u8]) {
         for &byte in bytes {
             match (self.in_string, byte) {
                 (true, _) => {
@@ -165,7 +189,7 @@ impl IdFinder {
         self.member.clear();
     }
 
-    pub fn id(self) -> Option<Value> {
+    fn id(self) -> Option<Value> {
         self.id
     }
 }

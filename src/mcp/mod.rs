@@ -1,32 +1,40 @@
 //! The MCP server: tool calls in, result objects out.
 
+mod annotations;
+mod answer;
 mod arguments;
 mod code_mode;
+mod cut;
 mod files;
-pub mod large;
 pub mod lines;
+pub mod message;
+mod picture;
 mod resources;
 pub mod toolbox;
 mod tools;
 mod transport;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListResourceTemplatesResult,
     ListResourcesResult, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
-    ReadResourceRequestParams, ReadResourceResponse, ServerCapabilities, ServerConfig,
+    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use serde_json::{Map, Value};
 use tokio::io::AsyncWrite;
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::{Caller, Engine, Progress};
+pub use answer::{Answer, Audience, Picture};
 use lines::Source;
+use message::Aside;
 pub use tools::check_lists;
+
+/// A program sets this to true in a call's `_meta`, for a result that is not made to suit a model.
+pub const WHOLE: &str = "sandboxd/whole";
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
@@ -52,16 +60,14 @@ pub async fn serve(
 pub struct Server {
     pub engine: Engine,
     pub caller: Caller,
-    /// Where the server is made for a single request.
+    /// Where the server is made for a single request. Otherwise each request brings its own.
     pub aside: Option<Arc<Aside>>,
 }
 
-/// What reaches a call around rmcp.
-#[derive(Default)]
-pub struct Aside {
-    /// Those that [`large`] took out of the request.
-    pub arguments: Mutex<Option<Map<String, Value>>>,
-    pub cancel: CancellationToken,
+impl Server {
+    fn aside<'a>(&'a self, context: &'a RequestContext<RoleServer>) -> &'a Aside {
+        self.aside.as_ref().or(context.extensions.get()).expect("every transport gives one")
+    }
 }
 
 impl ServerHandler for Server {
@@ -76,7 +82,7 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         toolbox::prepare(&self.engine, &self.caller);
-        Ok(ListToolsResult::with_all_items(toolbox::describe(&self.engine, &self.caller)))
+        Ok(ListToolsResult::with_all_items(toolbox::describe_to(Audience::Model, &self.engine, &self.caller)))
     }
 
     async fn list_resources(
@@ -98,9 +104,11 @@ impl ServerHandler for Server {
     async fn read_resource(
         &self,
         request: ReadResourceRequestParams,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        resources::read(&self.engine, &self.caller, request.uri).await.map(Into::into)
+        let member = resources::read(&self.engine, &self.caller, request.uri).await?;
+        self.aside(&context).put_reply(r#""contents":[]"#, member);
+        Ok(ReadResourceResult::new(Vec::new()).into())
     }
 
     async fn call_tool(
@@ -108,22 +116,29 @@ impl ServerHandler for Server {
         call: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (aside, cancel) = (self.aside.as_ref(), context.ct.child_token());
-        let large = aside.and_then(|aside| aside.arguments.lock().expect("not poisoned").take());
-        let arguments = large.or(call.arguments).unwrap_or_default();
-        let reply = with_progress(&context, |progress| {
-            toolbox::call(&self.engine, &self.caller, &call.name, arguments, progress, &cancel)
+        let aside = self.aside(&context);
+        let cancel = context.ct.child_token();
+        let wants_whole = context.meta.get(WHOLE).is_some_and(|whole| *whole == true);
+        let audience = if wants_whole { Audience::Program } else { Audience::Model };
+        let answering = with_progress(&context, |progress| {
+            let call =
+                toolbox::Call { name: &call.name, arguments: aside.take_arguments(), audience, progress };
+            toolbox::answer(&self.engine, &self.caller, call, &cancel)
         });
         let pass_on = async {
-            if let Some(aside) = aside {
-                aside.cancel.cancelled().await;
-                cancel.cancel();
-            }
+            aside.cancel.cancelled().await;
+            cancel.cancel();
             std::future::pending().await
         };
-        let reply = tokio::select! { biased; reply = reply => reply, never = pass_on => never };
-        let reply = reply.map_err(|error| ErrorData::invalid_params(error.message, None))?;
-        Ok(CallToolResult::from(reply).into())
+        let answer = tokio::select! { biased; answer = answering => answer, never = pass_on => never };
+        let answer = answer.map_err(|error| ErrorData::invalid_params(error.message, None))?;
+        let result = if answer.success {
+            CallToolResult::success(Vec::new())
+        } else {
+            CallToolResult::error(Vec::new())
+        };
+        aside.put_reply(r#""content":[]"#, answer.into_mcp_members(audience).await);
+        Ok(result.into())
     }
 }
 

@@ -5,8 +5,7 @@ use std::path::Path;
 use base64::Engine as _;
 use rmcp::ErrorData;
 use rmcp::model::{
-    ListResourceTemplatesResult, ListResourcesResult, ReadResourceResult, Resource, ResourceContents,
-    ResourceTemplate,
+    ListResourceTemplatesResult, ListResourcesResult, Resource, ResourceContents, ResourceTemplate,
 };
 
 use super::files::{self, BASE64, escape, unescape};
@@ -38,7 +37,7 @@ pub async fn list(
             listed => listed.map_err(|early| failure(*early))?,
         };
     let resources = page.entries.iter().map(|(path, (_, size))| {
-        Resource::new(format!("{SCHEME}{}/{}", files.name(), escape(path)), path.to_string_lossy())
+        Resource::new(format!("{SCHEME}{}/{}", files.name(), escape(path)), crate::paths::to_text(path))
             .with_size(*size)
     });
     let mut result = ListResourcesResult::with_all_items(resources.collect());
@@ -46,7 +45,8 @@ pub async fn list(
     Ok(result)
 }
 
-pub async fn read(engine: &Engine, caller: &Caller, uri: String) -> Result<ReadResourceResult, ErrorData> {
+/// The `contents` member of the reply.
+pub async fn read(engine: &Engine, caller: &Caller, uri: String) -> Result<String, ErrorData> {
     let named = Some(serde_json::json!({ "uri": uri }));
     let Some((name, path)) = uri.strip_prefix(SCHEME).and_then(|rest| rest.split_once('/')) else {
         return Err(ErrorData::invalid_params(format!("a resource's URI is {SCHEME}NAME/PATH"), named));
@@ -54,12 +54,12 @@ pub async fn read(engine: &Engine, caller: &Caller, uri: String) -> Result<ReadR
     let (path, terms) = (unescape(path), Terms { workspace: Some(name.into()), ..Terms::default() });
     let (outcome, contents) = engine
         .file_call(caller, ("resources/read", &path), &terms, async |files| {
-            Ok(files.read(&workspace_path(&path)?, move |file| contents(&file, uri)).await?.0)
+            let encode =
+                move |file| Ok(format!(r#""contents":[{}]"#, serde_json::to_string(&contents(&file, uri)?)?));
+            Ok(files.read(&workspace_path(&path)?, encode).await?.0)
         })
         .await;
-    contents
-        .map(|contents| ReadResourceResult::new(vec![contents]))
-        .ok_or_else(|| ErrorData { data: named, ..failure(outcome) })
+    contents.ok_or_else(|| ErrorData { data: named, ..failure(outcome) })
 }
 
 fn contents(file: &std::fs::File, uri: String) -> std::io::Result<ResourceContents> {

@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::arguments::Arguments;
-use super::code_mode::CodeTool;
-use super::files::FileTool;
+use super::code_mode::{CodeTask, CodeTool};
+use super::files::{FileTask, FileTool};
 use crate::config::Config;
 use crate::engine::{Caller, Engine, Offer, Request, Terms};
 use crate::error::{Error, Result};
@@ -26,10 +26,10 @@ pub enum Tool {
 /// What a call asks the engine to do.
 pub enum Action {
     Run(Box<Request>),
-    CloseSession(String),
-    /// With the arguments as they came.
-    File(FileTool, Map<String, Value>),
-    Code(CodeTool, Map<String, Value>),
+    CloseSession(String, Terms),
+    /// These two have results of their own shape, also for arguments that are wrong.
+    File(FileTool, Result<FileTask>),
+    Code(CodeTool, Result<CodeTask>),
 }
 
 pub const COMMON: [&str; 3] = ["timeout", "policy", "workspace"];
@@ -88,26 +88,26 @@ impl Tool {
     /// The arguments that it shares with other tools.
     fn common(self) -> &'static [&'static str] {
         match self {
-            Self::CloseSession | Self::Code(CodeTool::SaveSkill | CodeTool::Search) => &[],
-            Self::InstallPackage | Self::File(_) => &COMMON[1..],
+            Self::Code(CodeTool::SaveSkill | CodeTool::Search) => &[],
+            Self::InstallPackage | Self::CloseSession | Self::File(_) => &COMMON[1..],
             _ => &COMMON,
         }
     }
 
-    pub fn action(self, given: Map<String, Value>) -> Result<Action> {
+    pub fn action(self, given: &[u8]) -> Result<Action> {
         match self {
-            Self::File(tool) => return Ok(Action::File(tool, given)),
-            Self::Code(tool) => return Ok(Action::Code(tool, given)),
+            Self::File(tool) => return Ok(Action::File(tool, tool.parse(given))),
+            Self::Code(tool) => return Ok(Action::Code(tool, tool.parse(given))),
             _ => {}
         }
         let (required, optional) = self.arguments();
-        let mut args = Arguments::new(given, &[required, optional, &COMMON].concat())?;
+        let mut args = Arguments::new(given, required, &[optional, &COMMON].concat())?;
         let mut request = match self {
             Self::Run(language) => {
-                Request::handler_of_json(language, &args.required("code")?, args.json_text("params")?)
+                Request::handler_of_json(language, &args.required("code")?, args.json_text("params")?.into())
             }
             Self::Shell => Request::shell(&args.required("command")?, args.text("cwd")?.as_deref()),
-            Self::CloseSession => return args.required("session").map(Action::CloseSession),
+            Self::CloseSession => return Ok(Action::CloseSession(args.required("session")?, args.terms()?)),
             Self::InstallPackage => {
                 let manager = Manager::named(&args.required("package_manager")?)
                     .ok_or_else(|| Error::new("`package_manager` must be pip, npm or go"))?;
@@ -127,7 +127,7 @@ impl Tool {
             }
         };
         request.terms = args.timed_terms()?;
-        request.session = args.text("session")?.filter(|name| !name.is_empty());
+        request.session = args.text("session")?;
         Ok(Action::Run(Box::new(request.stdin(args.text("stdin")?.unwrap_or_default()))))
     }
 
@@ -171,6 +171,7 @@ impl Tool {
             format!("{} {surroundings}", self.purpose(offer)).trim_end().to_owned(),
             input,
         )
+        .annotate(super::annotations::of(self, offer))
     }
 
     fn schema(self, argument: &str, offer: &Offer) -> Value {
@@ -208,10 +209,10 @@ impl Tool {
                 runtime(Kind::Go)
             ),
             Self::InstallPackage => "Add a package, and its commands, to the workspace for later calls. Imports are installed without this.".into(),
-Self::CloseSession => "End a session and free its memory.".into(),
-Self::Shell => "Run a bash command for its stdout, stderr and exit_code, with the host's /usr read-only and no root.".into(),
-Self::File(tool) => tool.purpose(),
-Self::Code(tool) => tool.purpose(&offer.servers),
+            Self::CloseSession => "End a session and free its memory.".into(),
+            Self::Shell => "Run a bash command for its stdout, stderr and exit_code, with the host's /usr read-only and no root.".into(),
+            Self::File(tool) => tool.purpose(),
+            Self::Code(tool) => tool.purpose(&offer.servers),
         }
     }
 }

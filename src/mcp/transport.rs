@@ -3,23 +3,27 @@
 //! Unlike rmcp's own, it answers every bad line, keeps serving a client that has only closed its sending side,
 //! and stops reading from one that does not read.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use rmcp::RoleServer;
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientNotification, ClientRequest, ErrorCode, JsonRpcMessage, RequestId,
-    ServerJsonRpcMessage,
+    ClientJsonRpcMessage, ClientNotification, ClientRequest, ErrorCode, GetExtensions, JsonRpcMessage,
+    RequestId, ServerJsonRpcMessage,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::files::FileTool;
 use super::lines::{IdFinder, LONGEST, Line, Source};
+use super::message::{self, Aside, rejection};
 use crate::connections::{Reservation, Unread};
+use crate::json;
 
 /// Reading pauses while more than this many bytes of replies wait for the client.
 const LARGEST_BACKLOG: usize = 16 << 20;
@@ -33,14 +37,21 @@ const MOST_FILE_REQUESTS: usize = 8;
 pub struct Transport<S> {
     lines: S,
     at_end: bool,
+    /// The line that is being parsed.
+    parsing: Option<BoxFuture<'static, Option<Parsed>>>,
+    /// Fires when the last request's arguments have been read. Until then the next could overtake it.
+    arguments_read: Option<CancellationToken>,
     /// Requests that are owed a reply.
-    open: HashSet<RequestId>,
+    open: HashMap<RequestId, Arc<Aside>>,
     /// Those of them that are for files.
     for_files: HashMap<RequestId, Option<Reservation>>,
     outbox: mpsc::UnboundedSender<(Vec<u8>, Unread)>,
     backlog: Arc<watch::Sender<usize>>,
     gone: CancellationToken,
 }
+
+/// A message, or the reply that says what is wrong with it.
+type Parsed = Result<(Box<ClientJsonRpcMessage>, Aside), Value>;
 
 /// The transport, and the future that writes its replies, which ends after the last of them.
 pub fn open<S>(
@@ -53,7 +64,9 @@ pub fn open<S>(
     let transport = Transport {
         lines,
         at_end: false,
-        open: HashSet::new(),
+        parsing: None,
+        arguments_read: None,
+        open: HashMap::new(),
         for_files: HashMap::new(),
         outbox,
         backlog: backlog.clone(),
@@ -81,8 +94,27 @@ fn is_for_files(request: &ClientRequest) -> bool {
     }
 }
 
+/// `None` for a blank line.
+fn parse(line: Bytes) -> Option<Parsed> {
+    let line = line.slice_ref(json::without_bom(&line).trim_ascii());
+    if line.is_empty() {
+        return None;
+    }
+    let invalid = |why| rejection(IdFinder::search(&line), ErrorCode::INVALID_REQUEST, why);
+    Some(message::split(&line).and_then(|(envelope, aside)| match serde_json::from_slice(&envelope) {
+        Ok(JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_)) => {
+            Err(invalid("this is a response, and the server sends no requests"))
+        }
+        Ok(message) => Ok((Box::new(message), aside)),
+        Err(_) => Err(match serde_json::from_slice::<Value>(&envelope) {
+            Ok(_) => invalid("this is not a single JSON-RPC 2.0 request or notification"),
+            Err(error) => message::not_json(&line, &error),
+        }),
+    }))
+}
+
 impl<S: Source> Transport<S> {
-    fn write(&self, message: &impl serde::Serialize) {
+    fn write(&self, message: &impl serde::Serialize, aside: Option<&Aside>) {
         if self.gone.is_cancelled() {
             return;
         }
@@ -92,55 +124,48 @@ impl<S: Source> Transport<S> {
         }
         let mut line = serde_json::to_vec(message).expect("a reply is JSON");
         line.push(b'\n');
+        let line = aside.and_then(|aside| aside.complete(&line)).unwrap_or(line);
         self.backlog.send_modify(|bytes| *bytes += line.len());
         let unread = self.lines.share().count_unread(line.len(), &self.gone);
         // The writer has ended only if the client has gone.
         let _ = self.outbox.send((line, unread));
     }
 
-    fn settle(&mut self, id: &RequestId) {
-        self.open.remove(id);
+    fn settle(&mut self, id: &RequestId) -> Option<Arc<Aside>> {
         self.for_files.remove(id);
+        self.open.remove(id)
     }
 
-    fn reject(&self, id: Option<Value>, code: ErrorCode, message: &str) {
-        self.write(&json!({ "jsonrpc": "2.0", "id": id, "error": { "code": code.0, "message": message } }));
-    }
-
-    /// The message on a line, unless it has been answered here.
-    fn accept(&mut self, line: &[u8]) -> Option<ClientJsonRpcMessage> {
-        let text = Some(crate::json::without_bom(line).trim_ascii()).filter(|text| !text.is_empty())?;
-        let (code, why) = match super::large::parse(text).map_or_else(|| serde_json::from_slice(text), Ok) {
-            Ok(JsonRpcMessage::Request(request)) if self.open.insert(request.id.clone()) => {
+    fn accept(&mut self, parsed: Parsed) -> Result<ClientJsonRpcMessage, Value> {
+        let (mut message, mut aside) = parsed?;
+        match &mut *message {
+            JsonRpcMessage::Request(request) if self.open.contains_key(&request.id) => {
+                let why = "a request with this id is still in progress";
+                return Err(rejection(
+                    Some(request.id.clone().into_json_value()),
+                    ErrorCode::INVALID_REQUEST,
+                    why,
+                ));
+            }
+            JsonRpcMessage::Request(request) => {
+                self.arguments_read = aside.watch_large_arguments();
+                let aside = Arc::new(aside);
+                request.request.extensions_mut().insert(aside.clone());
+                self.open.insert(request.id.clone(), aside);
                 if is_for_files(&request.request) {
                     self.for_files.insert(request.id.clone(), self.lines.take_reservation());
                 }
-                return Some(JsonRpcMessage::Request(request));
             }
-            Ok(JsonRpcMessage::Request(_)) => {
-                (ErrorCode::INVALID_REQUEST, "a request with this id is still in progress".into())
-            }
-            Ok(JsonRpcMessage::Notification(message)) => {
-                if let ClientNotification::CancelledNotification(cancelled) = &message.notification {
-                    cancelled.params.request_id.iter().for_each(|id| self.settle(id));
+            JsonRpcMessage::Notification(message) => {
+                if let ClientNotification::CancelledNotification(cancelled) = &message.notification
+                    && let Some(id) = &cancelled.params.request_id
+                {
+                    self.settle(id);
                 }
-                return Some(JsonRpcMessage::Notification(message));
             }
-            Ok(_) => {
-                (ErrorCode::INVALID_REQUEST, "this is a response, and the server sends no requests".into())
-            }
-            Err(_) => match serde_json::from_slice::<Value>(text) {
-                Ok(_) => (
-                    ErrorCode::INVALID_REQUEST,
-                    "this is not a single JSON-RPC 2.0 request or notification".into(),
-                ),
-                Err(error) => (ErrorCode::PARSE_ERROR, format!("the line is not valid JSON: {error}")),
-            },
-        };
-        let mut finder = IdFinder::default();
-        finder.feed(text);
-        self.reject(finder.id(), code, &why);
-        None
+            _ => {}
+        }
+        Ok(*message)
     }
 }
 
@@ -156,26 +181,35 @@ impl<S: Source> rmcp::transport::Transport<RoleServer> for Transport<S> {
             JsonRpcMessage::Error(error) => error.id.as_ref(),
             _ => None,
         };
-        answered.into_iter().for_each(|id| self.settle(id));
-        self.write(&message);
+        let aside = answered.and_then(|id| self.settle(id));
+        self.write(&message, aside.as_deref());
         std::future::ready(Ok(()))
     }
 
     /// rmcp drops this future to send, and then asks again; that is when a wait for open requests ends.
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
         while !self.at_end && self.for_files.len() < MOST_FILE_REQUESTS {
+            if let Some(parsing) = &mut self.parsing {
+                let parsed = parsing.await;
+                self.parsing = None;
+                match parsed.map(|parsed| self.accept(parsed)) {
+                    Some(Ok(message)) => return Some(message),
+                    Some(Err(reply)) => self.write(&reply, None),
+                    None => {}
+                }
+            }
+            if let Some(read) = &self.arguments_read {
+                read.cancelled().await;
+            }
             let _ = self.backlog.subscribe().wait_for(|bytes| *bytes <= LARGEST_BACKLOG).await;
             match self.lines.next().await {
                 None => self.at_end = true,
-                Some(Line::TooLong(id)) => self.reject(
-                    id,
-                    ErrorCode::INVALID_REQUEST,
-                    &format!("the line is longer than {} MiB", LONGEST >> 20),
-                ),
+                Some(Line::TooLong(id)) => {
+                    let why = format!("the line is longer than {} MiB", LONGEST >> 20);
+                    self.write(&rejection(id, ErrorCode::INVALID_REQUEST, &why), None);
+                }
                 Some(Line::Whole(line)) => {
-                    if let Some(message) = self.accept(&line) {
-                        return Some(message);
-                    }
+                    self.parsing = Some(Box::pin(json::offload(line.len(), || parse(line.into()))));
                 }
             }
         }
@@ -215,12 +249,12 @@ mod tests {
         // A reply of `1` is two bytes.
         for (unread, is_read) in [(16 << 20, true), ((16 << 20) + 1, false)] {
             transport.backlog.send_replace(unread - 2);
-            transport.write(&1);
+            transport.write(&1, None);
             assert_eq!(transport.receive().now_or_never().flatten().is_some(), is_read);
         }
         for (unread, hangs_up) in [(128 << 20, false), ((128 << 20) + 1, true)] {
             transport.backlog.send_replace(unread);
-            transport.write(&1);
+            transport.write(&1, None);
             assert_eq!(gone.is_cancelled(), hangs_up);
         }
     }

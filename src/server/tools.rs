@@ -55,8 +55,9 @@ pub async fn answer(engine: &Engine, caller: &Caller, question: Question) -> Res
         Question::Discover(samples) => {
             let (access, mut typed, mut faults) = (access()?, Vec::new(), Vec::new());
             for (tool, arguments) in samples {
+                let arguments = arguments.to_string().into_bytes();
                 let outcome =
-                    engine.call_tool_as(caller, &terms, &tool, &arguments, &Default::default()).await;
+                    engine.call_tool_as(caller, &terms, &tool, arguments, &Default::default()).await;
                 let outcome = outcome.with_value().await;
                 let learned = match outcome.error {
                     None => access.learn_result(&tool, &outcome.result.unwrap_or_default()).await,

@@ -102,7 +102,7 @@ impl Conversation<'_> {
         // A client that is killed closes the pipe too.
         match self.lines.next().await {
             Some(Line::Whole(line)) if serde_json::from_slice(&line).ok() == Some(upload.size) => files
-                .finish_upload(upload, Vec::new(), if executable { 0o755 } else { 0o644 })
+                .finish_upload(upload, bytes::Bytes::new(), if executable { 0o755 } else { 0o644 })
                 .await
                 .map(drop),
             _ => Err(interrupted(upload)),

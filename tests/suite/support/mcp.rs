@@ -134,9 +134,22 @@ impl Client {
         self.request("tools/list", json!({}))["result"]["tools"].as_array().expect("a list of tools").clone()
     }
 
-    /// Starts a tool call, to be ended with [`Self::finish`].
+    /// Starts a tool call as a program does, to be ended with [`Self::finish`].
     pub fn begin(&mut self, tool: &str, arguments: Value) -> u64 {
+        let meta = json!({ "sandboxd/whole": true });
+        self.send("tools/call", json!({ "name": tool, "arguments": arguments, "_meta": meta }))
+    }
+
+    /// Starts one as a model's client does.
+    pub fn begin_for_model(&mut self, tool: &str, arguments: Value) -> u64 {
         self.send("tools/call", json!({ "name": tool, "arguments": arguments }))
+    }
+
+    /// The result object that a model gets, if it has no picture.
+    #[track_caller]
+    pub fn call_for_model(&mut self, tool: &str, arguments: Value) -> Value {
+        let id = self.begin_for_model(tool, arguments);
+        self.finish(id)
     }
 
     /// A call's result object, after checking that the reply's three forms of it agree.
