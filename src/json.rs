@@ -1,15 +1,16 @@
 //! JSON from outside, kept as text.
 //!
 //! A `Value` takes some fifty times the memory of its text. Its parser also takes an object for a number, or for other
-//! JSON, if the first key is one that serde_json reserves. So params and results stay text on their way through.
+//! JSON, if the first key is one that serde_json reserves, and a `RawValue` refuses such an object. So params and
+//! results stay plain text on their way through.
 
-use std::fmt;
 use std::sync::LazyLock;
 
-use serde::de::{Deserializer as _, Error as _, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
-use serde_json::{Deserializer, Map, Result, Value};
+use serde::de::{Error as _, IgnoredAny};
+use serde_json::{Deserializer, Error, Map, Result, Value};
 use tokio::sync::Semaphore;
+
+const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
 
 /// Work on no more bytes than this takes less time than waking a thread does.
 pub const MAX_INLINE: usize = 16 << 10;
@@ -53,52 +54,93 @@ pub fn without_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
-/// Calls `each` for the members of an object, in order.
-pub fn for_each_member<'a>(
-    text: &'a str,
-    each: impl FnMut(String, &'a RawValue) -> Result<()>,
-) -> Result<()> {
-    struct Members<F>(F);
-    impl<'a, F: FnMut(String, &'a RawValue) -> Result<()>> Visitor<'a> for Members<F> {
-        type Value = ();
-
-        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-            formatter.write_str("an object")
-        }
-
-        fn visit_map<A: MapAccess<'a>>(mut self, mut members: A) -> std::result::Result<(), A::Error> {
-            while let Some((name, value)) = members.next_entry()? {
-                self.0(name, value).map_err(A::Error::custom)?;
-            }
-            Ok(())
-        }
-    }
-    let mut reader = Deserializer::from_str(text);
-    reader.deserialize_map(Members(each))?;
-    reader.end()
+/// The text without the white space around it, if it is JSON.
+pub fn checked(text: &str) -> Result<&str> {
+    serde_json::from_str::<IgnoredAny>(text).map(|_| text.trim_ascii())
 }
 
-/// The first `most` items of a list.
-pub fn first_items(text: &str, most: usize) -> Result<Vec<&RawValue>> {
-    struct Items(usize);
-    impl<'a> Visitor<'a> for Items {
-        type Value = Vec<&'a RawValue>;
-
-        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-            formatter.write_str("a list")
+/// Checks an object, and calls `each` with the name and the text of its members, in order.
+pub fn for_each_member<'a>(text: &'a str, mut each: impl FnMut(String, &'a str) -> Result<()>) -> Result<()> {
+    for_each_part(text, ['{', '}'], |rest| {
+        let name = serde_json::from_str(take_value(rest)?)?;
+        if !take_mark(rest, ':') {
+            return Err(Error::custom("expected `:`"));
         }
+        each(name, take_value(rest)?)
+    })
+}
 
-        fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> std::result::Result<Self::Value, A::Error> {
-            let mut first = Vec::new();
-            while let Some(item) = items.next_element()? {
-                if first.len() < self.0 {
-                    first.push(item);
-                }
+/// The text of an object's member.
+pub fn member<'a>(text: &'a str, name: &str) -> Result<Option<&'a str>> {
+    let mut found = None;
+    for_each_member(text, |other, value| {
+        if other == name {
+            found = Some(value);
+        }
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+/// Checks a list, and returns the text of its first `most` items.
+pub fn first_items(text: &str, most: usize) -> Result<Vec<&str>> {
+    let mut first = Vec::new();
+    for_each_part(text, ['[', ']'], |rest| {
+        let item = take_value(rest)?;
+        if first.len() < most {
+            first.push(item);
+        }
+        Ok(())
+    })?;
+    Ok(first)
+}
+
+/// An object of these members, whose values are JSON.
+pub fn object(members: impl IntoIterator<Item = (String, String)>) -> String {
+    let members = members.into_iter().map(|(name, value)| format!("{}:{value}", Value::from(name)));
+    format!("{{{}}}", Vec::from_iter(members).join(","))
+}
+
+fn for_each_part<'a>(
+    text: &'a str,
+    [open, close]: [char; 2],
+    mut take_part: impl FnMut(&mut &'a str) -> Result<()>,
+) -> Result<()> {
+    let mut rest = text;
+    let mut take_all = || {
+        if !take_mark(&mut rest, open) {
+            return Err(Error::custom(format!("it does not start with `{open}`")));
+        }
+        let mut is_first = true;
+        while !take_mark(&mut rest, close) {
+            if !is_first && !take_mark(&mut rest, ',') {
+                return Err(Error::custom("expected `,`"));
             }
-            Ok(first)
+            take_part(&mut rest)?;
+            is_first = false;
         }
-    }
-    Deserializer::from_str(text).deserialize_seq(Items(most))
+        if rest.trim_start_matches(SPACE).is_empty() {
+            Ok(())
+        } else {
+            Err(Error::custom("trailing characters"))
+        }
+    };
+    // The parser's own error has its place in the whole text.
+    take_all().map_err(|error| checked(text).err().unwrap_or(error))
+}
+
+fn take_mark(rest: &mut &str, mark: char) -> bool {
+    let after = rest.trim_start_matches(SPACE).strip_prefix(mark);
+    *rest = after.unwrap_or(rest);
+    after.is_some()
+}
+
+fn take_value<'a>(rest: &mut &'a str) -> Result<&'a str> {
+    let mut values = Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+    values.next().ok_or_else(|| Error::custom("expected a value"))??;
+    let (value, after) = rest.split_at(values.byte_offset());
+    *rest = after;
+    Ok(value.trim_ascii_start())
 }
 
 /// As `serde_json::from_str`, but every key is only a key.
@@ -107,32 +149,31 @@ pub fn to_value(text: &str) -> Result<Value> {
     if !text.contains("$serde_json::private::") && !text.contains("\\u00") {
         return serde_json::from_str(text);
     }
-    let (_, levels) = compact(serde_json::from_str(text)?)?;
+    let (_, levels) = compact(checked(text)?)?;
     if levels > 127 {
-        return Err(serde_json::Error::custom("recursion limit exceeded"));
+        return Err(Error::custom("recursion limit exceeded"));
     }
     build(text.trim_start())
 }
 
 fn build(text: &str) -> Result<Value> {
     if text.starts_with('[') {
-        return first_items(text, usize::MAX)?.iter().map(|item| build(item.get())).collect();
+        return first_items(text, usize::MAX)?.iter().map(|item| build(item)).collect();
     }
     if !text.starts_with('{') {
         return serde_json::from_str(text);
     }
     let mut object = Map::new();
     for_each_member(text, |name, value| {
-        object.insert(name, build(value.get())?);
+        object.insert(name, build(value)?);
         Ok(())
     })?;
     Ok(object.into())
 }
 
-/// The text without white space, so on one line, and its levels of lists and objects.
+/// JSON that has been checked, without white space and so on one line; and its levels of lists and objects.
 /// Half a surrogate pair is an error, as it is to many parsers.
-pub fn compact(value: &RawValue) -> Result<(String, usize)> {
-    let text = value.get();
+pub fn compact(text: &str) -> Result<(String, usize)> {
     let bytes = text.as_bytes();
     let mut kept = String::with_capacity(text.len());
     let mut copied = 0;
@@ -200,15 +241,32 @@ mod tests {
             let spaced = format!(" {value:#}");
             assert_eq!(to_value(&spaced).unwrap(), value);
             assert_eq!(to_value(&spaced.replace('$', "\\u0024")).unwrap(), value);
-            let compacted = compact(serde_json::from_str(&spaced).unwrap()).unwrap();
+            let compacted = compact(&spaced).unwrap();
             assert_eq!(compacted, (value.to_string(), depth(&value)));
         }
     }
 
     #[test]
     fn half_a_surrogate_pair_is_an_error() {
-        let compacted = |text| compact(serde_json::from_str(text).unwrap());
-        assert!(compacted(r#"["\ud83d\ude00"]"#).is_ok());
-        assert!(compacted(r#"["\ud83d"]"#).is_err());
+        assert!(compact(r#"["\ud83d\ude00"]"#).is_ok());
+        assert!(compact(r#"["\ud83d"]"#).is_err());
+    }
+
+    #[test]
+    fn a_damaged_object_or_list_is_split_only_if_it_is_still_json() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..5000 {
+            let mut text = String::from(
+                [r#"{"a": 1, "b": [{}], "c": "d"}"#, r#"[1, {"a": true}, "b"]"#][random.usize(..2)],
+            );
+            let at = random.usize(..text.len());
+            text.replace_range(
+                at..at + random.usize(..2),
+                ["", ",", ":", "}", "]", "1", "\"", " ", "\u{c}"][random.usize(..9)],
+            );
+            let parsed = serde_json::from_str::<Value>(&text).unwrap_or_default();
+            assert_eq!(member(&text, "a").is_ok(), parsed.is_object(), "{text}");
+            assert_eq!(first_items(&text, 1).is_ok(), parsed.is_array(), "{text}");
+        }
     }
 }

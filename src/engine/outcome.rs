@@ -6,7 +6,6 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use crate::json;
 
@@ -22,10 +21,9 @@ pub struct Outcome {
     /// What the entry function returned. Handlers only.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "null_is_a_value")]
     pub result: Option<Value>,
-    /// The same as text, which is all that the daemon needs. At most one of the two is set.
-    #[serde(rename(serialize = "result"), skip_serializing_if = "Option::is_none", skip_deserializing)]
-    #[schemars(skip)]
-    pub(crate) raw_result: Option<Box<RawValue>>,
+    /// The same as JSON text, which is all that the daemon needs. While this is set, `result` is null.
+    #[serde(skip)]
+    pub(crate) raw_result: Option<String>,
     /// Everything printed or logged, a line an entry. Handlers only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logs: Option<Vec<String>>,
@@ -169,7 +167,11 @@ impl Outcome {
 
     /// As [`Self::to_json`], without building a tree.
     pub(crate) fn to_text(&self) -> String {
-        serde_json::to_string(&self.object()).expect("an outcome is plain data")
+        let text = serde_json::to_string(&self.object()).expect("an outcome is plain data");
+        match (&self.raw_result, text.split_once(r#""result":null"#)) {
+            (Some(result), Some((before, after))) => format!(r#"{before}"result":{result}{after}"#),
+            _ => text,
+        }
     }
 
     /// The reverse of [`Self::to_text`].
@@ -196,20 +198,14 @@ impl Outcome {
         let streams = [&self.stdout, &self.stderr, &self.error].into_iter().flatten().map(String::len);
         let logs = self.logs.iter().flatten().map(|line| line.len() + 3);
         let images = self.images.iter().map(|image| image.png.len());
-        let result = self.raw_result.iter().map(|result| result.get().len());
+        let result = self.raw_result.iter().map(String::len);
         streams.chain(logs).chain(images).chain(result).sum()
-    }
-
-    /// A success whose result is this JSON, which serde_json wrote.
-    pub(crate) async fn returning(result: String) -> Self {
-        let raw_result = json::offload(result.len(), || RawValue::from_string(result).ok()).await;
-        Self { outcome: Verdict::Ok, raw_result, ..Self::default() }
     }
 
     /// Fills in `result`, for a caller in this process.
     pub(crate) async fn with_value(mut self) -> Self {
         if let Some(raw) = self.raw_result.take() {
-            self.result = json::offload(raw.get().len(), move || json::to_value(raw.get()).ok()).await;
+            self.result = json::offload(raw.len(), move || json::to_value(&raw).ok()).await;
         }
         self
     }
@@ -227,9 +223,7 @@ impl Outcome {
     pub(crate) fn complete(&mut self, handler: bool) {
         self.success = self.outcome == Verdict::Ok;
         if handler {
-            if self.raw_result.is_none() {
-                self.result.get_or_insert_default();
-            }
+            self.result.get_or_insert_default();
             self.logs.get_or_insert_default();
             self.exit_code = None;
         } else {

@@ -1,7 +1,6 @@
 //! Turns what a runner printed and said into an outcome.
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::blueprint::Blueprint;
 use super::capture::Capture;
@@ -27,7 +26,9 @@ const MAX_NOTICE: u64 = 4096;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Reply {
-    result: Option<Box<RawValue>>,
+    /// As JSON.
+    #[serde(skip)]
+    result: Option<String>,
     error: Option<String>,
     notice: Option<String>,
     exit: u8,
@@ -96,15 +97,13 @@ impl Reply {
         }
         let unreadable = |error| format!("the result cannot be read: {error}");
         let mut reply: Self = serde_json::from_str(&text).map_err(unreadable)?;
-        if let Some(result) = &mut reply.result {
+        if let Some(result) = json::member(&text, "result").map_err(unreadable)? {
             // It goes into a line of ours as it is, so it must hold no line break.
             let (compact, depth) = json::compact(result).map_err(unreadable)?;
             if depth > DEEPEST_RESULT {
                 return Err(format!("the result is nested more than {DEEPEST_RESULT} deep"));
             }
-            if compact.len() < result.get().len() {
-                *result = RawValue::from_string(compact).map_err(unreadable)?;
-            }
+            reply.result = Some(compact);
         }
         Ok(reply)
     }

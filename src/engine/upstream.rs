@@ -157,7 +157,7 @@ impl Engine {
             let report = Mutex::default();
             let answer = access.call(&report, tool, arguments, |result| result.to_string());
             let outcome = match call.cancel.run_until_cancelled(answer).await.ok_or_else(Call::cancelled)? {
-                Ok(text) => Outcome::returning(text).await,
+                Ok(text) => Outcome { outcome: Verdict::Ok, raw_result: Some(text), ..Outcome::default() },
                 Err(failure) if failure.was_refused() => Outcome::failed(Verdict::Refused, failure.message),
                 Err(failure) => Outcome::failed(Verdict::Error, failure.message),
             };

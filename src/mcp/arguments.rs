@@ -1,10 +1,8 @@
 //! Reads a tool's arguments in the forms that models really send.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::de::Error as _;
-use serde_json::value::RawValue;
 
 use crate::engine::Terms;
 use crate::error::{Error, Result};
@@ -21,7 +19,7 @@ const DATA: [&str; 7] = ["code", "command", "content", "description", "stdin", "
 const MAX_NAME: usize = 64 << 10;
 
 /// Each as its JSON text.
-pub struct Arguments(BTreeMap<String, Box<RawValue>>);
+pub struct Arguments(BTreeMap<String, String>);
 
 impl Arguments {
     /// Takes a JSON object of them, flat or wrapped as `{"request": {...}}`.
@@ -36,14 +34,14 @@ impl Arguments {
             _ => return Err(Error::new("`request` must be an object")),
         }
         arguments.0.retain(|name, value| {
-            value.get() != "null" && !(optional.contains(&name.as_str()) && is_filler(name, value.get()))
+            value != "null" && !(optional.contains(&name.as_str()) && is_filler(name, value))
         });
         for (name, value) in &arguments.0 {
             if !required.contains(&name.as_str()) && !optional.contains(&name.as_str()) {
                 let known = [required, optional].concat().join(", ");
                 return Err(Error::new(format!("unknown argument `{name:.64}`; this tool takes {known}")));
             }
-            if value.get().len() > MAX_NAME && !DATA.contains(&name.as_str()) {
+            if value.len() > MAX_NAME && !DATA.contains(&name.as_str()) {
                 return Err(Error::new(format!("`{name}` is longer than {} KiB", MAX_NAME >> 10)));
             }
         }
@@ -62,7 +60,7 @@ impl Arguments {
     }
 
     pub fn text(&mut self, name: &str) -> Result<Option<String>> {
-        self.0.remove(name).map(|value| scalar(name, value.get())).transpose()
+        self.0.remove(name).map(|value| scalar(name, &value)).transpose()
     }
 
     pub fn required(&mut self, name: &str) -> Result<String> {
@@ -70,18 +68,18 @@ impl Arguments {
     }
 
     /// The argument as JSON, which is `null` if it is absent. Some clients send an object or a list as a string.
-    pub fn json_text(&mut self, name: &str) -> Result<Cow<'static, str>> {
+    pub fn json_text(&mut self, name: &str) -> Result<String> {
         let Some(value) = self.0.remove(name) else { return Ok("null".into()) };
-        if !value.get().starts_with('"') {
-            return Ok(String::from(Box::<str>::from(value)).into());
+        if !value.starts_with('"') {
+            return Ok(value);
         }
-        let text = scalar(name, value.get())?;
+        let text = scalar(name, &value)?;
         let text = text.trim_start_matches('\u{feff}');
         if text.trim().is_empty() {
             return Ok("null".into());
         }
-        match serde_json::from_str::<&RawValue>(text) {
-            Ok(inner) => Ok(inner.get().to_owned().into()),
+        match json::checked(text) {
+            Ok(inner) => Ok(inner.into()),
             Err(error) => Err(Error::new(format!("`{name}` is a string that is not valid JSON: {error}"))),
         }
     }
@@ -109,7 +107,7 @@ impl Arguments {
                 "`{name}` has over {MAX_LIST_ITEMS} items; use `stdin` or a file"
             )));
         }
-        items.iter().map(|item| scalar(name, item.get())).collect()
+        items.iter().map(|item| scalar(name, item)).collect()
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Serialize, Serializer};
-use serde_json::value::{RawValue, to_raw_value};
+use serde::Serialize;
 
 use super::answer::Answer;
 use crate::engine::{Caller, Capture, Engine, Terms};
@@ -14,8 +13,8 @@ use crate::runtime::WORKSPACE;
 /// 25,000 tokens.
 const CUT_TO: usize = 28_000;
 
-/// The members of a result object, in order.
-struct Members(Vec<(String, Box<RawValue>)>);
+/// The members of a result object, in order, each as JSON.
+struct Members(Vec<(String, String)>);
 
 /// The value of one key, as it was before the cut.
 struct Uncut {
@@ -59,7 +58,7 @@ pub async fn cut(engine: &Engine, caller: &Caller, terms: &Terms, mut answer: An
         ),
     });
     members.set("notice", &notes.join("\n"));
-    Answer { object: serde_json::to_string(&members).expect("plain data"), ..answer }
+    Answer { object: json::object(members.0), ..answer }
 }
 
 fn cut_object(object: &str) -> (Members, Vec<Uncut>) {
@@ -69,25 +68,28 @@ fn cut_object(object: &str) -> (Members, Vec<Uncut>) {
         Ok(())
     });
     read.expect("we wrote it");
-    let share = fair_share(members.0.iter().map(|(_, value)| value.get().len()).collect());
+    let share = fair_share(members.0.iter().map(|(_, value)| value.len()).collect());
     let mut truncated: BTreeMap<String, u64> = members.get("truncated").unwrap_or_default();
     let mut all = Vec::new();
-    for (key, value) in members.0.iter_mut().filter(|(_, value)| value.get().len() > share) {
+    for (key, value) in members.0.iter_mut().filter(|(_, value)| value.len() > share) {
         let earlier = truncated.get(key).copied().unwrap_or(0);
-        let text = value.get();
+        let text = value.as_str();
         let string = serde_json::from_str::<String>(text).ok();
         let (extension, content, (short, left_out)) = match (key.as_str(), string) {
             ("logs", _) => {
                 let log = serde_json::from_str::<Vec<String>>(text).expect("we wrote it").join("\n");
-                let short = head_and_tail(&log, earlier, share, |kept| raw(&Vec::from_iter(kept.lines())));
+                let short =
+                    head_and_tail(&log, earlier, share, |kept| encoded(&Vec::from_iter(kept.lines())));
                 ("txt", log + "\n", short)
             }
             // Text in any case, so that no program takes a part of the value for the whole.
-            ("result", string) => {
-                ("json", text.to_owned(), head_and_tail(string.as_deref().unwrap_or(text), 0, share, raw))
-            }
+            ("result", string) => (
+                "json",
+                text.to_owned(),
+                head_and_tail(string.as_deref().unwrap_or(text), 0, share, |kept| encoded(kept)),
+            ),
             (_, Some(string)) => {
-                let short = head_and_tail(&string, earlier, share, raw);
+                let short = head_and_tail(&string, earlier, share, |kept| encoded(kept));
                 ("txt", string, short)
             }
             (_, None) => ("json", text.to_owned(), first_items(text, share)),
@@ -115,54 +117,43 @@ fn fair_share(mut sizes: Vec<usize>) -> usize {
 }
 
 /// As much of `text` as `encode` fits in `most` bytes, and how many bytes that leaves out, `earlier` included.
-fn head_and_tail(
-    text: &str,
-    earlier: u64,
-    most: usize,
-    encode: impl Fn(&str) -> Box<RawValue>,
-) -> (Box<RawValue>, u64) {
+fn head_and_tail(text: &str, earlier: u64, most: usize, encode: impl Fn(&str) -> String) -> (String, u64) {
     let mut limit = most.min(text.len());
     loop {
         limit = limit * 9 / 10;
         let (kept, left_out) = Capture::cut(text, earlier, limit as u64);
-        let encoded = encode(&kept);
-        if encoded.get().len() <= most {
-            return (encoded, left_out);
+        let short = encode(&kept);
+        if short.len() <= most {
+            return (short, left_out);
         }
     }
 }
 
-fn first_items(list: &str, most: usize) -> (Box<RawValue>, u64) {
+fn first_items(list: &str, most: usize) -> (String, u64) {
     let mut items = json::first_items(list, most).unwrap_or_default();
     let mut size = 1;
     items.retain(|item| {
-        size += item.get().len() + 1;
+        size += item.len() + 1;
         size <= most
     });
-    let short = raw(&items);
-    let left_out = list.len() - short.get().len();
+    let short = format!("[{}]", items.join(","));
+    let left_out = list.len() - short.len();
     (short, left_out as u64)
 }
 
-fn raw(value: &(impl Serialize + ?Sized)) -> Box<RawValue> {
-    to_raw_value(value).expect("plain data")
+fn encoded(value: &(impl Serialize + ?Sized)) -> String {
+    serde_json::to_string(value).expect("plain data")
 }
 
 impl Members {
     fn get<T: serde::de::DeserializeOwned>(&self, key: &str) -> Option<T> {
         let (_, value) = self.0.iter().find(|(name, _)| name == key)?;
-        serde_json::from_str(value.get()).ok()
+        serde_json::from_str(value).ok()
     }
 
     fn set(&mut self, key: &str, value: &impl Serialize) {
         self.0.retain(|(name, _)| name != key);
-        self.0.push((key.into(), raw(value)));
-    }
-}
-
-impl Serialize for Members {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
+        self.0.push((key.into(), encoded(value)));
     }
 }
 
@@ -188,7 +179,7 @@ mod tests {
                 "files": vec!["f"; 3000],
             });
             let (members, uncut) = cut_object(&whole.to_string());
-            let short = serde_json::to_string(&members).unwrap();
+            let short = json::object(members.0);
             assert!(short.len() < CUT_TO + 300, "{} bytes", short.len());
             let mut restored: Value = short.parse().unwrap();
             restored.as_object_mut().unwrap().remove("truncated");

@@ -6,8 +6,7 @@ use std::sync::Mutex;
 
 use bytes::Bytes;
 use rmcp::model::ErrorCode;
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde::de::Error as _;
 use serde_json::{Value, json};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -106,8 +105,9 @@ pub fn split(message: &Bytes) -> Result<(Bytes, Aside), Value> {
         aside.arguments = message.slice_ref(arguments.as_bytes()).into();
     }
     if envelope.len() > MAX_UNPRUNED {
-        let pruned = serde_json::from_slice(&envelope).and_then(|whole| prune(whole, READ_DEPTH));
-        envelope = String::from(Box::<str>::from(pruned.map_err(|error| not_json(message, &error))?)).into();
+        let text = str::from_utf8(&envelope).map_err(serde_json::Error::custom);
+        let pruned = text.and_then(json::checked).and_then(|text| prune(text, READ_DEPTH));
+        envelope = pruned.map_err(|error| not_json(message, &error))?.into();
     }
     if envelope.len() > MAX_ENVELOPE {
         let why = format!("the message's id, method and names are over {} KiB", MAX_ENVELOPE >> 10);
@@ -127,27 +127,16 @@ pub fn not_json(message: &[u8], error: &serde_json::Error) -> Value {
 
 /// `None` for a message with something wrong, which rmcp's parser then reports.
 fn find_arguments(message: &[u8]) -> Option<&str> {
-    #[derive(Deserialize)]
-    struct Request<'a> {
-        #[serde(borrow)]
-        params: Params<'a>,
-    }
-    #[derive(Deserialize)]
-    struct Params<'a> {
-        #[serde(borrow)]
-        arguments: &'a RawValue,
-    }
-    let request: Request = serde_json::from_slice(message).ok()?;
-    Some(request.params.arguments.get()).filter(|arguments| arguments.starts_with('{'))
+    let params = json::member(str::from_utf8(message).ok()?, "params").ok()??;
+    json::member(params, "arguments").ok()?.filter(|arguments| arguments.starts_with('{'))
 }
 
-fn prune(value: &RawValue, depth: usize) -> serde_json::Result<Box<RawValue>> {
-    let text = value.get();
+fn prune(text: &str, depth: usize) -> serde_json::Result<String> {
     if text.len() <= MAX_UNPRUNED || !text.starts_with(['{', '[']) {
-        return Ok(value.to_owned());
+        return Ok(text.into());
     }
     if text.starts_with('[') {
-        return RawValue::from_string("[]".into());
+        return Ok("[]".into());
     }
     let mut kept = BTreeMap::new();
     json::for_each_member(text, |name, member| {
@@ -156,5 +145,5 @@ fn prune(value: &RawValue, depth: usize) -> serde_json::Result<Box<RawValue>> {
         }
         Ok(())
     })?;
-    serde_json::value::to_raw_value(&kept)
+    Ok(json::object(kept))
 }

@@ -104,7 +104,7 @@ impl Tool {
         let mut args = Arguments::new(given, required, &[optional, &COMMON].concat())?;
         let mut request = match self {
             Self::Run(language) => {
-                Request::handler_of_json(language, &args.required("code")?, args.json_text("params")?.into())
+                Request::handler_of_json(language, &args.required("code")?, args.json_text("params")?)
             }
             Self::Shell => Request::shell(&args.required("command")?, args.text("cwd")?.as_deref()),
             Self::CloseSession => return Ok(Action::CloseSession(args.required("session")?, args.terms()?)),

@@ -1,5 +1,9 @@
 //! JSON-RPC on the daemon's socket.
 
+mod forms;
+mod large;
+mod models;
+
 use crate::support::*;
 
 /// What a 2026-07-28 client puts in each request, in place of a handshake.

@@ -2,6 +2,7 @@
 
 mod copies;
 mod hostile;
+mod names;
 mod removal;
 mod resources;
 mod tools;

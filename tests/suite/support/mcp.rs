@@ -96,10 +96,15 @@ impl Client {
     /// The next message, or `None` once the server has closed.
     #[track_caller]
     pub fn receive(&mut self) -> Option<Value> {
+        let line = self.receive_line()?;
+        Some(serde_json::from_str(&line).unwrap_or_else(|error| panic!("{error}: {line:.400}")))
+    }
+
+    /// The same, as text.
+    #[track_caller]
+    pub fn receive_line(&mut self) -> Option<String> {
         match self.lines.recv_timeout(PATIENCE) {
-            Ok(line) => {
-                Some(serde_json::from_str(&line).unwrap_or_else(|error| panic!("{error}: {line:.400}")))
-            }
+            Ok(line) => Some(line),
             Err(RecvTimeoutError::Disconnected) => None,
             Err(RecvTimeoutError::Timeout) => panic!("the server says nothing"),
         }
