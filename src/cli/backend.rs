@@ -19,6 +19,9 @@ use crate::error::{Context, Error, Result};
 use crate::server::control::{Answer, Opening, Wants};
 use crate::sys::fd;
 
+/// What the daemon's engine has on its main thread.
+const ENGINE_STACK: usize = 8 << 20;
+
 pub struct Backend {
     kind: Kind,
     pinned: Terms,
@@ -71,7 +74,9 @@ impl Backend {
             engine.shutdown().await;
             Ok(())
         };
-        let thread = std::thread::spawn(move || super::block_on(serve)?);
+        let thread =
+            std::thread::Builder::new().stack_size(ENGINE_STACK).spawn(move || super::block_on(serve)?);
+        let thread = thread.cannot(|| "start the engine's thread")?;
         Ok(Self { kind: Kind::Local(Some((connect, thread))), pinned })
     }
 

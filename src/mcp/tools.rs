@@ -208,7 +208,7 @@ impl Tool {
                 runtime(Kind::Deno),
                 runtime(Kind::Go)
             ),
-            Self::InstallPackage => "Add a package, and its commands, to the workspace for later calls. Imports are installed without this.".into(),
+            Self::InstallPackage => "Add a package, and its commands, to the workspace for later calls. Widely used packages need only an import.".into(),
             Self::CloseSession => "End a session and free its memory.".into(),
             Self::Shell => "Run a bash command for its stdout, stderr and exit_code, with the host's /usr read-only and no root.".into(),
             Self::File(tool) => tool.purpose(),
@@ -249,7 +249,9 @@ pub fn surroundings(policy: &Policy) -> String {
     let host =
         if mounts.is_empty() { "No host files".into() } else { format!("Host files: {}", mounts.join(", ")) };
     let packages = match (policy.packages.install, &policy.packages.preload[..]) {
-        (true, _) => "Imported packages are installed for you".into(),
+        (true, _) => {
+            "Widely used packages are installed when imported; use install_package for others".into()
+        }
         (false, []) => "Standard libraries only".into(),
         (false, preloaded) => format!("Packages: only {}", preloaded.join(", ")),
     };
