@@ -63,10 +63,6 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn new(socket: OwnedReadHalf) -> Self {
-        Self::with_share(socket, Arc::default())
-    }
-
     pub fn with_share(socket: OwnedReadHalf, share: Arc<Share>) -> Self {
         Self {
             reader: BufReader::with_capacity(CHUNK, socket),
