@@ -99,7 +99,7 @@ impl Core {
         {
             self.go_programs.keep(key, program);
         }
-        let mut answer = reply::conclude(ended, captures, request.is_handler(), policy, &blueprint);
+        let mut answer = reply::answer(ended, captures, request.is_handler(), policy, &blueprint).await;
         if matches!(answer, Answer::Shadowed) && grant.may_park {
             drop((confined, disk));
             return Box::pin(self.attempt(

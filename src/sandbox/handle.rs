@@ -26,7 +26,7 @@ use tokio_util::task::TaskTracker;
 use super::cgroup::{Cgroup, Cgroups};
 use super::launcher::Job;
 use super::plan::{Limits, Plan, TemplatePlan};
-use super::protocol::{Ending, Limit, Order, Report};
+use super::protocol::{Ending, Limit, Order, Report, Status};
 use super::{launcher, wire};
 use crate::error::{Context, Error, Result};
 use crate::sys::{fd, process};
@@ -148,6 +148,7 @@ impl Launcher {
             timer,
             ended: false,
             setup_failed: false,
+            tallied: Duration::ZERO,
             teardowns: self.teardowns.clone(),
         })
     }
@@ -282,6 +283,8 @@ pub struct Sandbox {
     timer: TimerFd,
     ended: bool,
     setup_failed: bool,
+    /// The cgroup's CPU time at the last tally.
+    tallied: Duration,
     teardowns: TaskTracker,
 }
 
@@ -349,7 +352,16 @@ impl Sandbox {
                 }
                 (Some(Report::Service), Some(listener), _) => return Ok(Event::Service(listener)),
                 (Some(Report::Socket), Some(socket), _) => return Ok(Event::Socket(socket)),
-                (Some(Report::Tally(tally)), ..) => return Ok(Event::Tally(tally)),
+                (Some(Report::Tally(mut tally)), ..) => {
+                    // The answer to `TallyWrites` has another status, and no CPU time.
+                    if let Some(cgroup) = &remains.cgroup
+                        && tally.status == Status::Finished
+                    {
+                        let total = cgroup.cpu_clock()();
+                        tally.cpu_time = total.saturating_sub(std::mem::replace(&mut self.tallied, total));
+                    }
+                    return Ok(Event::Tally(tally));
+                }
                 (Some(Report::Failed(failure)), ..) => {
                     self.setup_failed = true;
                     return Err(failure.into());
