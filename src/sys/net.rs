@@ -1,4 +1,4 @@
-//! Interface set-up in a new network namespace.
+//! Interface set-up in a new network namespace, and what its sockets hold.
 
 use std::ffi::CStr;
 use std::net::Ipv4Addr;
@@ -22,6 +22,23 @@ pub fn raise_loopback(socket: BorrowedFd, extra: Ipv4Addr) -> nix::Result<()> {
         Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), command, &request) })?;
     }
     Ok(())
+}
+
+/// A socket's `SK_MEMINFO_*` figures. See sock_diag(7).
+pub fn socket_memory(socket: BorrowedFd) -> nix::Result<[u32; 8]> {
+    let mut figures = [0; 8];
+    let mut length = size_of_val(&figures) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `length` bytes.
+    Errno::result(unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_MEMINFO,
+            figures.as_mut_ptr().cast(),
+            &mut length,
+        )
+    })?;
+    Ok(figures)
 }
 
 fn request(interface: &CStr) -> libc::ifreq {

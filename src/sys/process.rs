@@ -101,6 +101,12 @@ pub fn open_pidfd(pid: Pid) -> nix::Result<OwnedFd> {
     unsafe { new_fd(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0)) }
 }
 
+/// A copy of a descriptor of the process behind `pidfd`.
+pub fn copy_descriptor(pidfd: BorrowedFd, number: i32) -> nix::Result<OwnedFd> {
+    // SAFETY: pidfd_getfd takes integers, and returns a new descriptor.
+    unsafe { new_fd(libc::syscall(libc::SYS_pidfd_getfd, pidfd.as_raw_fd(), number, 0)) }
+}
+
 /// Another process's hard limit.
 pub fn limit_of(pid: Pid, resource: libc::__rlimit_resource_t) -> nix::Result<u64> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };

@@ -60,7 +60,7 @@ class Python:
         command = ["/usr/bin/python3.11", "-m", "test", "-v", f"--junit-xml={report}", self.name]
         # A network namespace does not hold the first two kinds of socket. Without the third, its tests crash.
         command += ["--ignore=*VSOCK*", "--ignore=*QIPCRTR*", "--ignore=*UDPLITE*"]
-        command += [f"--match={test}" for test in only] or [f"--ignore=test.{test}" for test in FATAL]
+        command += [f"--match={test}" for test in only]
         start(side, command, log)
         verdicts = {}
         # A test with a subtest that did not pass has no name here, and so counts as absent.
@@ -99,7 +99,6 @@ subprocess asyncio multiprocessing_fork"""
 PACKAGES = "io/fs path/filepath sync time syscall os os/exec os/signal"
 SUITES = {suite.name: suite for suite in [*map(Python, MODULES.split()), *map(Go, PACKAGES.split())]}
 DENIALS = tomllib.loads((HERE / "denials.toml").read_text())
-FATAL = [test for denial in DENIALS.values() if denial.get("ends_the_run") for test in denial["tests"]]
 
 
 def denial_of(test):
@@ -117,9 +116,6 @@ def compare(suite):
     pairs = both_sides(suite)
     if not any(outside == "pass" for outside, _ in pairs.values()):
         sys.exit(f"error: no test of {suite.name} passed outside; see {RESULTS}")
-    for test in FATAL:
-        if test.startswith(f"{suite.name}."):
-            pairs |= both_sides(suite, [suite.selector(test)], "alone")
 
     def unexplained():
         return [test for test, (outside, inside) in pairs.items() if outside != inside and not denial_of(test)]

@@ -8,12 +8,11 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use nix::sys::statvfs::statvfs;
-use procfs::process::FDTarget;
 
 use super::mappings::Mappings;
 use super::memfds::Memfds;
-use super::meter::Member;
-use super::sockets;
+use super::meter::{EXIT_TAKES, Member};
+use super::sockets::{self, Census};
 use crate::sys::process::share_memory;
 
 const KIB: u64 = 1024;
@@ -36,6 +35,8 @@ pub struct Gauge {
     pub mappings: Mappings,
     pub memfds: Memfds,
     last_exact: Option<Exact>,
+    /// Since when each sample that was near the limit has found a process exiting.
+    exiting_since: Option<Instant>,
 }
 
 pub struct Reading {
@@ -72,17 +73,29 @@ impl Gauge {
 
         let charged = files + quick.private + mapped + sockets::at_most(socket_count) + pipes(open_files);
         if charged <= limit {
+            self.exiting_since = None;
             let pages = self.pages_for_report(members, quick);
             return Ok(Reading { charged, used: files + pages.private + pages.shared.min(mapped) });
         }
 
         let mapped = self.mappings.touched_at_most(mapped, in_scratch)?;
-        let (in_sockets, unlisted) = sockets::measure(socket_count)?;
-        let not_pipes = if socket_count > sockets::FEW { socket_descriptors(members) } else { 0 };
-        let fixed = files + mapped + in_sockets + unlisted + pipes(open_files.saturating_sub(not_pipes));
+        let sockets = Census::take(members, socket_count)?;
+        let descriptors = open_files.min(sockets.other_descriptors.unwrap_or(open_files));
+        let unseen = if self.excuses_exit(members) { 0 } else { sockets.unseen + pipes(descriptors) };
+        let fixed = files + mapped + sockets.bytes + unseen;
         let pages = self.read_exact(members, quick, limit.saturating_sub(fixed));
-        let used = files + in_sockets + pages.private + pages.shared.min(mapped);
+        let used = files + sockets.bytes + pages.private + pages.shared.min(mapped);
         Ok(Reading { charged: fixed + pages.private, used })
+    }
+
+    /// An exiting process hides its descriptors while it closes them, so they would all count as full.
+    fn excuses_exit(&mut self, members: &[Member]) -> bool {
+        let is_exiting = |member: &Member| !member.status.state.starts_with('Z') && member.has_exited();
+        if !members.iter().any(is_exiting) {
+            self.exiting_since = None;
+            return false;
+        }
+        self.exiting_since.get_or_insert_with(Instant::now).elapsed() < EXIT_TAKES
     }
 
     /// Never more than the run has had, as the sum of a parent's and its forks' quick figures would be.
@@ -168,11 +181,4 @@ fn pipes(descriptors: u64) -> u64 {
     // 0 means that there is no bound.
     let pages = setting.trim().parse::<u64>().ok().filter(|pages| *pages > 0).unwrap_or(u64::MAX);
     small + descriptors.min(pages / 16).saturating_sub(FREE_PIPES) * (PIPE - SMALL_PIPE)
-}
-
-/// Those of the process that has most open, which leaves out the copies that its forks have.
-fn socket_descriptors(members: &[Member]) -> u64 {
-    let busiest = members.iter().max_by_key(|member| member.open_files());
-    let descriptors = busiest.and_then(|member| member.process.fd().ok()).into_iter().flatten().flatten();
-    descriptors.filter(|descriptor| matches!(descriptor.target, FDTarget::Socket(_))).count() as u64
 }

@@ -36,7 +36,7 @@ const SLEEPERS: usize = 4;
 const COPIES: u64 = 8;
 
 /// The count of open files is too high while a process exits: it hides its own, and its children's seem unshared.
-const EXIT_TAKES: Duration = Duration::from_millis(250);
+pub const EXIT_TAKES: Duration = Duration::from_millis(250);
 
 /// One live process. Its figures are a live thread's, since an exited main thread reports none.
 pub struct Member {

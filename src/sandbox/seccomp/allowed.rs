@@ -89,5 +89,5 @@ pub const INIT: Rule = allow("init reports, reaps, reads /proc and answers held 
     "munmap", "mremap", "brk", "madvise", "clock_gettime", "timerfd_settime", "clock_getres", "exit_group", "kcmp", "pidfd_open", "prlimit64",
     "process_vm_readv", "setpriority", "sched_getaffinity", "getrandom", "uname", "futex", "socket", "bind",
     "listen", "connect", "setsockopt", "restart_syscall", "sysinfo", "process_vm_writev", "pwrite64", "flistxattr",
-    "inotify_init1", "inotify_add_watch",
+    "inotify_init1", "inotify_add_watch", "pidfd_getfd", "getsockopt",
 ]);

@@ -205,6 +205,10 @@ connect = lambda: socket.create_connection(server.getsockname())
 accepted = [(connect(), server.accept()) for _ in range(700)]
 waiting = [connect() for _ in range(300)]
 pairs = [socket.socketpair() for _ in range(300)]
+unconnected = [socket.socket() for _ in range(300)]
+time.sleep(0.3)
+# This resets those that wait.
+server.close()
 time.sleep(0.3)",
         );
     }
