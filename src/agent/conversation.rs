@@ -8,7 +8,7 @@ use super::context::ContextWatch;
 use super::endpoint::Endpoint;
 use super::failure;
 use super::report::Report;
-use crate::engine::{Caller, Capture, Early, Engine, Errand, Progress, Terms, Verdict};
+use crate::engine::{Caller, Early, Engine, Errand, Progress, Terms, Verdict};
 use crate::mcp::toolbox::{self, Reply};
 
 const INSTRUCTIONS: &str = "\
@@ -25,8 +25,6 @@ if you wrote any.";
 
 /// In one reply.
 const MOST_CALLS: usize = 16;
-/// Of one call's result, since every later round sends it again.
-const LONGEST_RESULT: u64 = 32 << 10;
 const MOST_FILES: usize = 100;
 
 pub struct Conversation<'a> {
@@ -120,9 +118,7 @@ impl<'a> Conversation<'a> {
         if !pictures.is_empty() {
             object["pictures_not_shown"] = pictures.len().into();
         }
-        let mut kept = Capture::new(LONGEST_RESULT);
-        kept.push(object.to_string().as_bytes());
-        kept.finish().0
+        object.to_string()
     }
 
     fn count(&mut self, tool: &str, result: &Value) {
@@ -158,7 +154,7 @@ impl<'a> Conversation<'a> {
         }));
         for path in written {
             for view in &views {
-                if view.read(path.as_ref(), |_| Ok(())).await.is_ok() {
+                if view.read(&crate::paths::from_text(&path), |_| Ok(())).await.is_ok() {
                     self.report.files.push(path);
                     break;
                 }

@@ -15,7 +15,6 @@ mod discovery;
 mod link;
 mod nulls;
 mod reply;
-mod reserved;
 mod search;
 mod server;
 mod transport;

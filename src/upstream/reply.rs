@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value, json};
 
-use super::reserved;
+use super::transport::{RESULT_KEYS, pick};
 use crate::config;
+use crate::json::{checked, compact, first_items};
 
 /// A text with JSON that is nested deeper stays text, since the guests' parsers would fail on it.
 const MAX_LEVELS: usize = 127;
@@ -27,15 +28,6 @@ impl fmt::Display for Returned {
             Self::Json(json) => json.fmt(f),
         }
     }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ToolResult<'a> {
-    #[serde(borrow)]
-    content: Option<&'a RawValue>,
-    structured_content: Option<&'a RawValue>,
-    is_error: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -80,26 +72,23 @@ impl Kind {
 
 /// The structured content; else the text, parsed if it is a JSON object or array; else the blocks.
 pub fn unwrap(id: &str, result: &str, server: &config::Server) -> Result<Returned, Failure> {
-    match unwrap_hidden(id, result, server) {
-        Ok(Returned::Text(text)) => Ok(Returned::Text(reserved::reveal(text))),
-        Ok(Returned::Json(json)) => Ok(Returned::Json(reserved::reveal(json))),
-        Err(failure) => Err(failure.kind.because(reserved::reveal(failure.message))),
-    }
-}
-
-fn unwrap_hidden(id: &str, result: &str, server: &config::Server) -> Result<Returned, Failure> {
     let failed = |said: &str| Kind::Failed.because(redact(format!("`{id}` failed: {said}"), &server.keys));
     let unreadable = |_| failed("its reply is not a tool's result");
-    let result: ToolResult = serde_json::from_str(result).map_err(unreadable)?;
-    let content = result.content.map_or("[]", RawValue::get);
-    if result.is_error == Some(true) {
-        let blocks = serde_json::from_str::<Vec<_>>(content).map_err(unreadable)?;
+    let members = pick(result, &RESULT_KEYS).map_err(unreadable)?;
+    let [content, structured, is_error] = RESULT_KEYS.map(|name| members.get(name).copied());
+    let content = content.unwrap_or("[]");
+    if is_error == Some("true") {
+        let blocks = first_items(content, usize::MAX).map_err(unreadable)?;
         let texts: Vec<String> = blocks.into_iter().filter_map(text_of).collect();
-        let structured = || clean_json(result.structured_content.map_or("null", RawValue::get), server);
-        return Err(failed(&if texts.is_empty() { structured() } else { texts.join("\n") }));
+        let said = if texts.is_empty() {
+            clean_json(structured.unwrap_or("null"), server)
+        } else {
+            texts.join("\n")
+        };
+        return Err(failed(&said));
     }
-    if result.structured_content.is_none()
-        && let [only] = serde_json::from_str::<Vec<_>>(content).map_err(unreadable)?[..]
+    if structured.is_none()
+        && let [only] = first_items(content, 2).map_err(unreadable)?[..]
         && let Some(text) = text_of(only)
     {
         return Ok(match as_collection(&text) {
@@ -107,63 +96,17 @@ fn unwrap_hidden(id: &str, result: &str, server: &config::Server) -> Result<Retu
             None => Returned::Text(redact(text, &server.keys)),
         });
     }
-    let Some(value) = result.structured_content.or(result.content) else {
-        return Ok(Returned::Json(content.into()));
-    };
-    if let Ok(text) = serde_json::from_str(value.get()) {
+    let value = structured.unwrap_or(content);
+    if let Ok(text) = serde_json::from_str(value) {
         return Ok(Returned::Text(redact(text, &server.keys)));
     }
     // It fails for half a surrogate pair, which the guests' parsers take.
-    let json = compact(value).map_or_else(|_| value.get().into(), |(json, _)| json);
+    let json = compact(value).map_or_else(|_| value.into(), |(json, _)| json);
     Ok(Returned::Json(clean_json(&json, server)))
 }
 
-/// The text without white space, so on one line, and its levels of lists and objects.
-/// Half a surrogate pair is an error, as it is to many parsers.
-fn compact(value: &RawValue) -> serde_json::Result<(String, usize)> {
-    let text = value.get();
-    let bytes = text.as_bytes();
-    let mut kept = String::with_capacity(text.len());
-    let mut copied = 0;
-    let mut level = 0;
-    let mut levels = 0;
-    let mut at = 0;
-    while at < bytes.len() {
-        match bytes[at] {
-            b'[' | b'{' => {
-                level += 1;
-                levels = levels.max(level);
-            }
-            b']' | b'}' => level -= 1,
-            b' ' | b'\t' | b'\r' | b'\n' => {
-                kept.push_str(&text[copied..at]);
-                copied = at + 1;
-            }
-            b'"' => {
-                let start = at;
-                let mut has_code_unit = false;
-                at += 1;
-                while bytes[at] != b'"' {
-                    if bytes[at] == b'\\' {
-                        at += 1;
-                        has_code_unit |= bytes[at] == b'u';
-                    }
-                    at += 1;
-                }
-                if has_code_unit {
-                    serde_json::from_str::<String>(&text[start..=at])?;
-                }
-            }
-            _ => {}
-        }
-        at += 1;
-    }
-    kept.push_str(&text[copied..]);
-    Ok((kept, levels))
-}
-
-fn text_of(block: &RawValue) -> Option<String> {
-    let Block { kind, text } = serde_json::from_str(block.get()).ok()?;
+fn text_of(block: &str) -> Option<String> {
+    let Block { kind, text } = serde_json::from_str(block).ok()?;
     (kind == "text").then_some(text)
 }
 
@@ -172,7 +115,7 @@ fn as_collection(text: &str) -> Option<String> {
     if !text.trim_start().starts_with(['{', '[']) {
         return None;
     }
-    let (json, levels) = compact(serde_json::from_str(text).ok()?).ok()?;
+    let (json, levels) = compact(checked(text).ok()?).ok()?;
     (levels <= MAX_LEVELS).then_some(json)
 }
 
@@ -182,13 +125,14 @@ fn clean_json(mut json: &str, server: &config::Server) -> String {
         return json.into();
     }
     let mut cleaned = String::with_capacity(json.len());
-    while let Some(start) = json.find('"')
-        && let Some(Ok(literal)) = Deserializer::from_str(&json[start..]).into_iter::<&RawValue>().next()
-    {
+    while let Some(start) = json.find('"') {
+        let mut values = Deserializer::from_str(&json[start..]).into_iter::<IgnoredAny>();
+        let Some(Ok(_)) = values.next() else { break };
         cleaned.push_str(&json[..start]);
-        json = &json[start + literal.get().len()..];
-        let Ok(text) = serde_json::from_str(literal.get()) else {
-            cleaned.push_str(&redact(literal.get().into(), &server.keys));
+        let (literal, rest) = json[start..].split_at(values.byte_offset());
+        json = rest;
+        let Ok(text) = serde_json::from_str(literal) else {
+            cleaned.push_str(&redact(literal.into(), &server.keys));
             continue;
         };
         let text = redact(text, &server.keys);

@@ -15,7 +15,7 @@ use super::catalog::{Catalog, Listing, Tool};
 use super::link::Link;
 use super::reply::{self, Failure, Kind, Returned};
 use super::transport::{self, LastWords};
-use super::{Host, clip, lock, reserved, unblock};
+use super::{Host, clip, lock, unblock};
 use crate::config::{self, Address};
 use crate::error::{Error, Result};
 use crate::json::{offload, to_value};
@@ -240,9 +240,8 @@ impl Server {
         let is_quick = tool.checks_quickly(arguments.len());
         let bypass = link.bypass.arguments.clone();
         let prepare = move || {
-            let text = str::from_utf8(&arguments).map_err(|error| format!("not JSON: {error}"))?;
-            let mut given = checked.read_arguments(text)?;
-            let set_aside = bypass.set_aside(&mut given, text);
+            let mut given = checked.read_arguments(&arguments)?;
+            let set_aside = bypass.set_aside(&mut given, arguments.len());
             let request = CallToolRequestParams::new(checked.definition.name.clone()).with_arguments(given);
             Ok::<_, String>((request, set_aside))
         };
@@ -297,8 +296,9 @@ async fn unblock_unless<T: Send + 'static>(
 }
 
 impl Tool {
-    fn read_arguments(&self, text: &str) -> Result<Map<String, Value>, String> {
-        let arguments = to_value(&reserved::hide(text)).map_err(|error| format!("not JSON: {error}"))?;
+    fn read_arguments(&self, arguments: &[u8]) -> Result<Map<String, Value>, String> {
+        let text = str::from_utf8(arguments).map_err(|error| format!("not JSON: {error}"))?;
+        let arguments = to_value(text).map_err(|error| format!("not JSON: {error}"))?;
         let verdict = self.check(&arguments);
         let Value::Object(arguments) = arguments else { return Err("they must be a JSON object".into()) };
         verdict.map(|()| arguments)

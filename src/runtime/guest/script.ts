@@ -99,6 +99,7 @@ export class Script {
   /** The outcome of the script's own first call to `main`. */
   #ownCall?: Promise<unknown>;
   #onOwnCall?: () => void;
+  #hasMain = false;
   #started = false;
   #edited?: Edited;
 
@@ -132,7 +133,7 @@ export class Script {
     await this.load();
     const tests = finishTests();
     if (tests) await this.waitForTests(tests);
-    if (this.outline.main && !this.#ownCall && this.#uses("main")) {
+    if (this.#hasMain && !this.#ownCall && this.#uses("main")) {
       // The script may yet call it, as in `connect().then(main)`.
       await this.idleOr(new Promise((resolve) => this.#onOwnCall = resolve));
     }
@@ -222,6 +223,7 @@ export class Script {
   /** Hook: wraps `main`, to notice the script calling it. */
   watch(main: unknown): unknown {
     if (typeof main !== "function") return main;
+    this.#hasMain = true;
     return new Proxy(main, {
       apply: (target, self, args) => {
         if (this.#ownCall) return Reflect.apply(target, self, args);

@@ -10,8 +10,8 @@ type Role = "use" | "binding" | "use of export" | "export" | "neither";
 const DECLARES = words("function class const let var");
 const HAS_HEADER = words("if for await while switch with");
 const INVOKES = words("call apply bind");
-/** The start of a statement whose purpose is to export. */
-const EXPORT = /^(export (default|\{|=)|(module \. exports|exports|globalThis|global)( \. \S+| \[ \S+ \])? = )/;
+/** What comes just before a value that is exported. */
+const EXPORT = /(^| )(export( default| =)?|(exports|globalThis|global|self|window)( \. \S+| \[ \S+ \])? [=,])$/;
 /** The start of a statement that imports, less what is in brackets. */
 const IMPORT = /^(import [^(.]|(const|let|var) (\{ \}|\S+) = (require|await import) \( \)($| \.))/;
 /** The start of an `if` that asks whether the script is the main module. */
@@ -33,8 +33,7 @@ export function isUsed(name: string, tokens: Token[], statements: Statement[], e
 
     const head = own.slice(0, 24).map(({ text }) => text).join(" ");
     if (/^import [^(.]/.test(head) || (exceptGuarded && MAIN_GUARD.test(head))) return false;
-    const exports = EXPORT.test(head);
-    const roles = own.map(({ text }, at) => text === name ? role(own, at, exports) : "neither");
+    const roles = own.map(({ text }, at) => text === name ? role(own, at) : "neither");
     // A statement that binds the name is the definition, or has a variable of its own with that name.
     return (roles.includes("use") && !roles.includes("binding")) ||
       (roles.includes("use of export") && !roles.includes("export"));
@@ -49,7 +48,7 @@ export function isImported(name: string, tokens: Token[], statements: Statement[
   );
 }
 
-function role(tokens: Token[], at: number, exports: boolean): Role {
+function role(tokens: Token[], at: number): Role {
   const text = (offset: number) => tokens[at + offset]?.text;
   if (isProperty(tokens, at)) {
     if (text(-2) !== "exports") return "neither";
@@ -72,9 +71,17 @@ function role(tokens: Token[], at: number, exports: boolean): Role {
     const isMethod = inBraces && (after === "{" || (after === ":" && !isConditional));
     return isMethod ? "neither" : "use";
   }
+  // A field of a class.
+  if (/^[{;}]$/.test(text(-1)) && text(1) === ";") return "neither";
   if (text(-1) !== "=" && isInPattern(tokens, at)) return "binding";
-  // An export may list the function, but to pass it to another is a use.
-  return exports && tokens[opener]?.text !== "(" ? "neither" : "use";
+  return isExported(tokens, at) ? "neither" : "use";
+}
+
+/** Whether a value is exported, by itself or in an object. */
+function isExported(tokens: Token[], at: number): boolean {
+  if (EXPORT.test(tokens.slice(Math.max(0, at - 5), at).map(({ text }) => text).join(" "))) return true;
+  const opener = enclosing(tokens, at);
+  return tokens[opener]?.text === "{" && isExported(tokens, opener);
 }
 
 function isAssignment(tokens: Token[], at: number): boolean {
@@ -100,6 +107,7 @@ function isInPattern(tokens: Token[], at: number): boolean {
     const after = closing(tokens, opener) + 1;
     const { text } = tokens[after] ?? {};
     if (tokens[opener].text === "(") {
+      if (tokens[opener - 2]?.text === "function") return true;
       return text === "=>" || (text === "{" && !HAS_HEADER.has(tokens[opener - 1]?.text));
     }
     if (text === "of" || isAssignment(tokens, after)) return true;

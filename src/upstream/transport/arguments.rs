@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use serde_json::{Map, Value, json};
 
-use crate::upstream::{lock, reserved};
+use crate::upstream::lock;
 
 /// Arguments of no more bytes are left to rmcp.
 const MAX_PLAIN_BYTES: usize = 16 << 10;
@@ -36,12 +36,12 @@ impl Arguments {
         Ok(Self { mark: mark.into(), waiting: Arc::default() })
     }
 
-    /// Replaces `arguments`, which were read from `text`, if they are large or have the reserved key hidden.
-    pub fn set_aside(&self, arguments: &mut Map<String, Value>, text: &str) -> Option<Arc<SetAside>> {
-        if text.len() <= MAX_PLAIN_BYTES && !reserved::is_in(text) {
+    /// Replaces `arguments`, whose JSON had `bytes`, if they are large. Blocks if so.
+    pub fn set_aside(&self, arguments: &mut Map<String, Value>, bytes: usize) -> Option<Arc<SetAside>> {
+        if bytes <= MAX_PLAIN_BYTES {
             return None;
         }
-        let json = reserved::reveal(serde_json::to_string(arguments).expect("plain data"));
+        let json = serde_json::to_string(arguments).expect("plain data");
         let digest = blake3::hash(json.as_bytes()).to_string();
         let is_short = |(_, value): &(String, Value)| match value {
             Value::Array(_) | Value::Object(_) => false,

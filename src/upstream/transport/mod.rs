@@ -8,7 +8,7 @@ mod streamable;
 mod web;
 
 pub use arguments::Arguments;
-pub use results::Results;
+pub use results::{RESULT_KEYS, Results, pick};
 pub use stdio::{LastWords, Pipes, start};
 pub use web::Web;
 

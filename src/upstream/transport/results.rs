@@ -3,18 +3,16 @@
 //! rmcp would parse each into a tree on the engine's thread. That takes seconds for a large one, and misreads the
 //! keys that serde_json reserves. So a transport sets the result aside, and rmcp gets a ticket in its place.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rmcp::model::CallToolResult;
-use serde::Deserialize;
 use serde_json::json;
-use serde_json::value::RawValue;
 
 use super::LARGEST;
-use crate::json::{offload, without_bom};
-use crate::upstream::{lock, reserved};
+use crate::json::{for_each_member, offload, without_bom};
+use crate::upstream::lock;
 
 /// A call takes its result at once, so those beyond these bounds are of calls that were cancelled, or never made.
 const MAX_AGE: Duration = Duration::from_secs(30);
@@ -31,24 +29,20 @@ struct Waiting {
     results: VecDeque<(u64, Instant, String)>,
 }
 
-#[derive(Deserialize)]
-struct Response<'a> {
-    id: &'a RawValue,
-    result: &'a RawValue,
-    #[serde(borrow)]
-    method: Option<&'a RawValue>,
+/// The text of those members of an object that have one of `names`, and are not null.
+pub fn pick<'a>(object: &'a str, names: &[&str]) -> serde_json::Result<HashMap<String, &'a str>> {
+    let mut picked = HashMap::new();
+    for_each_member(object, |name, value| {
+        if names.contains(&&*name) && value != "null" {
+            picked.insert(name, value);
+        }
+        Ok(())
+    })?;
+    Ok(picked)
 }
 
 /// The keys by which a tool's result differs from any other.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Marks<'a> {
-    #[serde(borrow)]
-    content: Option<&'a RawValue>,
-    structured_content: Option<&'a RawValue>,
-    is_error: Option<&'a RawValue>,
-    result_type: Option<String>,
-}
+pub const RESULT_KEYS: [&str; 3] = ["content", "structuredContent", "isError"];
 
 impl Results {
     /// A message from the server, with a ticket in place of a tool's result. Any other is left as it is.
@@ -58,18 +52,18 @@ impl Results {
     }
 
     fn exchange(&self, message: &[u8]) -> Option<String> {
-        let message = reserved::hide(str::from_utf8(without_bom(message)).ok()?);
-        let Response { id, result, method } = serde_json::from_str(&message).ok()?;
-        let marks: Marks = serde_json::from_str(result.get()).ok()?;
-        let is_complete = marks.result_type.as_ref().is_none_or(|kind| kind == "complete");
-        if method.is_some() || !is_complete {
+        let message = pick(str::from_utf8(without_bom(message)).ok()?, &["id", "result"]).ok()?;
+        let id = message.get("id")?;
+        let result = *message.get("result")?;
+        let mut marks = pick(result, &[&RESULT_KEYS[..], &["resultType"]].concat()).ok()?;
+        let kind = marks.remove("resultType");
+        if marks.is_empty() || kind.is_some_and(|kind| kind != r#""complete""#) {
             return None;
         }
-        marks.content.or(marks.structured_content).or(marks.is_error)?;
 
-        let mut stand_in = json!({ "content": [], "structuredContent": self.keep(result.get().into()) });
-        if let Some(kind) = marks.result_type {
-            stand_in["resultType"] = kind.into();
+        let mut stand_in = json!({ "content": [], "structuredContent": self.keep(result.into()) });
+        if kind.is_some() {
+            stand_in["resultType"] = "complete".into();
         }
         Some(format!("{{\"jsonrpc\":\"2.0\",\"id\":{id},\"result\":{stand_in}}}\n"))
     }
@@ -88,7 +82,7 @@ impl Results {
         waiting.last_ticket
     }
 
-    /// The JSON text of the result that `stand_in` has the ticket for, with the reserved key hidden.
+    /// The JSON text of the result that `stand_in` has the ticket for.
     pub fn take(&self, stand_in: &CallToolResult) -> Option<String> {
         let ticket = stand_in.structured_content.as_ref()?.as_u64()?;
         let mut waiting = lock(&self.0);

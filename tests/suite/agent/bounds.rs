@@ -25,28 +25,19 @@ fn the_calls_in_a_reply_and_the_size_of_a_result_are_bounded() {
     let results = model.results();
     succeeded(results[15].clone());
     assert_failed(&results[16], "refused", "not run: one reply may make 16 calls");
-    assert!(results[17].as_str().unwrap().len() < 33 << 10);
-    ["<x", "bytes left out", "x>"].iter().for_each(|part| assert_has(&results[17], part));
+    assert!(results[17].to_string().len() < 32 << 10);
+    ["<x", "bytes left out", "x>"].iter().for_each(|part| assert_has(&results[17]["result"], part));
+    assert_has(&results[17]["saved"]["result"], ".sandboxd/results/");
 }
 
 #[test]
 fn a_result_for_the_model_is_32_kib() {
-    let (home, model) =
-        scripted(vec![[calls("read_file", json!({ "path": "f" })), says("done")]; 3].concat(), "");
-    home.mcp(&[]).shell("true");
-    let told = |size: usize| {
-        std::fs::write(home.workspace("default").join("f"), "x".repeat(size)).unwrap();
-        succeeded(ask(&home, &[]));
-        let messages = model.seen().pop().unwrap().body["messages"].take();
-        messages.as_array().unwrap().last().unwrap()["content"].as_str().unwrap().to_owned()
-    };
-    let fitting = (32 << 10) - (told(20_000).len() - 20_000);
-    // A result's duration varies in length, so what pins the limit is the size of the parts that are kept.
-    assert_has(&told(fitting - 8), &"x".repeat(fitting - 8));
-    let cut = told(fitting + 8);
-    let (head, rest) = cut.split_once("\n[... ").unwrap();
-    let (_, tail) = rest.split_once(" bytes left out ...]\n").unwrap();
-    assert_eq!([head.len(), tail.len()], [16 << 10; 2]);
+    let returns = |size: usize| calls("run_python", json!({ "code": format!("'x' * {size}") }));
+    let (home, model) = scripted([returns(32_000), returns(33_000), says("done")], "");
+    succeeded(ask(&home, &[]));
+    let results = model.results();
+    assert_eq!(results[0]["result"], "x".repeat(32_000));
+    assert_has(&results[1]["result"], "bytes left out");
 }
 
 #[test]

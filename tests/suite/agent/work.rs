@@ -60,7 +60,9 @@ fn it_searches_runs_mends_and_sums_up_with_real_counts() {
             json!({ "name": tool["name"], "description": tool["description"], "parameters": tool["inputSchema"] });
         json!({ "type": "function", "function": function })
     });
-    assert_eq!(body["tools"], Value::from_iter(over_mcp));
+    // MCP clients give up sooner, so their default timeout is shorter.
+    let over_mcp = Value::from_iter(over_mcp).to_string().replace("default 55s", "default 60s");
+    assert_eq!(body["tools"].to_string(), over_mcp);
 }
 
 #[test]

@@ -112,7 +112,7 @@ ast.parse(open("/servers/s/__init__.pyi").read())
 seen = []
 for function, kind in zip(s.__all__[::2], s.__all__[1::2]):
     function, kind = getattr(s, function), getattr(s, kind)
-    assert kind(**dict.fromkeys(kind._names)).model_dump() == {}
+    assert set(kind(**dict.fromkeys(kind._names)).model_dump()) == set(map(kind._names.get, kind._nullable))
     seen.append(await function(**{keyword: place for place, keyword in enumerate(kind._names)}))
 seen"#;
     const TYPESCRIPT: &str = r#"
