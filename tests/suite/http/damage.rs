@@ -6,6 +6,17 @@ use super::*;
 
 const STATE: &str = ".local/state/sandboxd";
 
+/// Its policy installs nothing, so `doctor` asks no registry.
+fn offline_home() -> Home {
+    let home = Home::new();
+    home.policy("local", "extends = 'standard'\npackages.install = false");
+    home.config(&format!(
+        "default_policy = 'local'\npolicies = []\nskill_dirs = ['{}']",
+        home.folder("skills")
+    ));
+    home
+}
+
 fn run(home: &Home) -> Value {
     home.bash(&["--json"], "true").json()["run_id"].take()
 }
@@ -33,7 +44,7 @@ fn database(home: &Home) -> rusqlite::Connection {
 #[test]
 fn a_history_that_is_no_database_is_found_by_doctor_or_by_the_first_record() {
     for is_doctor_first in [true, false] {
-        let home = Home::new();
+        let home = offline_home();
         let garbage = "not a database ".repeat(500);
         home.write(&format!("{STATE}/history.db"), &garbage);
         let _daemon = home.daemon();
@@ -52,7 +63,7 @@ fn a_history_that_is_no_database_is_found_by_doctor_or_by_the_first_record() {
 #[test]
 fn a_history_that_is_overwritten_under_a_daemon_is_replaced() {
     for content in ["", "not a database"] {
-        let home = Home::new();
+        let home = offline_home();
         let _daemon = home.daemon();
         let earlier = run(&home);
         recorded(&home);
@@ -66,7 +77,7 @@ fn a_history_that_is_overwritten_under_a_daemon_is_replaced() {
 #[test]
 fn a_bad_row_costs_no_other_and_a_daemon_follows_another_engine_to_the_new_file() {
     for bad in ["'{\"run_id\": bad-canary'", "x'fffe'", "7"] {
-        let home = Home::new();
+        let home = offline_home();
         let _daemon = home.daemon();
         let [first, _, third] = [(); 3].map(|()| run(&home));
         recorded(&home);
@@ -82,7 +93,7 @@ fn a_bad_row_costs_no_other_and_a_daemon_follows_another_engine_to_the_new_file(
 
 #[test]
 fn records_on_both_sides_of_a_bad_page_are_saved() {
-    let home = Home::new();
+    let home = offline_home();
     recorded(&home);
     let fill = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1000)
         INSERT INTO runs SELECT i, 'a', printf('{\"caller\": \"a\", \"run_id\": \"r%d\"}%200s', i, '') FROM n";
@@ -102,7 +113,7 @@ fn records_on_both_sides_of_a_bad_page_are_saved() {
 
 #[test]
 fn a_history_without_its_table_starts_again() {
-    let home = Home::new();
+    let home = offline_home();
     recorded(&home);
     database(&home).execute("DROP TABLE runs", []).unwrap();
     let later = run(&home);
@@ -112,7 +123,7 @@ fn a_history_without_its_table_starts_again() {
 
 #[test]
 fn a_torn_line_of_the_spool_costs_no_other() {
-    let home = Home::new();
+    let home = offline_home();
     let earlier = run(&home);
     let torn = b"\xff{\"run_id\": \"cut";
     let spool = format!("{STATE}/history.spool");
@@ -124,7 +135,7 @@ fn a_torn_line_of_the_spool_costs_no_other() {
 
 #[test]
 fn a_token_whose_record_is_damaged_is_refused_until_it_is_rotated() {
-    let home = Home::new();
+    let home = offline_home();
     let (_daemon, other) = home.http_daemon();
     let token = home.token("ci");
     let ci = other.with_token(&token);
@@ -142,7 +153,7 @@ fn a_token_whose_record_is_damaged_is_refused_until_it_is_rotated() {
 #[test]
 fn a_daemon_starts_over_a_damaged_marker_or_first_token() {
     for name in ["format", "http-token"] {
-        let home = Home::new();
+        let home = offline_home();
         home.write(&format!("{STATE}/{name}"), [0; 40]);
         let (_daemon, http) = home.http_daemon();
         http.get("/metrics").ok();
@@ -152,7 +163,7 @@ fn a_daemon_starts_over_a_damaged_marker_or_first_token() {
 
 #[test]
 fn a_workspace_outlasts_its_usage_record() {
-    let home = Home::new();
+    let home = offline_home();
     home.bash(&[], "echo kept > f").ok();
     fs::write(home.workspace("default").with_file_name("usage"), "{\"bytes\": ").unwrap();
     assert_eq!(home.bash(&[], "cat f").ok(), "kept\n");
@@ -162,8 +173,7 @@ fn a_workspace_outlasts_its_usage_record() {
 #[test]
 fn a_damaged_skill_is_kept_when_another_takes_its_name() {
     for (file, content) in [("SKILL.md", &b""[..]), ("main.py", b"print(\xff")] {
-        let home = Home::new();
-        home.config(&format!("skill_dirs = ['{}']", home.folder("skills")));
+        let home = offline_home();
         let (_daemon, http) = home.http_daemon();
         let save = |name: &str| {
             let skill =
