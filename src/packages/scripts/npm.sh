@@ -10,4 +10,14 @@ deno eval --no-config --no-lock '
 const lock = JSON.parse(Deno.readTextFileSync("deno.lock"));
 const names = (kind, prefix) => Object.keys(lock[kind] ?? {}).map((name) => prefix + name.replace(/(.@[^_]*).*/, "$1"));
 console.log([...names("npm", ""), ...names("jsr", "jsr:")].join("\n"));
+
+// A run has no lock file, and deno 2.8 picks the newest version in a jsr listing even if that is not in the cache.
+for (const file of process.getBuiltinModule("fs").globSync("remote/*/*/*")) {
+  const [, listing, footer] = /^(.*)(\n\/\/ denoCacheMetadata=.*)$/s.exec(Deno.readTextFileSync(file)) ?? [];
+  const name = /"url":"[^"]*\/(@[^/"]+\/[^/"]+)\/meta\.json"/.exec(footer ?? "")?.[1];
+  if (!name) continue;
+  const meta = JSON.parse(listing);
+  const locked = Object.entries(meta.versions).filter(([version]) => lock.jsr?.[`${name}@${version}`]);
+  Deno.writeTextFileSync(file, JSON.stringify({ ...meta, versions: Object.fromEntries(locked) }) + footer);
+}
 ' >installed

@@ -80,6 +80,14 @@ mod toolchains {
             assert_eq!(outcome["result"], expected, "{code}");
         }
         assert_eq!(client.shell("alpha"), "alpha 1.0\n");
+
+        // Adding to a workspace keeps its versions.
+        registry.run(
+            "wheel('alpha', '2.0'); wheel('beta', '1.0'); jsr('@test/lib', '1.1.0'); npm('gamma', '1.0.0')",
+        );
+        assert_eq!(client.python("import alpha, beta\nalpha.VERSION"), "1.0");
+        let code = "import 'gamma'; import { version } from 'jsr:@test/lib'; version";
+        assert_eq!(succeeded(client.call("run_typescript", json!({ "code": code })))["result"], "1.0.0");
     }
 
     #[test]
