@@ -80,12 +80,13 @@ pub fn announce_memory(memory: u64, tree: &mut Tree, env: &mut BTreeMap<String, 
     tree.insert("/sys/fs/cgroup/memory.max".into(), Entry::file(format!("{memory}\n")));
     let mebibytes = (memory >> 20).max(16);
     // By itself V8 would give up at half of the memory or less.
-    let heap = format!("--max-old-space-size={mebibytes}");
-    let nursery = format!("--max-semi-space-size={}", (mebibytes / 64).clamp(1, 32));
-    env.insert("DENO_V8_FLAGS".into(), format!("{heap},{nursery}"));
-    env.insert("NODE_OPTIONS".into(), heap);
-    // Go would let its heap double between collections.
-    env.insert("GOMEMLIMIT".into(), format!("{}MiB", mebibytes - mebibytes / 8));
+    let nursery = (mebibytes / 64).clamp(1, 32);
+    let flags = format!("--max-old-space-size={mebibytes},--max-semi-space-size={nursery}");
+    env.insert("DENO_V8_FLAGS".into(), flags);
+    // These two let garbage fill all the heap that they are given, so the rest of the process needs room beside it.
+    let heap = mebibytes - mebibytes / 8;
+    env.insert("NODE_OPTIONS".into(), format!("--max-old-space-size={heap}"));
+    env.insert("GOMEMLIMIT".into(), format!("{heap}MiB"));
 }
 
 pub fn base_environment(threads: u64) -> BTreeMap<String, String> {
