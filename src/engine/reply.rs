@@ -123,17 +123,6 @@ pub async fn answer(
     interpret(ended, output, policy, blueprint)
 }
 
-pub fn conclude(
-    ended: Ended,
-    captures: [Capture; 3],
-    handler: bool,
-    policy: &Policy,
-    blueprint: &Blueprint,
-) -> Answer {
-    let output = Output::decode(captures, handler, ended.by_itself(), policy.limits.output.0.max(4096));
-    interpret(ended, output, policy, blueprint)
-}
-
 fn interpret(mut ended: Ended, output: Output, policy: &Policy, blueprint: &Blueprint) -> Answer {
     let Output { stdout: (stdout, stdout_cut), stderr: (stderr, stderr_cut), logs, reply, images } = output;
     let handler = logs.is_some();
