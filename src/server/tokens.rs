@@ -59,7 +59,8 @@ async fn revoke(engine: Engine, name: String, purge: bool) -> Result<()> {
     }
     engine.end_caller(&caller).await;
     blocking(move || {
-        if !had_token && !(purge && has_data(&engine, &name)?) {
+        let is_known = had_token || (purge && has_data(&engine, &name)?);
+        if !is_known {
             return Err(no_such_token(&name));
         }
         if purge { engine.tokens().while_revoked(&name, || delete_data(&engine, &caller)) } else { Ok(()) }
