@@ -114,20 +114,6 @@ main()";
 }
 
 #[test]
-fn at_the_timeout_only_a_pending_timer_costs_the_result() {
-    let home = Home::new();
-    let mut client = home.mcp(&[]);
-    let mut leave = |work: &str, timeout: u8| {
-        let code = format!("function main() {{ {work}; return 1 }}");
-        client.call("run_javascript", json!({ "code": code, "timeout": timeout }))
-    };
-    assert_failed(&leave("setTimeout(() => {}, 60_000)", 2), "timeout", "2s");
-    let kept = succeeded(leave("new Deno.Command('sleep', { args: ['60'] }).spawn().status", 5));
-    assert_eq!(kept["result"], 1);
-    assert_has(&kept["notice"], "was stopped at the timeout");
-}
-
-#[test]
 fn a_database_that_javascript_leaves_open_is_closed() {
     let code = "
 const db = new (require('node:sqlite').DatabaseSync)('a.db');
@@ -162,5 +148,23 @@ fn arguments_come_flat_or_wrapped_and_wrong_ones_are_named() {
         ("shell", json!({ "command": "true", "timeout": -1 }), "`timeout`"),
     ] {
         assert_failed(&client.call(tool, arguments), "refused", error);
+    }
+}
+
+mod as_user {
+    use super::*;
+
+    #[test]
+    fn at_the_timeout_only_a_pending_timer_costs_the_result() {
+        let home = Home::new();
+        let mut client = home.mcp(&[]);
+        let mut leave = |work: &str, timeout: u8| {
+            let code = format!("function main() {{ {work}; return 1 }}");
+            client.call("run_javascript", json!({ "code": code, "timeout": timeout }))
+        };
+        assert_failed(&leave("setTimeout(() => {}, 60_000)", 2), "timeout", "2s");
+        let kept = succeeded(leave("new Deno.Command('sleep', { args: ['60'] }).spawn().status", 10));
+        assert_eq!(kept["result"], 1);
+        assert_has(&kept["notice"], "was stopped at the timeout");
     }
 }

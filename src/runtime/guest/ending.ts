@@ -36,11 +36,6 @@ function after(ms: number): Promise<void> {
   );
 }
 
-/** Has the wait for pending work compiled. */
-export function rehearseWait(): void {
-  after(2 ** 31 - 1);
-}
-
 /** Shows `observe` what a function returns. The function is loaded no sooner than it would have been. */
 function intercept<T>(owner: object, name: string, observe: (returned: T) => void): void {
   const { get, value } = Object.getOwnPropertyDescriptor(owner, name)!;

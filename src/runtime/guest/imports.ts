@@ -1,6 +1,6 @@
 // Reads imports and export lists from tokens.
 
-import { type Span, type Token, WORD } from "./tokens.ts";
+import { isProperty, type Span, type Token, WORD } from "./tokens.ts";
 
 /** An `import` statement, or an `export` of a list or of `*`. */
 export interface Clause extends Span {
@@ -27,11 +27,6 @@ export function unquote({ text }: Token): string {
 
 function isString(token: Token | undefined): token is Token {
   return /^(["']|`[^]*`$)/.test(token?.text ?? "");
-}
-
-/** Whether a word follows a dot, and not the three of a spread. */
-export function isProperty(tokens: Token[], at: number): boolean {
-  return tokens[at - 1]?.text === "." && tokens[at - 2]?.text !== ".";
 }
 
 /** The clause that starts at a token, if one does. */

@@ -1,10 +1,10 @@
 // Turns a session's call into the body of a function: first its module syntax, and once the types are gone,
 // its declarations, which become assignments to variables that outlast it.
 
-import { type Clause, clauseAt, isProperty } from "./imports.ts";
+import { type Clause, clauseAt } from "./imports.ts";
 import { type Edit, HOOK } from "./script.ts";
 import { bodyStart, split, type Statement } from "./statements.ts";
-import { type Span, type Token, WORD, words } from "./tokens.ts";
+import { isProperty, type Span, type Token, WORD, words } from "./tokens.ts";
 
 /** A call's imports and exports, and the edits that take them out. */
 export interface ModuleSyntax {

@@ -41,7 +41,7 @@
 
 import { hasTimeToSpare, receive, rehearse, send, writeLine } from "./channel.ts";
 import { restartClocks } from "./clocks.ts";
-import { exit, maySkipExit, PendingWork, rehearseWait } from "./ending.ts";
+import { exit, maySkipExit, PendingWork } from "./ending.ts";
 import { drained, globals, loadNode, logObjectsOnOneLine, oneLine, onUncaught, stripTypes } from "./host.ts";
 import { forgetModules, Script } from "./script.ts";
 import { toJson } from "./to_json.ts";
@@ -72,11 +72,13 @@ async function warmUp(): Promise<void> {
   for (const typescript of [true, false, false]) {
     const script = sample(typescript ? SAMPLE_TYPESCRIPT : SAMPLE, typescript);
     script.mayImport();
+    const pending = new PendingWork(script);
     await script.run();
-    oneLine([JSON.parse(await script.result()), new PendingWork(script), maySkipExit(script)]);
+    await pending.finish();
+    maySkipExit(script);
+    oneLine(JSON.parse(await script.result()));
   }
   forgetModules();
-  rehearseWait();
   // This only saves time, so a deno that lacks it can do without.
   const { Console } = globals.Deno[globals.Deno.internal];
   if (Console) new Console(() => {}).log("a", 1);

@@ -35,6 +35,11 @@ function opensHeader(tokens: Token[]): boolean {
   return last === "await" ? before === "for" : HAS_HEADER.has(last) && before !== ".";
 }
 
+/** Whether a word follows a dot, and not the three of a spread. */
+export function isProperty(tokens: Token[], at: number): boolean {
+  return tokens[at - 1]?.text === "." && tokens[at - 2]?.text !== ".";
+}
+
 /** Gives no tokens if a quote or a bracket is left open. */
 export function tokenize(source: string, typescript: boolean): Token[] {
   const tokens: Token[] = [];

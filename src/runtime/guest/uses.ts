@@ -1,8 +1,7 @@
 // Tells whether a script makes use of one of its own top-level functions. If it does, that is no entry function.
 
-import { isProperty } from "./imports.ts";
 import type { Statement } from "./statements.ts";
-import { type Token, words } from "./tokens.ts";
+import { isProperty, type Token, words } from "./tokens.ts";
 
 /** What a name does where it stands. */
 type Role = "use" | "binding" | "use of export" | "export" | "neither";
