@@ -194,11 +194,11 @@ mod as_user {
     fn v8_collects_its_garbage_within_the_memory_limit() {
         // Each array is 100 KB, and lives long enough to reach the old generation.
         let code = "
-const live = Array.from({ length: 2000 }, () => new Array(12_500).fill(0.5));
+const live = Array.from({ length: 2500 }, () => new Array(12_500).fill(0.5));
 for (let n = 0; n < 16_000; n++) live[n % live.length] = new Array(12_500).fill(n + 0.5);
 live.length";
         let result = Home::new().mcp(&[]).call("run_javascript", json!({ "code": code }));
-        assert_eq!(succeeded(result)["result"], 2000);
+        assert_eq!(succeeded(result)["result"], 2500);
     }
 }
 
