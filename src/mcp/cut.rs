@@ -83,13 +83,11 @@ fn cut_object(object: &str) -> (Members, Vec<Uncut>) {
                 ("txt", log + "\n", short)
             }
             // Text in any case, so that no program takes a part of the value for the whole.
-            ("result", string) => (
-                "json",
-                text.to_owned(),
-                head_and_tail(string.as_deref().unwrap_or(text), 0, share, |kept| encoded(kept)),
-            ),
+            ("result", string) => {
+                ("json", text.to_owned(), head_and_tail(string.as_deref().unwrap_or(text), 0, share, encoded))
+            }
             (_, Some(string)) => {
-                let short = head_and_tail(&string, earlier, share, |kept| encoded(kept));
+                let short = head_and_tail(&string, earlier, share, encoded);
                 ("txt", string, short)
             }
             (_, None) => ("json", text.to_owned(), first_items(text, share)),
