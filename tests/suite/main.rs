@@ -48,6 +48,8 @@ mod parked;
 mod policies;
 mod programs;
 mod protocol;
+#[cfg(feature = "http")]
+mod released;
 mod run;
 mod runtimes;
 mod scripts;
