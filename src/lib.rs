@@ -25,8 +25,8 @@
 // Parts of the engine and the store are there for HTTP alone.
 #![cfg_attr(not(feature = "http"), allow(dead_code, unused_imports))]
 
-#[cfg(feature = "http")]
-mod agent;
+mod api;
+mod blocking;
 #[doc(hidden)]
 pub mod cli;
 mod config;
@@ -35,24 +35,22 @@ mod daemon;
 mod egress;
 mod engine;
 mod error;
-#[cfg_attr(not(feature = "http"), path = "http/absent.rs")]
-mod http;
 mod json;
-mod mcp;
+mod languages;
 mod packages;
 mod paths;
 mod policy;
 #[cfg(test)]
 mod property;
-mod runtime;
+mod protocol;
 mod sandbox;
-mod server;
 mod skills;
 mod store;
 mod sys;
 mod upstream;
 
 pub use config::Config;
-pub use engine::{Denial, DenialKind, Engine, Image, Outcome, Request, Verdict};
+pub use engine::{Engine, Request};
 pub use error::{Error, Result};
-pub use runtime::Language;
+pub use languages::Language;
+pub use protocol::{Denial, DenialKind, Image, Outcome, Verdict};

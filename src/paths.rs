@@ -50,6 +50,19 @@ pub fn from_text(text: &str) -> PathBuf {
     }
 }
 
+/// The real path of the part that exists, with the rest as it is.
+pub fn resolve(path: &Path) -> PathBuf {
+    let existing = path.ancestors().find_map(|part| rebase(path, part, &part.canonicalize().ok()?));
+    existing.unwrap_or_else(|| path.into())
+}
+
+/// The host's programs and libraries, which every run sees.
+pub const SYSTEM_FOLDERS: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+
+pub fn is_system_path(path: &Path) -> bool {
+    SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

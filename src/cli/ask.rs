@@ -10,10 +10,10 @@ use super::args::{EngineChoice, Options};
 use super::backend::{Backend, Stay};
 use super::out::Out;
 use super::{note, print, printable};
-use crate::agent::{Question, Report};
-use crate::engine::Verdict;
+use crate::api::agent::{Question, Report};
+use crate::api::control::messages::{Answer, Wants};
 use crate::error::{Context, Result};
-use crate::server::control::{Answer, Wants};
+use crate::protocol::Verdict;
 
 #[derive(Args)]
 pub struct AskArgs {

@@ -13,10 +13,11 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::args::{EngineChoice, Options};
+use crate::api::control::messages::{Answer, Opening, Wants};
 use crate::config::places;
-use crate::engine::{Caller, Engine, Image, Outcome, Settings, Status, Terms};
+use crate::engine::{Caller, Engine, Settings};
 use crate::error::{Context, Error, Result};
-use crate::server::control::{Answer, Opening, Wants};
+use crate::protocol::{Image, Outcome, Status, Terms};
 use crate::sys::fd;
 
 /// What the daemon's engine has on its main thread.
@@ -54,7 +55,7 @@ impl Backend {
 
     pub fn local(mut settings: Settings, pinned: Terms, stay: Stay) -> Result<Self> {
         tracing::debug!("running the engine in this process");
-        crate::server::raise_descriptor_limit()?;
+        crate::api::control::raise_descriptor_limit()?;
         if stay == Stay::Brief {
             (settings.config.max_parked, settings.config.is_brief) = (0, true);
         }
@@ -64,7 +65,7 @@ impl Backend {
             while let Some(stream) = connections.recv().await {
                 let stream =
                     stream.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(stream));
-                tokio::spawn(crate::server::serve(
+                tokio::spawn(crate::api::control::serve(
                     engine.clone(),
                     Caller::myself(),
                     stream.cannot(|| "reach the engine")?,
@@ -139,7 +140,7 @@ impl Backend {
 
     /// Calls an MCP tool.
     pub fn call(&mut self, tool: &str, arguments: Value) -> Result<Outcome> {
-        let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}, "progressToken": 1, crate::mcp::WHOLE: true });
+        let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}, "progressToken": 1, crate::api::mcp::WHOLE: true });
         let params = json!({ "name": tool, "arguments": arguments, "_meta": meta });
         let mut link = self.open(Wants::Mcp)?;
         link.send(&json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }))

@@ -14,8 +14,8 @@ use super::backend::{Backend, Stay};
 use super::clients::{self, Client, Entry, Scope};
 use super::print;
 use super::streams::copy;
+use crate::api::control::messages::Wants;
 use crate::error::{Context, Error, Result};
-use crate::server::control::Wants;
 
 pub fn main(choice: &EngineChoice, options: &Options) -> Result<u8> {
     let mut backend = Backend::choose(choice, options, Stay::Long)?;

@@ -1,11 +1,13 @@
 //! `sandboxctl warm-up` and `clear-cache`.
 
+use clap::ValueEnum;
+
 use super::args::{CacheChoice, EngineChoice, Options};
 use super::backend::{Backend, Stay};
 use super::{note, print};
+use crate::api::control::messages::{Answer, Wants};
 use crate::error::Result;
-use crate::packages::Manager;
-use crate::server::control::{Answer, Wants};
+use crate::languages::{Manager, dialect_named};
 
 pub fn warm_up(choice: &EngineChoice, policy: Option<String>) -> Result<u8> {
     let mut backend = Backend::choose(choice, &Options { policy, ..Options::default() }, Stay::Brief)?;
@@ -15,12 +17,8 @@ pub fn warm_up(choice: &EngineChoice, policy: Option<String>) -> Result<u8> {
 }
 
 pub fn clear_cache(choice: &EngineChoice, which: CacheChoice) -> Result<u8> {
-    let only = match which {
-        CacheChoice::Js | CacheChoice::Ts => Some(Manager::Npm),
-        CacheChoice::Python => Some(Manager::Pip),
-        CacheChoice::Go => Some(Manager::Go),
-        CacheChoice::All => None,
-    };
+    let language = which.to_possible_value().and_then(|value| dialect_named(value.get_name()));
+    let only = language.and_then(|dialect| dialect.toolchain.package_manager());
     print(clear(&mut Backend::choose(choice, &Options::default(), Stay::Brief)?, only)?)
 }
 

@@ -7,10 +7,10 @@ use serde_json::json;
 use super::args::{EngineChoice, Options};
 use super::backend::{Backend, Stay};
 use super::print;
-use crate::engine::label;
+use crate::api::control::messages::{Answer, Wants};
+use crate::api::control::survey::{self, Check, Health, SURVEY};
 use crate::error::Result;
-use crate::server::control::{Answer, Wants};
-use crate::server::survey::{self, Check, Health, SURVEY};
+use crate::protocol::label;
 
 pub fn main(choice: &EngineChoice, as_json: bool) -> Result<u8> {
     let mut backend = Backend::choose(choice, &Options::default(), Stay::Brief)?;

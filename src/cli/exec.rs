@@ -12,10 +12,10 @@ use super::args::{EngineChoice, ExecArgs};
 use super::backend::{Backend, Link, Stay};
 use super::streams::{Pumps, Route};
 use super::{OUR_FAILURE, explain, print};
-use crate::engine::denials::Sight;
-use crate::engine::{Exec, Outcome, Terminal, Trace};
+use crate::api::control::messages::{Answer, Wants};
 use crate::error::{Context, Result};
-use crate::server::control::{Answer, Wants};
+use crate::protocol::denials::Visibility;
+use crate::protocol::{Exec, Outcome, Terminal, Trace};
 use crate::sys::tty;
 
 const PASSED_ON: [Signal; 6] =
@@ -25,7 +25,7 @@ const PASSED_ON: [Signal; 6] =
 pub struct Finished {
     pub outcome: Outcome,
     pub trace: Trace,
-    pub sight: Option<Sight>,
+    pub visibility: Option<Visibility>,
     /// The end of what it wrote to standard error, or to its terminal.
     pub complaints: String,
 }
@@ -71,7 +71,7 @@ pub fn catch_signals() -> Result<SignalFd> {
 pub fn run(backend: &mut Backend, signals: &SignalFd, exec: Exec, route: Route) -> Result<Finished> {
     let is_merged = exec.merges_stderr;
     let mut link = backend.open(Wants::Exec(exec))?;
-    let (mut pumps, mut sight) = (None::<Pumps>, None);
+    let (mut pumps, mut visibility) = (None::<Pumps>, None);
     let ended = loop {
         match wait(&link, signals).cannot(|| "wait for the command")? {
             Some(Signal::SIGWINCH) => pumps.iter().for_each(Pumps::resize),
@@ -80,12 +80,12 @@ pub fn run(backend: &mut Backend, signals: &SignalFd, exec: Exec, route: Route) 
             // A connection that has closed is noticed next.
             Some(signal) => drop(link.send(&(signal as i32))),
             None => match (link.receive(), std::mem::take(&mut link.fds).try_into()) {
-                (Some(Answer::Started { sight: seen, output_limit }), Ok(streams)) => {
+                (Some(Answer::Started { visibility: seen, output_limit }), Ok(streams)) => {
                     pumps = Some(
                         Pumps::start(streams, route, is_merged, output_limit)
                             .cannot(|| "connect the command's streams")?,
                     );
-                    sight = Some(seen);
+                    visibility = Some(seen);
                 }
                 (Some(Answer::Ended(outcome, trace)), _) => break Some((*outcome, trace)),
                 _ => break None,
@@ -103,7 +103,7 @@ pub fn run(backend: &mut Backend, signals: &SignalFd, exec: Exec, route: Route) 
         );
         (outcome.stdout, outcome.stderr) = (Some(stdout), Some(stderr));
     }
-    Ok(Finished { outcome, trace, sight, complaints })
+    Ok(Finished { outcome, trace, visibility, complaints })
 }
 
 /// A signal for us, or `None` when the engine has something to say.

@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use super::args::ExecArgs;
 use super::exec::Finished;
 use super::printable;
-use crate::engine::denials::complaints::{self, FileError};
-use crate::engine::{Denial, DenialKind, Verdict, label};
+use crate::protocol::denials::error_text::{self, FileError};
+use crate::protocol::{Denial, DenialKind, Verdict, label};
 use crate::sandbox::{PathRefusal, Status};
 
 /// Adds the denials that only this side can see to the outcome, and returns the lines to show.
 pub fn diagnose(finished: &mut Finished, args: &ExecArgs) -> Vec<String> {
     let found = further_denials(finished, args.explain);
     finished.outcome.denials.extend(found);
-    let Finished { outcome, trace, sight, complaints } = &*finished;
+    let Finished { outcome, trace, visibility, complaints } = &*finished;
     let program = Path::new(&args.command[0]);
 
     let shown = outcome.denials.iter().filter(|_| args.explain || !outcome.success);
@@ -29,7 +29,7 @@ pub fn diagnose(finished: &mut Finished, args: &ExecArgs) -> Vec<String> {
         (Some(error), _) if notes.iter().any(|hint| hint.starts_with(error)) => {}
         (Some(error), _) => notes.insert(0, error.clone()),
     }
-    if args.explain && outcome.denials.is_empty() && sight.is_some() {
+    if args.explain && outcome.denials.is_empty() && visibility.is_some() {
         notes.push("nothing was refused".into());
     }
 
@@ -42,20 +42,23 @@ pub fn diagnose(finished: &mut Finished, args: &ExecArgs) -> Vec<String> {
 }
 
 /// What the command's output and the host's own files add to the engine's denials.
-fn further_denials(Finished { outcome, trace, sight, complaints }: &Finished, explain: bool) -> Vec<Denial> {
-    let Some(sight) = sight else { return Vec::new() };
+fn further_denials(
+    Finished { outcome, trace, visibility, complaints }: &Finished,
+    explain: bool,
+) -> Vec<Denial> {
+    let Some(visibility) = visibility else { return Vec::new() };
     // The first for a path stays: a write's grant covers a read, and a traced one is narrower than an inferred.
     let (writes, reads): (Vec<_>, Vec<_>) = trace.paths.iter().partition(|refusal| refusal.write);
     let traced = writes
         .into_iter()
         .chain(reads)
-        .filter_map(|refusal| Some(sight.traced(refusal, &host_path(refusal)?)));
-    let mut found: Vec<Denial> = traced.chain(sight.infer_knowing(complaints, Path::exists)).collect();
+        .filter_map(|refusal| Some(visibility.traced(refusal, &host_path(refusal)?)));
+    let mut found: Vec<Denial> = traced.chain(visibility.infer_knowing(complaints, Path::exists)).collect();
     if !outcome.denials.iter().any(|denial| denial.kind == DenialKind::Limit) {
-        found.extend(sight.limits_in(complaints));
+        found.extend(visibility.limits_in(complaints));
     }
-    if explain || complaints::of_missing_feature(complaints) {
-        found.extend(trace.syscalls.iter().map(|refusal| sight.syscall(refusal)));
+    if explain || error_text::of_missing_feature(complaints) {
+        found.extend(trace.syscalls.iter().map(|refusal| visibility.syscall(refusal)));
     }
     let subject = |denial: &Denial| (label(denial.kind), denial.target.clone());
     let mut listed: HashSet<_> = outcome.denials.iter().map(subject).collect();
@@ -85,14 +88,14 @@ fn here_hint(args: &ExecArgs, complaints: &str) -> Option<String> {
     if program.is_absolute()
         && program.exists()
         && complaints.trim().is_empty()
-        && !crate::runtime::is_system_path(program)
+        && !crate::paths::is_system_path(program)
         && args.options.mount.is_empty()
         && !args.options.here
     {
         return Some(format!("the sandbox does not show {0}; add `--mount {0}`", program.display()));
     }
     let folder = std::env::current_dir().ok().filter(|_| !args.options.here)?;
-    let missing = complaints::files(complaints).filter(|(error, _)| *error == FileError::Missing);
+    let missing = error_text::files(complaints).filter(|(error, _)| *error == FileError::Missing);
     let missing = missing.flat_map(|(_, words)| words);
     let missing = missing.map(|path| path.strip_prefix("/workspace/").unwrap_or(path)).map(Path::new);
     // Programs such as make and git do not name the file that they looked for.

@@ -14,10 +14,11 @@ use super::options::holds_a_home;
 use super::streams::Route;
 use super::{explain, note, print, printable};
 use crate::config::places;
-use crate::engine::{Exec, Settings};
+use crate::engine::Settings;
 use crate::error::{Context, Error, Result};
 use crate::policy::network::Grant;
 use crate::policy::{AbsolutePath, Catalog, Policy, Syscall};
+use crate::protocol::Exec;
 
 const MOST_RUNS: usize = 100;
 
@@ -69,7 +70,7 @@ pub fn main(choice: &EngineChoice, args: LearnArgs) -> Result<u8> {
         drop(backend);
         // Ctrl-C must work at the questions.
         usual.thread_set_mask().cannot(|| "release signals")?;
-        if finished.sight.is_none() || finished.outcome.exit_code == Some(128 + libc::SIGINT as u8) {
+        if finished.visibility.is_none() || finished.outcome.exit_code == Some(128 + libc::SIGINT as u8) {
             return Err(Error::new(finished.outcome.error.unwrap_or_default()));
         }
 

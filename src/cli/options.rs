@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use super::args::{EngineChoice, Options};
 use crate::config::{Config, places};
-use crate::engine::{Settings, Terms};
+use crate::engine::Settings;
 use crate::error::{Context, Error, Result};
 use crate::policy::{Catalog, EnvName, EnvValue, Mount, Policy, Writes};
+use crate::protocol::Terms;
 
 pub fn parse_mount(text: &str) -> Result<Mount, String> {
     let mut parts: Vec<&str> = text.split(':').collect();
@@ -58,7 +59,7 @@ impl EngineChoice {
         config.state_dir.clone_from(&self.state_dir);
         config.mcp_config = self.mcp_config.as_deref().map(places::absolute).transpose()?;
         config.socket = self.named_socket().as_deref().map(places::absolute).transpose()?;
-        crate::mcp::check_lists(&config).map(|()| config)
+        crate::api::mcp::check_lists(&config).map(|()| config)
     }
 
     pub fn named_socket(&self) -> Option<PathBuf> {

@@ -6,9 +6,9 @@ use std::path::Path;
 use super::backend::{Backend, Link};
 use super::note;
 use super::workspace::{Destination, begin, next_reply};
-use crate::engine::Image;
+use crate::api::control::workspace::{Order, Reply};
 use crate::error::{Context, Error, Result};
-use crate::server::workspace::{Order, Reply};
+use crate::protocol::Image;
 
 /// The engine notes what is written in the workspace for as long as this lasts.
 pub struct Out {

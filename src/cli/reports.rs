@@ -6,9 +6,9 @@ use serde_json::json;
 use super::args::{EngineChoice, Options};
 use super::backend::{Backend, Stay};
 use super::{print, printable};
-use crate::engine::{RuntimeStatus, label};
+use crate::api::control::messages::{Answer, Wants};
 use crate::error::{Context, Result};
-use crate::server::control::{Answer, Wants};
+use crate::protocol::{RuntimeStatus, label};
 use crate::store::Record;
 
 pub fn status(choice: &EngineChoice, as_json: bool) -> Result<u8> {

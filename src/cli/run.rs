@@ -14,9 +14,9 @@ use super::backend::{Backend, Stay};
 use super::out::Out;
 use super::script::{LARGEST, Script};
 use super::{OUR_FAILURE, exec, note, print, printable};
-use crate::engine::{Outcome, Request, Verdict};
 use crate::error::{Context, Result};
-use crate::runtime::{Kind, Language};
+use crate::languages::{Language, Toolchain};
+use crate::protocol::{Outcome, Verdict};
 
 fn language(args: &RunArgs) -> Option<Language> {
     Language::from_name(args.words.first()?.to_str()?)
@@ -60,10 +60,14 @@ pub fn main(choice: &EngineChoice, args: RunArgs) -> Result<u8> {
 }
 
 /// The engine, made ready for the run.
-fn prepare(choice: &EngineChoice, args: &RunArgs, runtime: Option<Kind>) -> Result<(Backend, Option<Out>)> {
+fn prepare(
+    choice: &EngineChoice,
+    args: &RunArgs,
+    toolchain: &dyn Toolchain,
+) -> Result<(Backend, Option<Out>)> {
     let mut backend = Backend::choose(choice, &args.options, Stay::Brief)?;
     if args.clear_cache {
-        note(super::cache::clear(&mut backend, runtime.map(Into::into))?.trim_end());
+        note(super::cache::clear(&mut backend, toolchain.package_manager())?.trim_end());
     }
     let out = args.out.as_ref().map(|folder| Out::begin(&mut backend, folder)).transpose()?;
     Ok((backend, out))
@@ -72,7 +76,7 @@ fn prepare(choice: &EngineChoice, args: &RunArgs, runtime: Option<Kind>) -> Resu
 fn run_script(choice: &EngineChoice, args: &RunArgs) -> Result<u8> {
     let script = Script::open(args.words[0].as_ref())?;
     let signals = exec::catch_signals()?;
-    let (mut backend, out) = prepare(choice, args, script.dialect.runtime())?;
+    let (mut backend, out) = prepare(choice, args, script.toolchain)?;
     let status = script.run(&mut backend, &signals, args)?;
     // There is no script to pass Ctrl-C to any more.
     SigSet::all().thread_unblock().cannot(|| "unblock signals")?;
@@ -101,13 +105,15 @@ fn run_code(choice: &EngineChoice, args: &RunArgs, language: Language) -> Result
         })
         .transpose()?;
     let params = params.map(|params| params.to_string());
-    let (tool, arguments) = match language {
-        Language::Go => {
-            ("execute_code", json!({ "language": "go", "code": code, "args": Vec::from_iter(params) }))
-        }
-        language => (Request::handler_tool(language), json!({ "code": code, "params": params })),
+    let dialect = language.dialect();
+    let (tool, arguments) = match dialect.handler_tool {
+        Some(tool) => (tool, json!({ "code": code, "params": params })),
+        None => (
+            "execute_code",
+            json!({ "language": dialect.names[0], "code": code, "args": Vec::from_iter(params) }),
+        ),
     };
-    let (mut backend, out) = prepare(choice, args, Some(language.into()))?;
+    let (mut backend, out) = prepare(choice, args, dialect.toolchain)?;
     let outcome = backend.call(tool, arguments)?;
     let status = report(&outcome, args.json, args.show_logs)?;
     out.map_or(Ok(()), |out| out.finish(&mut backend, &outcome.images)).map(|()| status)

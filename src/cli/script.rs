@@ -18,12 +18,11 @@ use tempfile::{NamedTempFile, TempPath};
 use super::args::{ExecArgs, RunArgs};
 use super::backend::{Backend, Link};
 use super::{exec, printable};
-use crate::engine::{Exec, Sources};
+use crate::api::control::messages::{Answer, Wants};
 use crate::error::{Context, Error, Result};
+use crate::languages::{CODE_DIR, Toolchain, script};
 use crate::policy::Size;
-use crate::runtime::CODE_DIR;
-use crate::runtime::script::Dialect;
-use crate::server::control::{Answer, Wants};
+use crate::protocol::{Exec, Sources};
 use crate::store::Folder;
 
 /// Of a script together with its imports.
@@ -33,7 +32,7 @@ pub const LARGEST: Size = Size(8 << 20);
 const LONGEST_SCAN: u64 = 1 << 20;
 
 pub struct Script {
-    pub dialect: Dialect,
+    pub toolchain: &'static dyn Toolchain,
     /// Its real path.
     path: PathBuf,
     name: PathBuf,
@@ -50,16 +49,15 @@ impl Script {
         let path = given.canonicalize().cannot(action).map_err(|error| error.hint(hint))?;
         let mut name = PathBuf::from(path.file_name().unwrap_or_default());
         let content = read_beside(&path, &name, LARGEST.0).cannot(action)?;
-        let dialect = Dialect::of(&name, &content).ok_or_else(|| {
+        let toolchain = script::toolchain_for(&name, &content).ok_or_else(|| {
             Error::new(format!("cannot tell the language of {}", given.display()))
                 .hint("end its name in .py, .js, .ts, .go or .sh, or start it with a #! line")
         })?;
-        if dialect == Dialect::Go {
-            // Go's tools know the ending only in lower case.
-            name.set_extension("go");
+        if let Some(ending) = toolchain.required_ending() {
+            name.set_extension(ending);
         }
         let mut script =
-            Self { dialect, path, name: name.clone(), files: BTreeMap::new(), cleaned: BTreeSet::new() };
+            Self { toolchain, path, name: name.clone(), files: BTreeMap::new(), cleaned: BTreeSet::new() };
         script.keep(&name, &content);
         Ok(script)
     }
@@ -71,7 +69,7 @@ impl Script {
     }
 
     fn keep(&mut self, path: &Path, content: &[u8]) -> &[u8] {
-        let clean = self.dialect.clean(content);
+        let clean = self.toolchain.clean_script(content);
         if clean != content {
             self.cleaned.insert(path.into());
         }
@@ -92,7 +90,7 @@ impl Script {
 
     fn exec(&self, argv: Vec<OsString>, needs: Option<Value>) -> Exec {
         let files = self.files.iter().map(|(path, content)| (&**path, &**content));
-        Exec { argv, sources: Some(Sources::new(self.dialect.runtime(), files, needs)), ..Exec::default() }
+        Exec { argv, sources: Some(Sources::new(self.toolchain.name(), files, needs)), ..Exec::default() }
     }
 
     /// Returns the script's exit status.
@@ -102,7 +100,8 @@ impl Script {
             && self.path.ends_with(&self.name)
             && std::env::current_dir().is_ok_and(|here| self.path.starts_with(here));
         let file = if is_here { self.path.clone() } else { Path::new(CODE_DIR).join(&self.name) };
-        let argv = [&self.dialect.command(&file, args.out.is_some()), &args.words[1..]].concat();
+        let argv = [&self.toolchain.script_command(args.out.is_some()), &[file.into()][..], &args.words[1..]]
+            .concat();
         let shown = ExecArgs {
             options: args.options.clone(),
             explain: false,
@@ -121,7 +120,9 @@ impl Script {
 
     /// Adds the script's imports to its files, and returns the packages that it needs.
     fn scan(&mut self, backend: &mut Backend, signals: &SignalFd) -> Result<Option<Value>> {
-        let mut link = backend.open(Wants::Exec(self.exec(self.dialect.scanner(&self.name), None)))?;
+        let mut argv = self.toolchain.scan_command();
+        argv.push(Path::new(CODE_DIR).join(&self.name).into());
+        let mut link = backend.open(Wants::Exec(self.exec(argv, None)))?;
         let (mut needs, mut complaints) = (None, Vec::new());
         let outcome = loop {
             match (next_answer(&mut link, signals)?, <[_; 3]>::try_from(std::mem::take(&mut link.fds))) {
@@ -152,7 +153,7 @@ impl Script {
                 needs = line.strip_prefix(b"=").and_then(|json| serde_json::from_slice(json).ok());
                 continue;
             };
-            let answer = match self.dialect.may_import(path).then(|| self.add(path)) {
+            let answer = match script::may_import(self.toolchain, path).then(|| self.add(path)) {
                 Some(Ok(content)) => [format!("{}\n", content.len()).as_bytes(), content].concat(),
                 Some(Err(error))
                     if !matches!(

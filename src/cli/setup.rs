@@ -9,20 +9,19 @@ use super::backend::{Backend, Stay};
 use super::doctor::{self, trials};
 use super::{note, print};
 use crate::config::places::{SYSTEM_RUNTIMES, SYSTEM_SOCKET};
-use crate::engine::RuntimeStatus;
 use crate::error::{Error, Result};
-use crate::runtime::Kind;
-use crate::runtime::install::{Installable, install};
+use crate::languages::setup::{Installable, install};
+use crate::protocol::RuntimeStatus;
 
 pub fn main(choice: &EngineChoice) -> Result<u8> {
     let mut backend = Backend::choose(choice, &Options::default(), Stay::Brief)?;
     let status = backend.status()?;
     let for_service = backend.socket() == Some(Path::new(SYSTEM_SOCKET));
     let folder = if for_service { Path::new(SYSTEM_RUNTIMES) } else { &status.install_dir };
-    let has_deno = matches!(status.runtimes[&Kind::Deno], RuntimeStatus::Found { .. });
     let inventory = trials::inventory(&mut backend)?;
-    for (program, is_usable) in [(Installable::Uv, inventory.uv.is_ok()), (Installable::Deno, has_deno)] {
-        if is_usable {
+    for program in Installable::ALL {
+        let found = status.runtimes.get(program.name()).or(inventory.installers.get(program.name()));
+        if matches!(found, Some(RuntimeStatus::Found { .. })) {
             continue;
         }
         inventory.too_old.get(program.name()).inspect(|old| note(old));

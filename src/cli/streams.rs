@@ -7,8 +7,8 @@ use std::thread::{JoinHandle, spawn};
 
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 
-use crate::engine::Capture;
-use crate::engine::denials::SEARCHED;
+use crate::protocol::Capture;
+use crate::protocol::denials::MAX_SEARCHED;
 
 /// Where a command's output goes.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,8 +45,10 @@ impl Pumps {
             spawn(move || copy(&mut source, Some(&mut File::from(input)), None));
         }
         let (to_output, to_errors, kept) = match route {
-            Route::Through => (Some(ours(&io::stdout())?), Some(ours(&io::stderr())?), 2 * SEARCHED as u64),
-            Route::Aside => (Some(ours(&io::stderr())?), Some(ours(&io::stderr())?), 2 * SEARCHED as u64),
+            Route::Through => {
+                (Some(ours(&io::stdout())?), Some(ours(&io::stderr())?), 2 * MAX_SEARCHED as u64)
+            }
+            Route::Aside => (Some(ours(&io::stderr())?), Some(ours(&io::stderr())?), 2 * MAX_SEARCHED as u64),
             Route::Collected => (None, None, limit),
         };
         let pump = |from: OwnedFd, mut to: Option<File>, watched: bool| {

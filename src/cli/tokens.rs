@@ -5,9 +5,9 @@ use clap::Subcommand;
 use super::args::{EngineChoice, Options};
 use super::backend::{Backend, Stay};
 use super::{note, print};
+use crate::api::control::messages::{Answer, Wants};
+use crate::api::control::tokens::{Order, Reply, client_lines};
 use crate::error::{Context, Result};
-use crate::server::control::{Answer, Wants};
-use crate::server::tokens::{Order, Reply, client_lines};
 
 #[derive(Subcommand)]
 pub enum TokenAction {

@@ -9,10 +9,10 @@ use super::args::{EngineChoice, Options};
 use super::backend::{Backend, Stay};
 use super::reports::table;
 use super::{note, print, printable};
+use crate::api::control::messages::{Answer, Wants};
+use crate::api::control::tools::Question;
 use crate::engine::Detail;
 use crate::error::{Context, Error, Result};
-use crate::server::control::{Answer, Wants};
-use crate::server::tools::Question;
 use crate::upstream::{read_samples, write_files};
 
 #[derive(Args)]

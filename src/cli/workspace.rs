@@ -14,11 +14,11 @@ use super::args::{EngineChoice, Options};
 use super::backend::{Backend, Link, Stay};
 use super::reports::table;
 use super::{print, printable};
-use crate::engine::WorkspaceSummary;
+use crate::api::control::messages::{Answer, Wants};
+use crate::api::control::workspace::{Order, Reply};
 use crate::error::{Context, Error, Result};
 use crate::policy::is_plain_name;
-use crate::server::control::{Answer, Wants};
-use crate::server::workspace::{Order, Reply};
+use crate::protocol::WorkspaceSummary;
 use crate::store::Folder;
 
 #[derive(Subcommand)]
@@ -137,7 +137,7 @@ fn copy_in(backend: &mut Backend, from: &Path, to: &Path) -> Result<()> {
         }
         (Box::new(file), metadata.mode() & 0o100 != 0)
     };
-    let into_folder = names_a_folder(to) || to == Path::new(crate::runtime::WORKSPACE);
+    let into_folder = names_a_folder(to) || to == Path::new(crate::languages::WORKSPACE);
     let name = from.file_name().filter(|_| into_folder && !is_stdin);
     if into_folder && name.is_none() {
         return Err(Error::new("name the file to write, as in default:data.csv"));

@@ -60,9 +60,6 @@ pub struct Config {
     /// The engine serves one command and exits.
     #[serde(skip)]
     pub(crate) is_brief: bool,
-    /// A call waits for a sandbox to be parked, where it would start one itself.
-    #[serde(skip)]
-    pub(crate) always_parked: bool,
     #[serde(skip)]
     pub(crate) file: Option<PathBuf>,
     #[serde(skip)]
@@ -121,7 +118,6 @@ impl Default for Config {
             http: Http::default(),
             callers: BTreeMap::new(),
             is_brief: false,
-            always_parked: false,
             tools: None,
             skill_dirs: Vec::new(),
             env_file: None,
@@ -136,18 +132,6 @@ impl Default for Config {
 }
 
 impl Config {
-    /// In a debug build, gives every call the kind of start that the tests name, to show that no result depends on it.
-    pub(crate) fn force_start(&mut self) {
-        match cfg!(debug_assertions).then(|| std::env::var("SANDBOXD_TEST_START").ok()).flatten().as_deref() {
-            Some("cold") => self.max_parked = 0,
-            Some(start @ ("parked" | "forked")) => {
-                (self.max_parked, self.always_parked) = (Self::default().max_parked, true);
-                self.templates = start == "forked";
-            }
-            _ => {}
-        }
-    }
-
     /// Reads `file`, or else the user's own config if there is one. The current folder is never searched.
     pub fn load(file: Option<&Path>) -> Result<Self> {
         let usual =

@@ -7,11 +7,11 @@ use crate::policy::{Size, Span};
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Packages {
-    pip_index: Option<String>,
-    npm_registry: Option<String>,
-    jsr_registry: Option<String>,
-    go_proxy: Option<String>,
-    go_sumdb: Option<String>,
+    pub pip_index: Option<String>,
+    pub npm_registry: Option<String>,
+    pub jsr_registry: Option<String>,
+    pub go_proxy: Option<String>,
+    pub go_sumdb: Option<String>,
     /// If present, only these may be asked for. What they depend on comes with them.
     pub allow: Option<Vec<String>>,
     /// Never installed, even as a dependency.
@@ -50,34 +50,5 @@ impl Default for Packages {
             timeout: Span::seconds(300),
             cache_size: Size(10 << 30),
         }
-    }
-}
-
-impl Packages {
-    /// The variables that point `manager`'s installer at a mirror: from the config, or else as we were given them.
-    pub fn mirrors(&self, manager: &str) -> Vec<(String, String)> {
-        let settings: [(&str, &Option<String>, &[&str]); 5] = [
-            ("pip", &self.pip_index, &["UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"]),
-            ("npm", &self.npm_registry, &["NPM_CONFIG_REGISTRY", "npm_config_registry"]),
-            ("npm", &self.jsr_registry, &["JSR_URL"]),
-            ("go", &self.go_proxy, &["GOPROXY"]),
-            ("go", &self.go_sumdb, &["GOSUMDB"]),
-        ];
-        let own = settings.into_iter().filter(|(owner, ..)| *owner == manager);
-        own.filter_map(|(_, configured, names)| {
-            let inherited =
-                || names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()));
-            Some((names[0].into(), configured.clone().or_else(inherited)?))
-        })
-        .collect()
-    }
-
-    /// The `user:password@` parts of `manager`'s mirrors, which no caller may see.
-    pub fn logins(&self, manager: &str) -> Vec<String> {
-        let login = |url: &str| {
-            let authority = url.split_once("://")?.1.split('/').next()?;
-            Some(authority[..=authority.rfind('@')?].to_owned())
-        };
-        self.mirrors(manager).iter().flat_map(|(_, urls)| urls.split([',', '|']).filter_map(login)).collect()
     }
 }

@@ -11,13 +11,13 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::TaskTracker;
 
+use crate::api::control;
+use crate::api::http::{Listener, Site};
 use crate::config::{Config, Listen, places};
 use crate::connections::{Bounds, Full, Handle, Table, within_descriptor_limit};
 use crate::egress::ACCEPT_PAUSE;
 use crate::engine::{Engine, Settings};
 use crate::error::{Context, Error, Result};
-use crate::http::{Listener, Site};
-use crate::server;
 
 const MAX_CONNECTIONS_PER_CALLER: usize = 512;
 
@@ -44,7 +44,7 @@ impl Paths {
         config.state_dir.clone_from(&self.state_dir);
         config.socket = self.socket.as_deref().map(places::absolute).transpose()?;
         config.mcp_config = self.mcp_config.as_deref().map(places::absolute).transpose()?;
-        crate::mcp::check_lists(&config)?;
+        crate::api::mcp::check_lists(&config)?;
         config.http.listen = self.http.or(config.http.listen);
         let site = Site::load(&config)?;
         Ok((Settings::load(config)?, site))
@@ -52,7 +52,7 @@ impl Paths {
 }
 
 pub async fn run(mut paths: Paths) -> Result<()> {
-    server::raise_descriptor_limit()?;
+    control::raise_descriptor_limit()?;
     let listen_for = |kind| signal(kind).cannot(|| "listen for signals");
     let (mut terminate, mut interrupt) =
         (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
@@ -157,7 +157,7 @@ impl Connections {
     }
 
     fn add(&self, stream: UnixStream) -> std::io::Result<()> {
-        let caller = server::identify(&stream)?;
+        let caller = control::identify(&stream)?;
         let handle = Arc::new(Handle::default());
         let seat = match self.table.admit(&caller.name, &handle, self.bounds) {
             Ok(seat) => seat,
@@ -168,7 +168,7 @@ impl Connections {
                 return Ok(());
             }
         };
-        let served = server::serve_within(
+        let served = control::serve_within(
             self.engine.clone(),
             caller,
             stream,

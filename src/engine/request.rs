@@ -1,71 +1,53 @@
 //! What a caller asks for.
 
-use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::error::{Error, Result};
-use crate::packages::Requirement;
-use crate::policy::{EnvName, EnvValue, Size, Span};
-use crate::runtime::{Briefing, Kind, Language, Mode, Runner, clean_source};
+use super::admission::Progress;
+use crate::error::Result;
+use crate::languages::{
+    Code, Dialect, Language, Mode, Requirement, Runner, RunnerOptions, SHELL, clean_source,
+};
+use crate::policy::Span;
+use crate::protocol::{Failure, Terms};
 
 /// One piece of code to run, and the terms to run it on.
 #[derive(Debug, Clone)]
 pub struct Request {
     pub(crate) task: Task,
+    pub(crate) dialect: &'static Dialect,
     pub(crate) code: String,
     pub(crate) stdin: String,
     pub(crate) terms: Terms,
     pub(crate) session: Option<String>,
     pub(crate) progress: Progress,
-    pub(crate) skill: Option<super::skills::SkillRun>,
+    pub(crate) skill: Option<SkillRun>,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) enum Task {
     /// The params are JSON.
-    Handler {
-        language: Language,
-        params: String,
-    },
-    Program {
-        language: Language,
-        args: Vec<String>,
-    },
-    Shell {
-        cwd: String,
-    },
+    Handler { params: String },
+    /// With no `cwd`, it starts where the policy says.
+    Program { args: Vec<String>, cwd: String },
     /// At least one, all of one manager.
     Install(Vec<Requirement>),
 }
 
-/// What a call is busy with, for a caller who is waiting.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Progress(pub Option<tokio::sync::watch::Sender<String>>);
-
-impl Progress {
-    pub fn say(&self, activity: String) {
-        self.0.iter().for_each(|listener| drop(listener.send_replace(activity.clone())));
-    }
-}
-
-/// A caller's choices within what the operator allows. They can pick a policy and tighten it.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Terms {
-    pub policy: Option<String>,
-    pub workspace: Option<String>,
-    pub timeout: Option<Span>,
-    pub memory: Option<Size>,
-    pub env: BTreeMap<EnvName, EnvValue>,
+/// Marks a request as a skill's.
+#[derive(Debug, Clone)]
+pub(crate) struct SkillRun {
+    /// The host folder with the skill's other files.
+    pub folder: Option<PathBuf>,
 }
 
 impl Request {
-    fn new(task: Task, code: &str) -> Self {
+    fn new(task: Task, dialect: &'static Dialect, code: &str) -> Self {
         Self {
             task,
+            dialect,
             code: clean_source(code),
             stdin: String::new(),
             terms: Terms::default(),
@@ -77,39 +59,42 @@ impl Request {
 
     /// Runs `code`, then calls its entry function with `params`. The outcome has a `result` and `logs`.
     ///
-    /// Go has no entry function but its `main`, so it runs as a program with `params` as its one argument.
+    /// In a [`Language`] that has no entry functions, it runs as a program with `params` as its one argument.
     pub fn handler(language: Language, code: &str, params: Value) -> Self {
-        Self::handler_of_json(language, code, params.to_string())
+        Self::handler_in(language.dialect(), code, params.to_string())
     }
 
-    pub(crate) fn handler_of_json(language: Language, code: &str, params: String) -> Self {
-        match language {
-            Language::Go => Self::program(language, code, [params]),
-            _ => Self::new(
-                Task::Handler { language, params: if params == "null" { "{}".into() } else { params } },
-                code,
-            ),
+    pub(crate) fn handler_in(dialect: &'static Dialect, code: &str, params: String) -> Self {
+        if dialect.handler_tool.is_none() {
+            return Self::program_in(dialect, code, vec![params]);
         }
+        let params = if params == "null" { "{}".into() } else { params };
+        Self::new(Task::Handler { params }, dialect, code)
     }
 
     /// Runs `code` as a plain program. The outcome has `stdout`, `stderr` and an `exit_code`.
     pub fn program(language: Language, code: &str, args: impl IntoIterator<Item = String>) -> Self {
-        Self::new(Task::Program { language, args: args.into_iter().collect() }, code)
+        Self::program_in(language.dialect(), code, args.into_iter().collect())
     }
 
-    /// Runs `command` with bash, in `cwd` if given. The outcome is as for a program.
+    pub(crate) fn program_in(dialect: &'static Dialect, code: &str, args: Vec<String>) -> Self {
+        Self::new(Task::Program { args, cwd: String::new() }, dialect, code)
+    }
+
+    /// Runs a shell `command`, in `cwd` if given. The outcome is as for a program.
     pub fn shell(command: &str, cwd: Option<&str>) -> Self {
-        Self::new(Task::Shell { cwd: cwd.unwrap_or_default().into() }, command)
+        Self::new(Task::Program { args: Vec::new(), cwd: cwd.unwrap_or_default().into() }, &SHELL, command)
     }
 
     /// Adds a package to the workspace, for later runs. `package` is a name, with or without a version.
     pub fn install(language: Language, package: &str) -> Result<Self> {
-        Ok(Self::install_all(vec![Requirement::parse(Kind::from(language).into(), package, None)?]))
+        let manager = language.dialect().toolchain.package_manager().expect("each `Language` has one");
+        Ok(Self::install_all(vec![Requirement::parse(manager, package, None)?]))
     }
 
     pub(crate) fn install_all(wanted: Vec<Requirement>) -> Self {
-        let code = super::install::list(&wanted);
-        Self::new(Task::Install(wanted), &code)
+        let code = Requirement::list(&wanted);
+        Self::new(Task::Install(wanted), &SHELL, &code)
     }
 
     /// Runs a handler in the live interpreter of this name, whose variables last between calls.
@@ -140,62 +125,51 @@ impl Request {
         self
     }
 
-    pub(crate) fn has_arguments(&self) -> bool {
-        matches!(&self.task, Task::Program { args, .. } if !args.is_empty())
+    pub(crate) fn args(&self) -> &[String] {
+        match &self.task {
+            Task::Program { args, .. } => args,
+            _ => &[],
+        }
     }
 
     pub(crate) fn is_handler(&self) -> bool {
         matches!(self.task, Task::Handler { .. })
     }
 
-    pub(crate) fn handler_tool(language: Language) -> &'static str {
-        match language {
-            Language::Python => "run_python",
-            Language::JavaScript => "run_javascript",
-            Language::TypeScript => "run_typescript",
-            Language::Go => "execute_code",
-        }
-    }
-
+    /// The tool that the history names.
     pub(crate) fn tool(&self) -> &'static str {
         match self.task {
             _ if self.skill.is_some() => "run_skill",
-            Task::Handler { language, .. } => Self::handler_tool(language),
-            Task::Program { .. } => "execute_code",
-            Task::Shell { .. } => "shell",
             Task::Install(_) => "install_package",
+            Task::Handler { .. } if let Some(tool) = self.dialect.handler_tool => tool,
+            _ if self.dialect == &SHELL => "shell",
+            _ => "execute_code",
         }
     }
 
     pub(crate) fn runner(&self) -> Runner {
-        match self.task {
-            Task::Handler { language, .. } => Runner::Language(language.into(), Mode::Handler),
-            Task::Program { language, .. } => Runner::Language(language.into(), Mode::Program),
-            Task::Shell { .. } | Task::Install(_) => Runner::Shell,
-        }
+        let mode = if self.is_handler() { Mode::Handler } else { Mode::Program };
+        Runner { toolchain: self.dialect.toolchain, mode }
+    }
+
+    fn source(&self) -> Code<'_> {
+        let (params, cwd) = match &self.task {
+            Task::Handler { params } => (Some(params.as_str()), ""),
+            Task::Program { cwd, .. } => (None, cwd.as_str()),
+            Task::Install(_) => (None, ""),
+        };
+        Code { dialect: self.dialect, text: &self.code, args: self.args(), params, cwd }
     }
 
     /// About how many bytes it holds while it waits.
     pub(crate) fn size(&self) -> usize {
-        let arguments = match &self.task {
-            Task::Handler { params, .. } => params.len(),
-            Task::Program { args, .. } => args.iter().map(|word| size_of_val(word) + word.len()).sum(),
-            Task::Shell { cwd } => cwd.len(),
-            Task::Install(_) => 0,
-        };
-        self.code.len() + self.stdin.len() + arguments
+        let Code { text, args, params, cwd, .. } = self.source();
+        let args: usize = args.iter().map(|word| size_of_val(word) + word.len()).sum();
+        text.len() + args + params.map_or(0, str::len) + cwd.len() + self.stdin.len()
     }
 
     /// The bytes for the runner's request pipe.
-    pub(crate) fn frame(&self, briefing: &Briefing) -> Result<Vec<u8>, super::blueprint::Early> {
-        let frame = match &self.task {
-            Task::Handler { language, params } => {
-                Runner::frame(*language, &self.code, &[], Some(params), briefing)
-            }
-            Task::Program { language, args } => Runner::frame(*language, &self.code, args, None, briefing),
-            Task::Shell { cwd } => Runner::shell_frame(&self.code, cwd),
-            Task::Install(_) => Err(Error::new("an install has no code")),
-        };
-        frame.map_err(|error| Box::new(super::Outcome::failed(super::Verdict::Refused, error)))
+    pub(crate) fn encode(&self, options: &RunnerOptions) -> Result<Vec<u8>, Failure> {
+        self.dialect.toolchain.encode(&self.source(), options).map_err(Failure::refused)
     }
 }

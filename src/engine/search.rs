@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::request::Terms;
-use super::settings::Caller;
-use super::{Engine, blocking};
+use super::admission::Caller;
+use super::facade::Engine;
+use crate::blocking::blocking;
 use crate::error::Result;
+use crate::protocol::Terms;
 use crate::skills::Skill;
 use crate::upstream::{Index, Listed, Text};
 
@@ -32,7 +33,7 @@ pub struct Found {
 
 impl Detail {
     /// How many matches are worth their room.
-    fn most(self) -> usize {
+    fn max_matches(self) -> usize {
         match self {
             Self::Name => 40,
             Self::Summary => 5,
@@ -85,7 +86,7 @@ impl Engine {
             description: skill.description.clone(),
             other: "skill".into(),
         };
-        let (guests, most) = (skills.iter().map(text).collect(), detail.most());
+        let (guests, most) = (skills.iter().map(text).collect(), detail.max_matches());
         let (places, unavailable) = match self.tools(caller, terms)? {
             Some(access) => {
                 let unavailable = access.list_all(false).await;

@@ -3,133 +3,120 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::call::Running;
-use super::settings::Caller;
-use super::{Engine, blocking};
+use super::admission::{Caller, Grant, HttpHooks};
+use super::facade::Engine;
 use crate::error::Result;
+use crate::languages::{Runtime, TOOLCHAINS, managers};
 use crate::policy::Policy;
-use crate::runtime::Kind;
-use crate::sandbox::Metering;
+use crate::protocol::{Inventory, RuntimeStatus, Status, label};
 use crate::store::{History, Record, Store, Tokens, Workspaces};
-
-/// Counts and lists are the caller's own, unless it is an admin.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Status {
-    pub version: String,
-    pub pid: u32,
-    pub caller: String,
-    pub limit_mode: Metering,
-    pub landlock_abi: Option<u32>,
-    pub policies: Vec<String>,
-    pub runtimes: BTreeMap<Kind, RuntimeStatus>,
-    pub has_uv: bool,
-    /// Where this engine looks for what `setup` installs.
-    pub install_dir: std::path::PathBuf,
-    pub max_concurrent: usize,
-    pub memory_budget_bytes: u64,
-    pub running: Vec<Running>,
-    pub queued: usize,
-    pub parked: usize,
-    pub sessions: Vec<String>,
-    /// Where it serves HTTP.
-    pub http: Option<String>,
-}
-
-/// The HTTP listener, as the engine knows it.
-pub struct Front {
-    pub url: String,
-    /// Is shown each call as it ends.
-    pub observe: Box<dyn Fn(&Record) + Send + Sync>,
-    /// Is told the name of each caller whose data is deleted.
-    pub forget: Box<dyn Fn(&str) + Send + Sync>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum RuntimeStatus {
-    Found { version: String, path: String },
-    Missing { error: String, hint: Option<String> },
-}
 
 /// What a caller's code can count on, for the tools' descriptions.
 pub struct Offer {
     /// The default first.
     pub policies: Vec<Arc<Policy>>,
-    pub versions: BTreeMap<Kind, String>,
+    /// By the toolchain's name.
+    pub versions: BTreeMap<&'static str, String>,
     /// The upstream servers that those policies reach.
     pub servers: Vec<String>,
 }
 
-impl Engine {
-    /// The caller's name, or `None` for one that may see everyone's runs.
-    fn confined_to<'a>(&self, caller: &'a Caller) -> Option<&'a str> {
-        (!self.core.settings().is_admin(caller)).then_some(&caller.name)
+fn describe(found: Result<&Runtime>) -> RuntimeStatus {
+    match found {
+        Ok(runtime) => RuntimeStatus::Found {
+            version: runtime.version.clone(),
+            path: runtime.program.display().to_string(),
+        },
+        Err(error) => RuntimeStatus::Missing { error: error.message, hint: error.hint },
     }
+}
 
+impl Engine {
     pub(crate) async fn status(&self, caller: &Caller) -> Status {
-        let (core, only) = (&self.core, self.confined_to(caller));
-        let mut runtimes = BTreeMap::new();
-        for kind in Kind::ALL {
-            let status = match core.runtimes(Some(kind)).await.get(kind) {
-                Ok(runtime) => RuntimeStatus::Found {
-                    version: runtime.version.clone(),
-                    path: runtime.program.display().to_string(),
-                },
-                Err(error) => RuntimeStatus::Missing { error: error.message, hint: error.hint },
-            };
-            runtimes.insert(kind, status);
+        let parts = &self.parts;
+        let installed = &parts.planner.installed;
+        let mut runtimes = indexmap::IndexMap::new();
+        for toolchain in TOOLCHAINS.into_iter().filter(|toolchain| toolchain.discovery().is_some()) {
+            let found = installed.runtimes(Some(toolchain)).await;
+            runtimes.insert(toolchain.name().into(), describe(found.get(toolchain)));
         }
-        let has_uv = core.uv().await.runtime.is_ok();
-        let capacity = core.queue.capacity();
-        let running = core.running.lock().expect("not poisoned");
+        let mut has_installers = true;
+        for manager in managers() {
+            has_installers &=
+                installed.installer(manager).await.is_none_or(|(_, found)| found.runtime.is_ok());
+        }
+        let settings = self.settings();
+        let only = settings.restricted_to(caller);
+        let capacity = parts.admission.queue.capacity();
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             caller: caller.name.clone(),
-            limit_mode: core.metering(),
+            limit_mode: parts.planner.host.machine.metering,
             landlock_abi: crate::sys::process::landlock_abi().ok(),
-            policies: core.settings().allowed(caller).into_iter().map(String::from).collect(),
+            policies: settings.allowed(caller).into_iter().map(String::from).collect(),
             runtimes,
-            has_uv,
-            install_dir: core.store.runtimes(),
+            has_installers,
+            install_dir: parts.store.runtimes(),
             max_concurrent: capacity.slots,
             memory_budget_bytes: capacity.memory,
-            running: running
-                .iter()
-                .filter(|run| only.is_none_or(|name| name == run.caller))
-                .cloned()
-                .collect(),
-            queued: core.queue.waiting(only),
-            parked: core.pool.count(only),
-            sessions: core.sessions.names(only),
-            http: core.front.get().map(|front| front.url.clone()),
+            running: parts.admission.running(only),
+            queued: parts.admission.queue.waiting(only),
+            parked: parts.pool.count(only),
+            sessions: parts.sessions.names(only),
+            http: self.http().map(|http| http.url.clone()),
         }
     }
 
-    pub(crate) fn attach(&self, front: Front) {
-        self.core.front.get_or_init(|| front);
+    pub(crate) async fn inventory(&self) -> Inventory {
+        let planner = &self.parts.planner;
+        let runtimes = planner.installed.runtimes(None).await;
+        let mut inventory = Inventory::default();
+        for (toolchain, probed) in runtimes.all() {
+            inventory
+                .too_old
+                .extend(probed.too_old.clone().map(|program| (toolchain.name().into(), program)));
+            let is_built =
+                probed.runtime.as_ref().is_ok_and(|it| planner.build_caches.built(toolchain, it).is_some());
+            if toolchain.build_cache().is_some() && !is_built {
+                inventory.unbuilt.push(toolchain.name().into());
+            }
+        }
+        for manager in managers() {
+            let Some((name, probed)) = planner.installed.installer(manager).await else { continue };
+            inventory.too_old.extend(probed.too_old.map(|program| (name.into(), program)));
+            inventory.installers.insert(name.into(), describe(probed.runtime.as_ref().map_err(Clone::clone)));
+        }
+        inventory
     }
 
-    pub(crate) fn store(&self) -> &Store {
-        &self.core.store
+    pub(crate) fn offer(&self, caller: &Caller) -> Offer {
+        let settings = self.settings();
+        let as_offered = |Grant { mut policy, timeout, .. }| {
+            let limits = &mut Arc::make_mut(&mut policy).limits;
+            limits.timeout = timeout;
+            limits.max_timeout = caller.pinned.timeout.unwrap_or(limits.max_timeout);
+            policy
+        };
+        let policies: Vec<_> = Grant::all(&settings, caller).into_iter().map(as_offered).collect();
+        let servers = settings.servers.list.iter().map(|server| server.name.clone());
+        let runtimes = self.parts.planner.installed.known();
+        Offer {
+            servers: servers
+                .filter(|name| policies.iter().any(|policy| policy.tools.reaches(name)))
+                .collect(),
+            policies,
+            versions: runtimes
+                .available()
+                .map(|(toolchain, it)| (toolchain.name(), it.version.clone()))
+                .collect(),
+        }
     }
 
-    pub(crate) fn history_store(&self) -> &History {
-        &self.core.history
-    }
-
-    pub(crate) fn workspace_store(&self) -> &Workspaces {
-        &self.core.workspaces
-    }
-
-    pub(crate) fn front(&self) -> Option<&Front> {
-        self.core.front.get()
-    }
-
-    pub(crate) fn tokens(&self) -> Tokens {
-        Tokens::new(self.core.store.root())
+    /// The newest `count` records that the caller may see.
+    pub(crate) async fn history(&self, caller: &Caller, count: u32) -> Result<Vec<Record>> {
+        let settings = self.settings();
+        self.parts.admission.recorder.newest(&settings.config, settings.restricted_to(caller), count).await
     }
 
     pub(crate) async fn log_start(&self, socket: &std::path::Path) {
@@ -139,55 +126,38 @@ impl Engine {
                 tracing::warn!("{error}; {}", hint.as_deref().unwrap_or_default());
             }
         }
-        tracing::info!(limits = super::label(status.limit_mode), "listening on {}", socket.display());
-    }
-
-    /// The newest `count` records that the caller may see.
-    pub(crate) async fn history(&self, caller: &Caller, count: u32) -> Result<Vec<Record>> {
-        let (core, only) = (self.core.clone(), self.confined_to(caller).map(String::from));
-        blocking(move || {
-            core.history.flush(core.settings().config.history.max_records)?;
-            core.history.newest(only.as_deref(), count)
-        })
-        .await
+        tracing::info!(limits = label(status.limit_mode), "listening on {}", socket.display());
     }
 
     pub(crate) fn is_admin(&self, caller: &Caller) -> bool {
-        self.core.settings().is_admin(caller)
+        self.settings().is_admin(caller)
     }
 
-    /// Whether the config lets this caller have an MCP tool. Some need a server or a skill to be of use.
     pub(crate) fn offers(&self, caller: &Caller, tool: &str, needs_code_mode: bool) -> bool {
-        let settings = self.core.settings();
-        let has_code_mode = !settings.servers.list.is_empty() || !settings.skill_dirs.is_empty();
-        (has_code_mode || !needs_code_mode)
-            && settings.listed_tools(caller).is_none_or(|listed| listed.iter().any(|name| name == tool))
+        self.settings().offers(caller, tool, needs_code_mode)
     }
 
-    pub(crate) fn offer(&self, caller: &Caller) -> Offer {
-        let current = self.core.current();
-        let settings = &current.settings;
-        let granted = |name: &str| {
-            let terms = super::Terms { policy: Some(name.into()), ..Default::default() };
-            let grant = settings.grant(caller, &terms).ok()?;
-            let mut policy = grant.policy;
-            let limits = &mut Arc::make_mut(&mut policy).limits;
-            (limits.timeout, limits.max_timeout) =
-                (grant.timeout, caller.pinned.timeout.unwrap_or(limits.max_timeout));
-            Some(policy)
-        };
-        let policies: Vec<_> = settings.allowed(caller).into_iter().filter_map(granted).collect();
-        let servers = settings.servers.list.iter().map(|server| server.name.clone());
-        Offer {
-            servers: servers
-                .filter(|name| policies.iter().any(|policy| policy.tools.reaches(name)))
-                .collect(),
-            policies,
-            versions: current
-                .runtimes
-                .available()
-                .map(|(kind, runtime)| (kind, runtime.version.clone()))
-                .collect(),
-        }
+    pub(crate) fn attach_http(&self, hooks: HttpHooks) {
+        self.parts.admission.recorder.http.get_or_init(|| hooks);
+    }
+
+    pub(crate) fn http(&self) -> Option<&HttpHooks> {
+        self.parts.admission.recorder.http.get()
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.parts.store
+    }
+
+    pub(crate) fn history_store(&self) -> &History {
+        &self.parts.admission.recorder.history
+    }
+
+    pub(crate) fn workspace_store(&self) -> &Workspaces {
+        &self.parts.planner.leases.workspaces
+    }
+
+    pub(crate) fn tokens(&self) -> Tokens {
+        Tokens::new(self.parts.store.root())
     }
 }

@@ -14,15 +14,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::contents;
+use super::environment::{Environment, UNSYNCED, unless_missing};
 use super::eviction::{Cached, evict};
+use super::lock::{Lock, hash};
 use super::staging::{STAGING, Staging, remove};
-use super::{Lock, Manager, contents, hash};
-use crate::runtime::Runtime;
+use crate::languages::{Manager, Runtime};
 use crate::store::{Usage, make_private, write_atomically};
 
-/// In an environment that may not be on the disk yet. It names the boot whose page cache has the rest, so a
-/// call need not wait for the sync, and what a power cut tore is never used.
-pub(super) const UNSYNCED: &str = "unsynced";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// An environment's time of last use is kept to this precision.
@@ -38,34 +37,10 @@ pub struct Cache {
     owner: Option<u32>,
 }
 
-/// Safe from trimming until dropped.
-#[derive(Debug)]
-pub struct Environment {
-    pub folder: PathBuf,
-    pub lock: Arc<Lock>,
-    in_use: File,
-    /// One that was installed again has the same folder, which older sandboxes do not see.
-    inode: u64,
-}
-
 /// A file or folder that cannot be used, and why.
 pub struct Damage {
     pub path: PathBuf,
     pub cause: String,
-}
-
-impl PartialEq for Environment {
-    fn eq(&self, other: &Self) -> bool {
-        self.folder == other.folder && self.inode == other.inode
-    }
-}
-
-impl Environment {
-    /// Makes it outlast a power cut. Blocks.
-    pub fn sync(&self) -> io::Result<()> {
-        nix::unistd::syncfs(&self.in_use)?;
-        unless_missing(fs::remove_file(self.folder.join(UNSYNCED)))
-    }
 }
 
 impl Cache {
@@ -74,8 +49,7 @@ impl Cache {
     }
 
     fn folder(&self, manager: Manager, runtime: &Runtime, lock: &Lock) -> PathBuf {
-        // Wheels and compiled Go are for one runtime; npm's packages are for any.
-        let built_for = (manager != Manager::Npm).then(|| runtime.fingerprint());
+        let built_for = (!manager.is_portable()).then(|| runtime.fingerprint());
         self.root.join(format!("{manager}-{}", hash(&(lock.digest(), built_for))))
     }
 
@@ -281,8 +255,4 @@ fn remove_unless_held(folder: &Path) -> io::Result<bool> {
         Ok(_) => Ok(false),
         Err(error) => unless_missing(Err(error)).map(|()| true),
     }
-}
-
-fn unless_missing(done: io::Result<()>) -> io::Result<()> {
-    done.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::cache::UNSYNCED;
+use super::environment::UNSYNCED;
 use crate::store::write_atomically;
 
 const RECORD: &str = "contents.json";

@@ -4,23 +4,20 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Manager, Requirement, popular};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
+use crate::languages::{Manager, Requirement};
 
 const MAX_PACKAGES: usize = 64;
 
 /// Further imports are left to fail when they run, since judging each takes the engine's time.
 const MAX_IMPORTS: usize = 4096;
 
-/// Namespaces, and the modules for upstream tools. Whoever owns such a name in a registry is not what was meant.
-const NEVER_GUESSED: [&str; 5] = ["google", "azure", "runtime", "servers", "mcp_client_wrapper"];
-
 /// From inside a sandbox, so every part is checked.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Needs {
     imports: Vec<String>,
-    /// The TOML of a PEP 723 block.
+    /// Its block of metadata.
     script: Option<String>,
     /// The script changes its own search path, so an unfamiliar name may be its own module.
     only_known: bool,
@@ -34,24 +31,11 @@ pub struct Guesses {
     pub unfamiliar: BTreeMap<Requirement, String>,
 }
 
-#[derive(Deserialize)]
-struct ScriptBlock {
-    #[serde(default)]
-    dependencies: Vec<String>,
-}
-
 impl Needs {
-    /// What the script declares. Its other settings, such as an index, are ignored.
-    pub fn declared(&self) -> Result<Vec<Requirement>> {
-        let block: ScriptBlock = toml::from_str(self.script.as_deref().unwrap_or_default())
-            .cannot(|| "read the `# /// script` block")?;
-        bounded(
-            block
-                .dependencies
-                .iter()
-                .map(|text| Requirement::parse(Manager::Pip, text, None))
-                .collect::<Result<_>>()?,
-        )
+    /// What the script declares.
+    pub fn declared(&self, manager: Manager) -> Result<Vec<Requirement>> {
+        let declared = manager.declared(self.script.as_deref().unwrap_or_default())?;
+        bounded(declared.iter().map(|text| Requirement::parse(manager, text, None)).collect::<Result<_>>()?)
     }
 
     /// A guess at the package for each missing import. One that fits no package is left to fail when it runs.
@@ -60,7 +44,7 @@ impl Needs {
     pub fn guessed(&self, manager: Manager, is_trusted: impl Fn(&Requirement) -> bool) -> Result<Guesses> {
         let mut guesses = Guesses::default();
         for import in self.imports.iter().take(MAX_IMPORTS) {
-            let Some((name, is_sure)) = package_of(manager, import) else { continue };
+            let Some((name, is_sure)) = manager.package_of(import) else { continue };
             let Ok(package) = Requirement::parse(manager, name, None) else { continue };
             if is_sure || !self.only_known && is_trusted(&package) {
                 guesses.wanted.push(package);
@@ -69,29 +53,6 @@ impl Needs {
             }
         }
         Ok(Guesses { wanted: bounded(guesses.wanted)?, ..guesses })
-    }
-}
-
-/// The package that an import stands for, and whether it can be taken for that one.
-fn package_of(manager: Manager, import: &str) -> Option<(&str, bool)> {
-    match manager {
-        Manager::Pip => {
-            let top = import.split('.').next()?;
-            if crate::upstream::OWN_MODULES.contains(&top) {
-                return None;
-            }
-            match popular::distribution(import) {
-                Some(name) => Some((name, true)),
-                None if NEVER_GUESSED.contains(&top) => None,
-                None => Some((top, false)),
-            }
-        }
-        Manager::Npm => {
-            // Only an `npm:` or `jsr:` specifier can have a version.
-            let is_explicit = import.contains(':') || import.rfind('@').is_some_and(|at| at > 0);
-            Some((import, is_explicit || popular::is_on_npm(import)))
-        }
-        Manager::Go => Some((import, true)),
     }
 }
 
@@ -108,6 +69,7 @@ fn bounded(mut wanted: Vec<Requirement>) -> Result<Vec<Requirement>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::languages::manager_named;
 
     fn names<'a>(packages: impl IntoIterator<Item = &'a Requirement>) -> Vec<String> {
         packages.into_iter().map(ToString::to_string).collect()
@@ -120,7 +82,7 @@ mod tests {
         let guess = |only_known| {
             let needs =
                 Needs { imports: imports.split(' ').map(String::from).collect(), script: None, only_known };
-            needs.guessed(Manager::Pip, |package| package.name == "yamlx").unwrap()
+            needs.guessed(manager_named("pip").unwrap(), |package| package.name == "yamlx").unwrap()
         };
         let popular = ["datasets", "google-cloud-storage", "matplotlib", "pyyaml"];
         assert_eq!(names(&guess(false).wanted), [&popular[..], &["yamlx"]].concat());
@@ -132,7 +94,7 @@ mod tests {
     fn a_specifier_that_names_its_registry_is_no_guess() {
         let imports = "lodash @aws-sdk/client-s3 npm:rare npm:rarer@1 jsr:@std/path lib @app/utils";
         let needs = Needs { imports: imports.split(' ').map(String::from).collect(), ..Needs::default() };
-        let guesses = needs.guessed(Manager::Npm, |_| false).unwrap();
+        let guesses = needs.guessed(manager_named("npm").unwrap(), |_| false).unwrap();
         assert_eq!(
             names(&guesses.wanted),
             ["@aws-sdk/client-s3", "jsr:@std/path", "lodash", "rare", "rarer@1"]
@@ -144,7 +106,7 @@ mod tests {
     fn code_may_ask_for_sixty_four_packages() {
         let guess = |count| {
             let imports = (0..count).map(|n| format!("module{n}")).collect();
-            Needs { imports, ..Needs::default() }.guessed(Manager::Pip, |_| true)
+            Needs { imports, ..Needs::default() }.guessed(manager_named("pip").unwrap(), |_| true)
         };
         assert_eq!(guess(64).unwrap().wanted.len(), 64);
         assert_eq!(guess(65).unwrap_err().message, "the code asks for more than 64 packages");

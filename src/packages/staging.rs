@@ -5,8 +5,10 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use super::environment::Environment;
 use super::links::{self, hand_over};
-use super::{Environment, Lock, Manager, Requirement};
+use super::lock::Lock;
+use crate::languages::{Manager, Requirement};
 use crate::store::{Usage, remove_tree};
 
 pub(super) const STAGING: &str = ".staging-";
@@ -14,7 +16,7 @@ pub(super) const STAGING: &str = ".staging-";
 /// Where an installer sees the environment that it extends.
 pub const BASE: &str = "/sandbox/packages/base";
 
-const LARGEST_LOCK_FILE: u64 = 8 << 20;
+const MAX_LOCK_FILE: u64 = 8 << 20;
 
 /// Removed when dropped, unless it was published. If we die first, a trim removes it.
 pub struct Staging {
@@ -94,12 +96,12 @@ impl Staging {
             .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
             .open(self.folder.join(name))?;
         match file.metadata()? {
-            regular if regular.is_file() && regular.len() <= LARGEST_LOCK_FILE => {
-                io::read_to_string(file.take(LARGEST_LOCK_FILE))
+            regular if regular.is_file() && regular.len() <= MAX_LOCK_FILE => {
+                io::read_to_string(file.take(MAX_LOCK_FILE))
             }
             _ => Err(io::Error::other(format!(
                 "`{name}` is not a regular file of at most {} MiB",
-                LARGEST_LOCK_FILE >> 20
+                MAX_LOCK_FILE >> 20
             ))),
         }
     }

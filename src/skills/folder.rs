@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
-use super::{Dialect, MANIFEST, Skill, front_matter};
+use super::{MANIFEST, Skill, front_matter};
 use crate::error::{Context, Error, Result};
+use crate::languages::script::dialect_of;
 
 const LARGEST: u64 = 1 << 20;
 const MOST_ENTRIES: usize = 4096;
@@ -64,8 +65,8 @@ impl Project {
             take("script").map_or_else(|| choose_script(&name, folder, &files), |file| Ok(folder.join(file)));
         let has_extras = files.iter().any(|file| *file != manifest && chosen.as_ref() != Ok(file));
         let script = chosen.and_then(|file| {
-            let dialect = Dialect::of(&file)
-                .ok_or_else(|| invalid("`script` must end in .py, .ts, .js, .go or .sh"))?;
+            let dialect =
+                dialect_of(&file).ok_or_else(|| invalid("`script` must end in .py, .ts, .js, .go or .sh"))?;
             Ok((self.resolve(&file)?, dialect))
         });
         let extras = has_extras.then(|| self.resolve(folder)).transpose()?.filter(|real| *real != self.root);
@@ -76,7 +77,7 @@ impl Project {
 fn choose_script(name: &str, folder: &Path, files: &[PathBuf]) -> Result<PathBuf> {
     let nested = entries(&folder.join("scripts")).unwrap_or_default();
     let scripts: Vec<&PathBuf> =
-        files.iter().chain(&nested).filter(|file| Dialect::of(file).is_some()).collect();
+        files.iter().chain(&nested).filter(|file| dialect_of(file).is_some()).collect();
     let own = [name.to_owned(), name.replace('-', "_")];
     let mut stems = USUAL.into_iter().chain(own.iter().map(String::as_str));
     let marked =

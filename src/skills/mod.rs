@@ -7,14 +7,14 @@ mod front_matter;
 mod saved;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::Value;
 
 use crate::error::{Context, Error, Result};
+use crate::languages::{Dialect, dialects};
 use crate::policy::document::nearest;
 use crate::policy::is_plain_name;
-use crate::runtime::Language;
 use crate::store::{lock_folder, make_private, write_atomically};
 use folder::Project;
 pub use saved::set_aside_damaged;
@@ -26,57 +26,23 @@ const MOST_SAVED: usize = 256;
 const LARGEST_SAVED: usize = 256 << 10;
 const LONGEST_DESCRIPTION: usize = 1024;
 
-/// What a script is written in.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Dialect {
-    Language(Language),
-    Bash,
-}
-
-const EXTENSIONS: [(&str, Dialect); 6] = [
-    ("py", Dialect::Language(Language::Python)),
-    ("ts", Dialect::Language(Language::TypeScript)),
-    ("js", Dialect::Language(Language::JavaScript)),
-    ("mjs", Dialect::Language(Language::JavaScript)),
-    ("go", Dialect::Language(Language::Go)),
-    ("sh", Dialect::Bash),
-];
-
-impl Dialect {
-    pub fn named(name: &str) -> Option<Self> {
-        let is_shell = ["bash", "sh", "shell"].contains(&name.trim().to_lowercase().as_str());
-        Language::from_name(name).map(Self::Language).or(is_shell.then_some(Self::Bash))
-    }
-
-    fn of(file: &Path) -> Option<Self> {
-        EXTENSIONS
-            .iter()
-            .find(|(extension, _)| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension)))
-            .map(|row| row.1)
-    }
-}
-
 pub struct Skill {
     pub name: String,
     pub description: String,
     /// `SKILL.md` after its front matter.
     pub instructions: String,
     /// Its real path, or why there is none to run.
-    pub script: Result<(PathBuf, Dialect)>,
+    pub script: Result<(PathBuf, &'static Dialect)>,
     /// Its real folder, if there is anything else in it.
     pub extras: Option<PathBuf>,
     pub is_saved: bool,
 }
 
 impl Skill {
-    pub fn code(&self) -> Result<(String, Dialect)> {
+    pub fn code(&self) -> Result<(String, &'static Dialect)> {
         let (file, dialect) = self.script.clone()?;
-        let code = folder::read(&file)?;
-        if dialect == Dialect::Bash {
-            let clean = crate::runtime::script::Dialect::Shell.clean(code.as_bytes());
-            return Ok((String::from_utf8_lossy(&clean).into(), dialect));
-        }
-        Ok((code, dialect))
+        let code = dialect.toolchain.clean_script(folder::read(&file)?.as_bytes());
+        Ok((String::from_utf8_lossy(&code).into(), dialect))
     }
 }
 
@@ -126,7 +92,7 @@ impl Library {
     }
 
     /// Replaces the caller's own skill of that name, if it has one.
-    pub fn save(&self, name: &str, description: &str, dialect: Dialect, code: &str) -> Result<()> {
+    pub fn save(&self, name: &str, description: &str, dialect: &Dialect, code: &str) -> Result<()> {
         let skills = self.list().0;
         let others = skills.iter().filter(|skill| skill.is_saved && skill.name != name).count();
         let fault = match () {
@@ -148,7 +114,7 @@ impl Library {
         }
         let folder = self.saved.join(name);
         let script = |extension: &str| format!("main.{extension}");
-        let own = script(EXTENSIONS.iter().find(|row| row.1 == dialect).expect("each has an extension").0);
+        let own = script(dialect.endings[0]);
         // JSON strings are YAML too.
         let line =
             description.split(|c: char| c.is_control() || c.is_whitespace()).filter(|word| !word.is_empty());
@@ -160,7 +126,10 @@ impl Library {
             make_private(&folder)?;
             write_atomically(&folder.join(&own), code.as_bytes(), true)?;
             write_atomically(&folder.join(MANIFEST), manifest.as_bytes(), true)?;
-            let older = EXTENSIONS.iter().map(|row| script(row.0)).filter(|file| *file != own);
+            let older = dialects()
+                .flat_map(|dialect| dialect.endings)
+                .map(|ending| script(ending))
+                .filter(|file| *file != own);
             older.map(|file| folder.join(file)).filter(|file| file.exists()).try_for_each(fs::remove_file)
         };
         write().cannot(|| format!("save the skill `{name}`"))

@@ -2,31 +2,19 @@
 
 use serde_json::{Value, json};
 
+use crate::api::control::messages::{Answer, Wants};
+use crate::api::control::survey::{Check, Health};
 use crate::cli::backend::Backend;
 use crate::cli::note;
-use crate::engine::RuntimeStatus;
 use crate::error::{Error, Result};
-use crate::packages::{Manager, Trial};
-use crate::runtime::{Inventory, Kind};
-use crate::server::control::{Answer, Wants};
-use crate::server::survey::{Check, Health};
-
-/// Each has an entry function, which needs more of its runtime than a bare expression does.
-const PYTHON: &str = "async def handler(params):\n    return params['n'] * 7";
-const JAVASCRIPT: &str =
-    "function handler({ n }) { return new Promise((done) => setTimeout(done, 1, n * 7)) }";
-const TYPESCRIPT: &str = "export function handler({ n }: { n: number }): number { return n * 7 }";
-const GO: &str = "package main\nimport \"fmt\"\nfunc main() { fmt.Print(6 * 7) }";
-
-/// Needs no standard library.
-const GO_COMPILER: &str =
-    "cd /tmp; echo 'package main; func main() {}' >main.go; go tool compile -p main main.go && echo 42";
+use crate::languages::{Toolchain, toolchain_named};
+use crate::protocol::{InstallTrial, Inventory, RuntimeStatus};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Depth {
     /// No sandbox can be made, so nothing is tried.
     Listing,
-    /// Does not wait for Go's standard library to be built.
+    /// Does not wait for a toolchain's build cache to be made.
     Quick,
     Full,
 }
@@ -38,25 +26,27 @@ pub fn inventory(backend: &mut Backend) -> Result<Inventory> {
     }
 }
 
-/// A check of each runtime, of uv, and of installs with pip and npm.
+/// A check of each runtime, of each installer, and of installs.
 pub fn run(backend: &mut Backend, depth: Depth) -> Result<Vec<Check>> {
     let runtimes = backend.status()?.runtimes;
-    let Inventory { too_old, uv, go_is_built } = inventory(backend)?;
+    let Inventory { too_old, installers, unbuilt } = inventory(backend)?;
     let mut checks = Vec::new();
-    for (kind, runtime) in runtimes {
-        checks.push(match runtime {
+    for (name, program) in runtimes.into_iter().chain(installers) {
+        checks.push(match program {
             RuntimeStatus::Missing { error, hint } => {
-                Check::of_error(kind, Health::Missing, Error { message: error, hint })
+                Check::of_error(name, Health::Missing, Error { message: error, hint })
             }
             RuntimeStatus::Found { version, path } => {
-                try_runtime(backend, kind, format!("{version} at {path}"), depth, go_is_built)
+                let found = format!("{version} at {path}");
+                match toolchain_named(&name) {
+                    Some(toolchain) => {
+                        try_runtime(backend, toolchain, found, depth, !unbuilt.contains(&name))
+                    }
+                    None => Check::new(name, true, found),
+                }
             }
         });
     }
-    checks.push(match uv {
-        Ok(uv) => Check::new("uv", true, format!("{} at {}", uv.version, uv.program.display())),
-        Err(error) => Check::of_error("uv", Health::Missing, error),
-    });
     for check in &mut checks {
         match (too_old.get(&check.name), check.status) {
             (Some(_), Health::Missing) => check.status = Health::Failed,
@@ -69,36 +59,41 @@ pub fn run(backend: &mut Backend, depth: Depth) -> Result<Vec<Check>> {
         let Answer::TriedInstalls(trials) = backend.ask(Wants::TryInstalls)? else {
             return Err(backend.lost());
         };
-        checks.extend(trials.into_iter().map(|(manager, trial)| install_check(manager, trial)));
+        checks.extend(trials.into_iter().map(|(manager, trial)| install_check(&manager, trial)));
     }
     Ok(checks)
 }
 
-fn try_runtime(backend: &mut Backend, kind: Kind, found: String, depth: Depth, go_is_built: bool) -> Check {
+fn try_runtime(
+    backend: &mut Backend,
+    toolchain: &dyn Toolchain,
+    found: String,
+    depth: Depth,
+    is_built: bool,
+) -> Check {
+    let name = toolchain.name();
     if depth == Depth::Listing {
-        return Check::new(kind, true, format!("{found}, not tried"));
+        return Check::new(name, true, format!("{found}, not tried"));
     }
-    let mut passed = Check::new(kind, true, &found);
-    let handler = |code: &str| json!({ "code": code, "params": { "n": 6 } });
-    let calls = match kind {
-        Kind::Python => vec![("run_python", handler(PYTHON))],
-        Kind::Deno => vec![("run_javascript", handler(JAVASCRIPT)), ("run_typescript", handler(TYPESCRIPT))],
-        Kind::Go if depth == Depth::Quick && !go_is_built => {
+    let mut passed = Check::new(name, true, &found);
+    let samples = toolchain.dialects().iter().map(|dialect| match dialect.handler_tool {
+        Some(tool) => (tool, json!({ "code": dialect.sample, "params": { "n": 6 } })),
+        None => ("execute_code", json!({ "language": dialect.names[0], "code": dialect.sample })),
+    });
+    let mut calls: Vec<_> = samples.collect();
+    match toolchain.build_cache().filter(|_| !is_built) {
+        Some(cache) if depth == Depth::Quick => {
             passed.hint =
                 Some("only its compiler was tried; `sandboxctl setup` builds the standard library".into());
-            vec![("shell", json!({ "command": GO_COMPILER }))]
+            calls = vec![("shell", json!({ "command": cache.quick_sample() }))];
         }
-        Kind::Go => {
-            if !go_is_built {
-                note("building Go's standard library, once, which takes about a minute");
-            }
-            vec![("execute_code", json!({ "language": "go", "code": GO }))]
-        }
-    };
+        Some(cache) => note(format_args!("building {}, once, which takes about a minute", cache.title())),
+        None => {}
+    }
     let failure = calls.into_iter().find_map(|(tool, arguments)| try_call(backend, tool, arguments).err());
     match failure {
         Some((health, cause)) => {
-            Check { status: health, ..Check::new(kind, false, format!("{found}: {cause}")) }
+            Check { status: health, ..Check::new(name, false, format!("{found}: {cause}")) }
         }
         None => passed,
     }
@@ -121,14 +116,14 @@ fn try_call(backend: &mut Backend, tool: &str, arguments: Value) -> Result<(), (
     Ok(())
 }
 
-fn install_check(manager: Manager, trial: Result<Trial>) -> Check {
+fn install_check(manager: &str, trial: Result<InstallTrial>) -> Check {
     let missing = |detail: String| Check { status: Health::Missing, ..Check::new(manager, false, detail) };
     match trial {
-        Ok(Trial::Installed(package)) => {
+        Ok(InstallTrial::Installed(package)) => {
             Check::new(manager, true, format!("installed {package} from the registry"))
         }
-        Ok(Trial::Untried(why)) => missing(format!("no install was tried: {why}")),
-        Ok(Trial::Unreachable(why)) => Check {
+        Ok(InstallTrial::Untried(why)) => missing(format!("no install was tried: {why}")),
+        Ok(InstallTrial::Unreachable(why)) => Check {
             hint: Some(
                 "packages cannot be installed until it can; name a mirror under [packages] in the config"
                     .into(),

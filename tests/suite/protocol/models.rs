@@ -84,7 +84,8 @@ fn where_no_workspace_can_keep_a_result_read_file_still_has_it() {
         let cut = succeeded(fitting(&mut client, "run_python", json!({ "code": NUMBERS, "policy": policy })));
         assert_has(&cut["notice"], "Only read_file can see it, for 600s");
         let path = &cut["saved"]["result"];
-        assert!(read_all(&mut client, path, policy) == numbers().to_string());
+        let whole = numbers().to_string();
+        assert!(read_all(&mut client, path, policy) == whole);
         let elsewhere = client.call("read_file", json!({ "path": path, "workspace": "other" }));
         assert_failed(&elsewhere, "error", "No such file");
     }

@@ -22,7 +22,8 @@ fn a_state_folder_of_format_1_opens_whole() {
     let app = Http::of(&daemon).with_token(TOKEN);
 
     let history = home.ctl(&["history", "--json"]).json();
-    let recorded = |run: &Value| ["caller", "tool", "outcome"].map(|key| run[key].as_str().unwrap()).join(" ");
+    let recorded =
+        |run: &Value| ["caller", "tool", "outcome"].map(|key| run[key].as_str().unwrap()).join(" ");
     assert_eq!(
         Vec::from_iter(history.as_array().unwrap().iter().map(recorded)),
         ["run_python error", "save_skill ok", "install_package ok", "shell ok", "write_file ok"]

@@ -85,12 +85,8 @@ mod as_user {
         let code = "[len((await attempt(f'{server}__zeros', {'count': 1_000_000}))['all']) for server in ('stdio', 'body')]";
         assert_eq!(python(&mut daemon.client(), code), json!([1_000_000, 1_000_000]));
         // As a tree, one result alone would take over 100 MiB.
-        let peak = procfs::process::Process::new(daemon.process.pid() as i32)
-            .unwrap()
-            .status()
-            .unwrap()
-            .vmhwm
-            .unwrap();
+        let peak =
+            procfs::process::Process::new(daemon.process.pid()).unwrap().status().unwrap().vmhwm.unwrap();
         assert!(peak < 100 << 10, "{peak} KiB");
     }
 }

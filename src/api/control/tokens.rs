@@ -1,0 +1,105 @@
+//! What `sandboxctl token` asks of an engine.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::blocking::blocking;
+use crate::engine::{Caller, Engine};
+use crate::error::{Context, Error, Result};
+use crate::store::{Token, entries, no_such_token, remove_tree};
+
+/// How soon the HTTP listener of any engine ends a revoked token's calls and streams.
+pub const RECHECK: Duration = Duration::from_millis(500);
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Create { name: String, given: Option<String> },
+    List,
+    Rotate { name: String, given: Option<String> },
+    Revoke { name: String, purge: bool },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Created(String),
+    Listed(Vec<Token>),
+    Revoked,
+}
+
+pub async fn answer(engine: &Engine, caller: &Caller, order: Order) -> Result<Reply> {
+    // Not `admin` callers: whoever makes tokens can act as any of them.
+    if !caller.is_operator() {
+        return Err(Error::new("only root and the daemon's own user may manage tokens")
+            .hint("use `sudo sandboxctl token`"));
+    }
+    let tokens = engine.tokens();
+    let engine = engine.clone();
+    match order {
+        Order::Create { name, given } => {
+            let create = move || tokens.create(&name, given.as_deref(), || has_data(&engine, &name));
+            blocking(create).await.map(Reply::Created)
+        }
+        Order::Rotate { name, given } => {
+            let rotate = move || tokens.rotate(&name, given.as_deref(), || has_data(&engine, &name));
+            blocking(rotate).await.map(Reply::Created)
+        }
+        Order::List => blocking(move || tokens.list()).await.map(Reply::Listed),
+        Order::Revoke { name, purge } => revoke(engine, name, purge).await.map(|()| Reply::Revoked),
+    }
+}
+
+async fn revoke(engine: Engine, name: String, purge: bool) -> Result<()> {
+    let tokens = engine.tokens();
+    let revoked = name.clone();
+    let had_token = blocking(move || tokens.revoke(&revoked)).await?;
+    let caller = Caller::token(&name).name;
+    if purge && had_token {
+        // Until its connections are closed, a call that was waiting can still start, and leave a record.
+        tokio::time::sleep(2 * RECHECK).await;
+    }
+    engine.end_caller(&caller).await;
+    blocking(move || {
+        let is_known = had_token || (purge && has_data(&engine, &name)?);
+        if !is_known {
+            return Err(no_such_token(&name));
+        }
+        if purge { engine.tokens().while_revoked(&name, || delete_data(&engine, &caller)) } else { Ok(()) }
+    })
+    .await
+}
+
+/// Whether whoever has the token `name` would find anything stored. Blocks.
+fn has_data(engine: &Engine, name: &str) -> Result<bool> {
+    let caller = Caller::token(name).name;
+    Ok(!engine.workspace_store().names(&caller).is_empty()
+        || entries(&engine.store().skills(&caller)).next().is_some()
+        || engine.history_store().has_records_of(&caller)?)
+}
+
+/// Blocks.
+fn delete_data(engine: &Engine, caller: &str) -> Result<()> {
+    engine.workspace_store().remove_all(caller).map_err(|error| {
+        error.hint("the token is revoked; once the workspace is free, repeat the command through the daemon that uses it")
+    })?;
+    let skills = engine.store().skills(caller);
+    if skills.exists() {
+        remove_tree(&skills).cannot(|| format!("remove {}", skills.display()))?;
+    }
+    if let Some(front) = engine.http() {
+        (front.forget)(caller);
+    }
+    engine.history_store().forget(caller)
+}
+
+/// Commands that connect a client. `token` may be shell that gives one.
+pub fn client_lines(url: &str, token: &str) -> String {
+    let header = format!("--header \"Authorization: Bearer {token}\"");
+    [
+        format!("  claude mcp add --transport http sandboxd {url}/mcp {header}"),
+        // It stays running, so it expands the variable itself: arguments are for every user to see.
+format!("  SANDBOXD_TOKEN={token} npx mcp-remote {url}/sse --header 'Authorization: Bearer ${{SANDBOXD_TOKEN}}'"),
+        format!("  curl {url}/api/v1/tools/run_python {header} --data '{{\"code\": \"6 * 7\"}}'"),
+    ]
+    .join("\n")
+}

@@ -1,0 +1,204 @@
+//! Serves `sandboxctl workspace` and `run --out`.
+//!
+//! A file's bytes go through a pipe of ours. A descriptor of the file itself could be reopened for writing.
+//! A blocking thread moves what the pipe can take and then returns, so a stalled client holds no thread.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use serde::{Deserialize, Serialize};
+use tokio::io::Interest;
+use tokio::net::unix::OwnedWriteHalf;
+use tokio_util::sync::CancellationToken;
+
+use super::messages::{Answer, answer};
+use crate::api::mcp::lines::{Line, Lines};
+use crate::engine::{Caller, Engine, Files, workspace_path};
+use crate::error::{Context, Error, Result};
+use crate::protocol::{Failure, Outcome, Terms, Verdict, WorkspaceSummary};
+use crate::sys::fd;
+
+const CHUNK: usize = 256 << 10;
+
+/// A thread is given up after this many chunks, so that other file work gets its turn.
+const CHUNKS_A_TURN: usize = 16;
+
+/// For the workspace that the connection has pinned.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    List,
+    Remove,
+    /// After the bytes, a line with their number says that none is missing.
+    Upload {
+        path: OsString,
+        executable: bool,
+    },
+    Download {
+        path: OsString,
+    },
+    /// Any further line asks what has been written. The collection lasts as long as the connection.
+    Collect,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Listed(Vec<WorkspaceSummary>),
+    /// Carries the client's end of the pipe.
+    Pipe {
+        executable: bool,
+    },
+    /// The workspace that the run must name.
+    Collecting(String),
+    Written(Vec<OsString>),
+    Done,
+}
+
+pub struct Conversation<'a> {
+    pub engine: &'a Engine,
+    pub caller: &'a Caller,
+    pub lines: Lines,
+    pub writer: &'a OwnedWriteHalf,
+    pub gone: &'a CancellationToken,
+}
+
+impl Conversation<'_> {
+    pub async fn serve(mut self, order: Order) {
+        let (engine, caller, terms) = (self.engine, self.caller, Terms::default());
+        let reply = match order {
+            Order::List => engine.workspaces(caller).await.map(Reply::Listed),
+            Order::Collect => self.collect().await,
+            Order::Remove => {
+                let name = Path::new(caller.pinned.workspace.as_deref().unwrap_or_default());
+                let remove = async |files: Files| files.remove_workspace().await;
+                done(engine.file_call(caller, ("workspace rm", name), &terms, remove).await)
+            }
+            Order::Upload { path, executable } => {
+                let upload = async |files| self.upload(files, path.as_ref(), executable).await;
+                done(engine.file_call(caller, ("workspace cp", path.as_ref()), &terms, upload).await)
+            }
+            Order::Download { path } => {
+                let download = async |files| self.download(files, path.as_ref()).await;
+                done(engine.file_call(caller, ("workspace cp", path.as_ref()), &terms, download).await)
+            }
+        };
+        answer(self.writer, &Answer::Workspace(reply), &[]).await;
+    }
+
+    async fn upload(&mut self, files: Files, path: &Path, executable: bool) -> Result<(), Failure> {
+        let path = workspace_path(path)?;
+        let upload = files.begin_upload(&path).await?;
+        let upload = self
+            .pump(&files, &path, (Interest::READABLE, executable), upload, |upload, mut pipe, buffer| {
+                let count = pipe.read(buffer)?;
+                upload.write_all(&buffer[..count]).map(|()| count)
+            })
+            .await?;
+        // A client that is killed closes the pipe too.
+        match self.lines.next().await {
+            Some(Line::Whole(line)) if serde_json::from_slice(&line).ok() == Some(upload.size) => files
+                .finish_upload(upload, bytes::Bytes::new(), if executable { 0o755 } else { 0o644 })
+                .await
+                .map(drop),
+            _ => Err(interrupted(upload)),
+        }
+    }
+
+    async fn download(&self, files: Files, path: &Path) -> Result<(), Failure> {
+        let path = workspace_path(path)?;
+        let ((metadata, file), _lease) = files.read(&path, |file| Ok((file.metadata()?, file))).await?;
+        let (size, executable) = (metadata.len(), metadata.mode() & 0o100 != 0);
+        self.pump(
+            &files,
+            &path,
+            (Interest::WRITABLE, executable),
+            (file, 0),
+            move |(file, sent), mut pipe, buffer| {
+                let wanted = (size - *sent).min(CHUNK as u64) as usize;
+                match file.read_at(&mut buffer[..wanted], *sent)? {
+                    0 if wanted > 0 => Err(io::Error::other("it became shorter during the copy")),
+                    count => pipe.write(&buffer[..count]).inspect(|count| *sent += *count as u64),
+                }
+            },
+        )
+        .await
+        .map(drop)
+    }
+
+    /// Hands the client a pipe, and repeats `step` on our end until it moves no byte.
+    async fn pump<T: Send + 'static>(
+        &self,
+        files: &Files,
+        path: &Path,
+        (ours, executable): (Interest, bool),
+        mut state: T,
+        step: impl Fn(&mut T, &File, &mut [u8]) -> io::Result<usize> + Copy + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (mut pipe, readiness, theirs) = make_pipe(ours).cannot(|| "make a pipe")?;
+        answer(self.writer, &Answer::Workspace(Ok(Reply::Pipe { executable })), &[theirs.as_fd()]).await;
+        drop(theirs);
+        let mut buffer = vec![0; CHUNK];
+        loop {
+            let Some(ready) = self.gone.run_until_cancelled(readiness.ready(ours)).await else {
+                return Err(interrupted(state));
+            };
+            let mut ready = ready.cannot(|| "wait for the pipe")?;
+            let turn = move || {
+                let mut steps =
+                    std::iter::repeat_with(|| step(&mut state, &pipe, &mut buffer)).take(CHUNKS_A_TURN);
+                match steps.find(|moved| !matches!(moved, Ok(1..))) {
+                    Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => Err(error),
+                    stop => Ok((stop, state, pipe, buffer)),
+                }
+            };
+            let stop;
+            (stop, state, pipe, buffer) =
+                files.attempt(if ours.is_readable() { "write" } else { "read" }, path, turn).await?;
+            match stop {
+                Some(Ok(_)) => return Ok(state),
+                Some(Err(_)) => ready.clear_ready(),
+                None => {}
+            }
+        }
+    }
+
+    async fn collect(&mut self) -> Result<Reply> {
+        let files = self.engine.files(self.caller, &Terms::default())?;
+        let collection = files.collect().await?;
+        answer(self.writer, &Answer::Workspace(Ok(Reply::Collecting(collection.name.clone()))), &[]).await;
+        while self.lines.next().await.is_some() {
+            answer(self.writer, &Answer::Workspace(collection.written().await.map(Reply::Written)), &[])
+                .await;
+        }
+        Ok(Reply::Done)
+    }
+}
+
+/// Our end, which never blocks; the same for the reactor; and the client's.
+fn make_pipe(ours: Interest) -> io::Result<(File, tokio::io::unix::AsyncFd<OwnedFd>, OwnedFd)> {
+    let (reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
+    let (end, theirs) = if ours.is_readable() { (reader, writer) } else { (writer, reader) };
+    fcntl(&end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    // The usual size also works, with more turns.
+    let _ = fcntl(&end, FcntlArg::F_SETPIPE_SZ(1 << 20));
+    Ok((end.try_clone()?.into(), fd::watch(end, ours)?, theirs))
+}
+
+fn interrupted(copy: impl Send + 'static) -> Failure {
+    // Closing a file that has no name frees its blocks, which takes time.
+    tokio::task::spawn_blocking(move || drop(copy));
+    Failure::new(Verdict::Cancelled, "the copy was interrupted")
+}
+
+fn done((outcome, done): (Outcome, Option<()>)) -> Result<Reply> {
+    done.map(|()| Reply::Done).ok_or_else(|| in_words(outcome))
+}
+
+fn in_words(outcome: Outcome) -> Error {
+    let hint = outcome.denials.into_iter().next().map(|denial| denial.hint);
+    Error { message: outcome.error.unwrap_or_default(), hint }
+}

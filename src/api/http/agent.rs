@@ -1,0 +1,51 @@
+//! `POST /api/v1/agent`.
+
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use bytes::Bytes;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Failure, State, until_hang_up};
+use crate::api::agent::{self, Question, Report};
+use crate::engine::{Caller, Progress};
+
+/// A request for the agent.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Asked {
+    /// What to do, in plain language.
+    request: String,
+    /// Values for the request, which the model gets as JSON.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    parameters: Option<Map<String, Value>>,
+    /// Pins the policy.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    policy: Option<String>,
+    /// The workspace, in place of `default`.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    workspace: Option<String>,
+}
+
+pub async fn ask(
+    app: State,
+    Extension(mut caller): Extension<Caller>,
+    body: Bytes,
+) -> Result<Json<Report>, Failure> {
+    let mut text = serde_json::Deserializer::from_slice(crate::json::without_bom(&body));
+    let invalid = |why: String| {
+        Failure::new(
+            StatusCode::BAD_REQUEST,
+            format!("the body must be a JSON object with `request`: {why:.300}"),
+        )
+    };
+    let asked: Asked = serde_path_to_error::deserialize(&mut text).map_err(|why| invalid(why.to_string()))?;
+    text.end().map_err(|why| invalid(why.to_string()))?;
+    (caller.pinned.policy, caller.pinned.workspace) = (asked.policy, asked.workspace);
+    let question = Question { request: asked.request, parameters: asked.parameters.unwrap_or_default() };
+    let engine = app.engine.clone();
+    let asking =
+        |gone| async move { agent::ask(&engine, caller, question, Progress::default(), &gone).await };
+    Ok(Json(until_hang_up(asking).await))
+}

@@ -1,0 +1,243 @@
+//! Accepts connections, and bounds their number and how long each may dawdle.
+
+use std::net::IpAddr;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::{Extension, Router};
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use nix::sys::socket::{setsockopt, sockopt};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+
+use super::App;
+use crate::api::control::tokens::RECHECK;
+use crate::connections::{Bounds, Full, Handle, Seat, Share, Unread, within_descriptor_limit};
+use crate::egress::ACCEPT_PAUSE;
+
+/// The request line and the headers.
+const LONGEST_HEAD: usize = 32 << 10;
+
+/// Of what one connection reads ahead.
+const MAX_BUFFER: usize = 128 << 10;
+
+/// Connections get a quarter of the descriptor limit at most.
+const DESCRIPTORS_PER_CONNECTION: u64 = 4;
+
+/// When tokens hold every place, a new connection must still be heard, to learn whose it is. For this many places,
+/// one more may wait for that.
+const PLACES_PER_NEWCOMER: usize = 16;
+const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Closing with input unread resets the connection, and the client would lose the reply that says why.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub struct Connection {
+    /// Our end's address.
+    pub own: IpAddr,
+    pub handle: Arc<Handle>,
+    /// By its latest request.
+    standing: Mutex<Standing>,
+}
+
+struct Standing {
+    pass: Option<Pass>,
+    seat: Seat,
+}
+
+/// A token that was accepted.
+#[derive(Clone)]
+pub struct Pass {
+    pub name: String,
+    pub file: PathBuf,
+}
+
+impl App {
+    fn max_connections(&self) -> usize {
+        self.site().config.max_connections.get().min(self.connections_possible)
+    }
+
+    /// Strangers get the places that tokens leave, and make way for each other, so they cannot keep callers out.
+    fn seat_stranger(&self, handle: &Arc<Handle>) -> Seat {
+        let max = self.max_connections();
+        let room = max.saturating_sub(self.callers.len()).max(max.div_ceil(PLACES_PER_NEWCOMER));
+        self.strangers.admit_stranger(handle, room)
+    }
+}
+
+/// How many connections the descriptor limit allows.
+pub fn possible() -> usize {
+    within_descriptor_limit(DESCRIPTORS_PER_CONNECTION)
+}
+
+impl Connection {
+    /// Counts the connection as that of a token.
+    pub fn assign(&self, app: &App, pass: Pass) -> Result<(), Full> {
+        let mut standing = self.standing.lock();
+        if standing.pass.as_ref().is_none_or(|old| old.name != pass.name) {
+            let total = app.max_connections();
+            let bounds = Bounds { total, per_caller: total.div_ceil(2) };
+            standing.seat = app.callers.admit(&pass.name, &self.handle, bounds)?;
+        }
+        standing.pass = Some(pass);
+        Ok(())
+    }
+
+    /// Counts the connection as a stranger's.
+    pub fn unassign(&self, app: &App) {
+        let mut standing = self.standing.lock();
+        if standing.pass.take().is_some() {
+            standing.seat = app.seat_stranger(&self.handle);
+        }
+    }
+
+    pub fn share(&self) -> Arc<Share> {
+        self.standing.lock().seat.share.clone()
+    }
+
+    async fn revoked(&self) {
+        while self.standing.lock().pass.as_ref().is_none_or(|pass| pass.file.exists()) {
+            sleep(RECHECK).await;
+        }
+    }
+
+    /// Ends if the connection has shown no token in time.
+    async fn overstayed(&self) {
+        sleep(NEWCOMER_PATIENCE).await;
+        if self.standing.lock().pass.is_some() {
+            std::future::pending().await
+        }
+    }
+
+    /// Has each piece of a reply count as unread until it is sent, and the connection as idle after the last.
+    fn track(&self, reply: Body) -> Body {
+        let share = self.share();
+        let replying = Replying(self.handle.clone());
+        Body::new(reply.map_frame(move |frame| {
+            frame.map_data(|bytes| {
+                let unread = share.count_unread(bytes.len(), &replying.handle().close);
+                Bytes::from_owner(Piece { bytes, _unread: unread })
+            })
+        }))
+    }
+}
+
+struct Replying(Arc<Handle>);
+
+impl Replying {
+    fn handle(&self) -> &Handle {
+        &self.0
+    }
+}
+
+impl Drop for Replying {
+    fn drop(&mut self) {
+        self.0.set_idle(true);
+    }
+}
+
+struct Piece {
+    bytes: Bytes,
+    _unread: Unread,
+}
+
+impl AsRef<[u8]> for Piece {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+pub async fn accept(listener: TcpListener, app: Arc<App>, router: Router) {
+    loop {
+        if let Err(error) = listener.accept().await.and_then(|(stream, _)| admit(stream, &app, &router)) {
+            tracing::warn!(%error, "cannot take an HTTP connection");
+            sleep(ACCEPT_PAUSE).await;
+        }
+        // A flood of connections must leave the thread to the calls in between.
+        tokio::task::yield_now().await;
+    }
+}
+
+fn admit(mut stream: TcpStream, app: &Arc<App>, router: &Router) -> std::io::Result<()> {
+    let (site, own) = (app.site(), stream.local_addr()?.ip());
+    let patience = site.config.client_timeout.0;
+    let is_full = app.callers.len() >= app.max_connections();
+    let handle = Arc::new(Handle::default());
+    let standing = Mutex::new(Standing { pass: None, seat: app.seat_stranger(&handle) });
+    let connection = Arc::new(Connection { own, handle, standing });
+    stream.set_nodelay(true)?;
+    // The kernel then ends a connection whose client has stopped reading, or has vanished during a run.
+    let socket = stream.as_fd();
+    setsockopt(&socket, sockopt::TcpUserTimeout, &(patience.as_millis().min(i32::MAX as u128) as u32))?;
+    setsockopt(&socket, sockopt::TcpKeepIdle, &(patience.as_secs().clamp(1, 7200) as u32))?;
+    setsockopt(&socket, sockopt::KeepAlive, &true)?;
+
+    let (tasks, app, router) = (&app.tasks, app.clone(), router.clone());
+    tasks.spawn(async move {
+        let whole = async {
+            match &site.tls {
+                None => converse(&mut stream, &app, router, &connection).await,
+                Some(tls) => {
+                    let greeting =
+                        app.stopping.run_until_cancelled(timeout(patience, tls.accept(&mut stream)));
+                    if let Some(Ok(Ok(secured))) = greeting.await {
+                        converse(secured, &app, router, &connection).await;
+                    }
+                }
+            }
+            connection.handle.set_idle(true);
+            connection.unassign(&app);
+            let _ = stream.shutdown().await;
+            let mut nowhere = tokio::io::sink();
+            let rest = timeout(LINGER, tokio::io::copy(&mut stream, &mut nowhere));
+            app.stopping.run_until_cancelled(rest).await;
+        };
+        tokio::select! {
+            biased;
+            () = connection.handle.close.cancelled() => {}
+            () = whole => {}
+            () = connection.revoked() => {}
+            () = connection.overstayed(), if is_full => {}
+        }
+    });
+    Ok(())
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    app: &App,
+    router: Router,
+    connection: &Arc<Connection>,
+) {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(connection.clone());
+        let answering = router.call(request);
+        async move { answering.await.map(|response| response.map(|body| connection.track(body))) }
+    });
+    let serving = http1::Builder::new()
+        .timer(TokioTimer::new())
+        // It also runs between requests, so it is the bound on idling too.
+        .header_read_timeout(app.site().config.client_timeout.0)
+        .max_header_size(LONGEST_HEAD)
+        .max_buf_size(MAX_BUFFER)
+        .serve_connection(TokioIo::new(stream), service);
+    tokio::pin!(serving);
+    if app.stopping.run_until_cancelled(&mut serving).await.is_none() {
+        serving.as_mut().graceful_shutdown();
+        let _ = serving.await;
+    }
+}
+
+/// How a handler asks for the connection.
+pub type Current = Extension<Arc<Connection>>;

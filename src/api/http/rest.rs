@@ -1,0 +1,149 @@
+//! `/api/v1`: the tools, the history and the engine's status as plain JSON.
+
+use std::time::Duration;
+
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{Path, Query};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Failure, State, until_hang_up};
+use crate::api::control::survey::{self, SURVEY};
+use crate::api::mcp::{Answer, Audience, toolbox};
+use crate::engine::{Caller, Detail, Progress, Request};
+use crate::protocol::Terms;
+
+pub const TOOL: &str = "/api/v1/tools/{tool}";
+pub const USUAL_RUNS: u32 = 50;
+pub const MOST_RUNS: u32 = 1000;
+
+/// The survey waits its turn like any run, and a status is most wanted when all slots are taken.
+const SURVEY_PATIENCE: Duration = Duration::from_secs(10);
+
+type Reply = Result<Json<Value>, Failure>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Choice {
+    policy: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Page {
+    limit: Option<u32>,
+}
+
+impl From<QueryRejection> for Failure {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::new(rejection.status(), rejection.body_text())
+    }
+}
+
+pub async fn tools(app: State, caller: Extension<Caller>) -> Json<Value> {
+    toolbox::prepare(&app.engine, &caller);
+    Json(json!({ "tools": toolbox::describe(&app.engine, &caller) }))
+}
+
+pub async fn call(
+    app: State,
+    Extension(mut caller): Extension<Caller>,
+    name: Result<Path<String>, PathRejection>,
+    choice: Result<Query<Choice>, QueryRejection>,
+    body: Bytes,
+) -> Result<impl IntoResponse, Failure> {
+    let Path(name) = name.map_err(|why| Failure::new(why.status(), why.body_text()))?;
+    caller.pinned.policy = choice?.0.policy;
+    let is_upstream = name.contains("__") && toolbox::reaches_upstream(&app.engine, &caller);
+    let arguments = crate::json::offload(body.len(), move || arguments(&body)).await?;
+    let engine = app.engine.clone();
+    let answer = until_hang_up(|gone| async move {
+        if is_upstream {
+            let outcome =
+                engine.call_tool_as(&caller, &Terms::default(), &name, arguments.into(), &gone).await;
+            return Ok(Answer::of(outcome).await);
+        }
+        let call = toolbox::Call {
+            name: &name,
+            arguments,
+            audience: Audience::Program,
+            progress: Progress::default(),
+        };
+        toolbox::answer(&engine, &caller, call, &gone).await
+    });
+    let answer = answer.await.map_err(|error| Failure(StatusCode::NOT_FOUND, error))?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], answer.into_rest_body().await))
+}
+
+/// The JSON object in the body, as text.
+fn arguments(body: &Bytes) -> Result<Bytes, Failure> {
+    let invalid = |why: String| {
+        Failure::new(
+            StatusCode::BAD_REQUEST,
+            format!("the body must be a JSON object of arguments: {why:.300}"),
+        )
+    };
+    let object = crate::json::without_bom(body).trim_ascii();
+    if object.is_empty() {
+        return Ok("{}".into());
+    }
+    let text = str::from_utf8(object).map_err(|error| invalid(error.to_string()))?;
+    crate::json::for_each_member(text, |_, _| Ok(())).map_err(|error| invalid(error.to_string()))?;
+    Ok(body.slice_ref(object))
+}
+
+pub async fn runs(app: State, caller: Extension<Caller>, page: Result<Query<Page>, QueryRejection>) -> Reply {
+    let limit = page?.limit.unwrap_or(USUAL_RUNS);
+    if limit > MOST_RUNS {
+        return Err(Failure::new(StatusCode::BAD_REQUEST, format!("`limit` is at most {MOST_RUNS}")));
+    }
+    let runs = app.engine.history(&caller, limit).await;
+    Ok(Json(json!({ "runs": runs.map_err(|error| Failure(StatusCode::INTERNAL_SERVER_ERROR, error))? })))
+}
+
+pub async fn status(app: State, caller: Extension<Caller>) -> Json<Value> {
+    let engine = &app.engine;
+    let known = engine.status(&caller).await;
+    // Once for the daemon's life, and as no one's run.
+    let survey = app.layers.get_or_try_init(async || {
+        let (engine, mut doctor) = (engine.clone(), Caller::myself());
+        doctor.name = "doctor".into();
+        let run =
+            until_hang_up(
+                |gone| async move { engine.run_as(&doctor, Request::shell(SURVEY, None), &gone).await },
+            );
+        let Ok(survey) = tokio::time::timeout(SURVEY_PATIENCE, run).await else { return Err(json!([])) };
+        let checks = json!(survey::checks(&survey, &known));
+        if survey.success { Ok(checks) } else { Err(checks) }
+    });
+    let mut status = json!(known);
+    status["layers"] = survey.await.map_or_else(|failed| failed, Value::clone);
+    status["admin"] = engine.is_admin(&caller).into();
+    let offer = engine.offer(&caller);
+    let details = offer.policies.iter().map(|policy| {
+        json!({ "name": policy.name, "summary": toolbox::surroundings(policy), "limits": policy.limits })
+    });
+    status["policy_details"] = details.collect();
+    Json(status)
+}
+
+pub async fn servers(
+    app: State,
+    caller: Extension<Caller>,
+    choice: Result<Query<Choice>, QueryRejection>,
+) -> Reply {
+    let terms = Terms { policy: choice?.0.policy, ..Terms::default() };
+    let access = app.engine.tools(&caller, &terms).map_err(|error| Failure(StatusCode::FORBIDDEN, error))?;
+    let Some(access) = access.filter(|_| toolbox::reaches_upstream(&app.engine, &caller)) else {
+        return Ok(Json(json!({ "servers": [] })));
+    };
+    let servers = access.by_server().await.into_iter().map(|(name, tools)| match tools {
+        Ok(tools) => json!({ "name": name, "tools": Value::from_iter(tools.iter().map(|tool| Detail::Full.of_tool(tool))) }),
+        Err(why) => json!({ "name": name, "tools": [], "error": why }),
+    });
+    Ok(Json(json!({ "servers": Value::from_iter(servers) })))
+}

@@ -1,0 +1,97 @@
+//! `/sse`, the transport of 2024-11-05: replies come on one long stream, and each message is posted beside it.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+
+use axum::Extension;
+use axum::extract::Query;
+use axum::extract::rejection::QueryRejection;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use axum::response::sse::{Event, KeepAlive, Sse};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::{Failure, State};
+use crate::api::mcp::lines::{Line, Source};
+use crate::connections::Share;
+use crate::engine::Caller;
+use crate::store::random_text;
+
+pub const MESSAGES: &str = "/messages";
+
+/// Where each open stream takes messages, by caller and id.
+#[derive(Default)]
+pub struct Streams(Mutex<HashMap<(String, String), mpsc::Sender<Line>>>);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Address {
+    session_id: String,
+}
+
+/// A stop ends the input, and the stream then ends with the last reply that is owed.
+struct Inbox(mpsc::Receiver<Line>, CancellationToken, Arc<Share>);
+
+impl Source for Inbox {
+    async fn next(&mut self) -> Option<Line> {
+        tokio::select! {
+            biased;
+            line = self.0.recv() => line,
+            () = self.1.cancelled() => None,
+        }
+    }
+
+    fn share(&self) -> &Arc<Share> {
+        &self.2
+    }
+}
+
+pub async fn open(
+    app: State,
+    Extension(caller): Extension<Caller>,
+    Extension(share): Extension<Arc<Share>>,
+) -> impl IntoResponse {
+    let (id, gone) = (random_text(), CancellationToken::new());
+    let endpoint = Event::default().event("endpoint").data(format!("{MESSAGES}?sessionId={id}"));
+    let ((post, posted), (replies, writer)) = (mpsc::channel(1), tokio::io::duplex(64 << 10));
+    let key = (caller.name.clone(), id);
+    app.streams.0.lock().expect("not poisoned").insert(key.clone(), post);
+
+    let inbox = Inbox(posted, app.stopping.clone(), share);
+    let (served, app) =
+        (crate::api::mcp::serve(app.engine.clone(), caller, inbox, writer, gone.clone()), app.0);
+    tokio::spawn(async move {
+        served.await;
+        app.streams.0.lock().expect("not poisoned").remove(&key);
+    });
+    let replies =
+        stream::unfold((BufReader::new(replies).lines(), gone.drop_guard()), async |(mut lines, guard)| {
+            let line = lines.next_line().await.ok()??;
+            let event =
+                crate::json::offload(line.len(), || Event::default().event("message").data(line)).await;
+            Some((event, (lines, guard)))
+        });
+    let events = stream::iter([endpoint]).chain(replies).map(Ok::<_, Infallible>);
+    // nginx would otherwise hold the events back.
+    ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default()))
+}
+
+pub async fn post(
+    app: State,
+    Extension(caller): Extension<Caller>,
+    address: Result<Query<Address>, QueryRejection>,
+    body: Bytes,
+) -> Result<(StatusCode, &'static str), Failure> {
+    let unknown =
+        || Failure::new(StatusCode::NOT_FOUND, "this token has no such stream; open one with GET /sse");
+    let key = (caller.name, address?.0.session_id);
+    let stream = app.streams.0.lock().expect("not poisoned").get(&key).cloned().ok_or_else(unknown)?;
+    stream.send(Line::Whole(body.into())).await.map_err(|_| unknown())?;
+    Ok((StatusCode::ACCEPTED, "Accepted"))
+}

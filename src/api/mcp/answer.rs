@@ -1,0 +1,141 @@
+//! What a tool answers, and its form for each kind of client.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::json;
+use crate::policy::Span;
+use crate::protocol::Outcome;
+
+/// The TypeScript SDK gives up on a call after this long, whatever progress it hears of.
+const CLIENT_TIMEOUT: Span = Span(Duration::from_secs(60));
+
+/// Leaves the time to start the run, to stop it and to answer.
+const TIMEOUT_WITHIN_CLIENTS: Span = Span(Duration::from_secs(55));
+
+/// Who reads the answer.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Audience {
+    /// It takes everything as it is.
+    Program,
+    /// A model behind an MCP client.
+    Model,
+    /// The model of our own agent.
+    Agent,
+}
+
+impl Audience {
+    /// In bytes of the result object.
+    pub fn max_result(self) -> usize {
+        match self {
+            Self::Program => usize::MAX,
+            // Claude Code takes about 50,000 characters.
+            Self::Model => 48_000,
+            // Every later round sends it again.
+            Self::Agent => 32 << 10,
+        }
+    }
+
+    /// The timeout of a call that names none. One that would end just as the client gives up ends a little sooner.
+    pub fn default_timeout(self, of_policy: Span) -> Span {
+        if self == Self::Model && of_policy <= CLIENT_TIMEOUT {
+            return of_policy.min(TIMEOUT_WITHIN_CLIENTS);
+        }
+        of_policy
+    }
+}
+
+pub struct Answer {
+    /// The result object, as JSON on one line.
+    pub object: String,
+    pub success: bool,
+    pub run_id: String,
+    pub pictures: Vec<Picture>,
+}
+
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct Picture {
+    pub mime_type: &'static str,
+    /// As base64.
+    pub data: String,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
+enum Block<'a> {
+    Text { text: &'a str },
+    Image { data: &'a str, mime_type: &'a str },
+}
+
+impl Answer {
+    pub async fn of(outcome: Outcome) -> Self {
+        json::offload(outcome.size(), move || {
+            let pictures = outcome
+                .images
+                .iter()
+                .map(|image| Picture { mime_type: "image/png", data: image.to_base64() });
+            Self {
+                object: outcome.to_text(),
+                success: outcome.success,
+                pictures: pictures.collect(),
+                run_id: outcome.run_id,
+            }
+        })
+        .await
+    }
+
+    /// For a tool that runs no code, and has the keys in `own` in place of a run's.
+    pub fn with_keys(outcome: Outcome, own: Value, picture: Option<Picture>) -> Self {
+        let mut object = outcome.to_json();
+        if let Value::Object(object) = &mut object {
+            object.retain(|key, _| {
+                ["success", "outcome", "error", "denials", "duration_ms", "run_id"].contains(&key.as_str())
+            });
+            if let Value::Object(own) = own {
+                object.extend(own);
+            }
+        }
+        Self {
+            object: serde_json::to_string(&object).expect("plain data"),
+            success: outcome.success,
+            run_id: outcome.run_id,
+            pictures: Vec::from_iter(picture),
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.object.len() + self.pictures.iter().map(|picture| picture.data.len()).sum::<usize>()
+    }
+
+    /// The members of an MCP result that hold it.
+    pub async fn into_mcp_members(self, audience: Audience) -> String {
+        json::offload(self.size(), move || {
+            let mut blocks = vec![Block::Text { text: &self.object }];
+            blocks.extend(
+                self.pictures.iter().map(|Picture { mime_type, data }| Block::Image { data, mime_type }),
+            );
+            let content = serde_json::to_string(&blocks).expect("plain data");
+            // Given structured content, Codex, opencode and Claude Code show a model none of the blocks.
+            if audience != Audience::Program && !self.pictures.is_empty() {
+                return format!(r#""content":{content}"#);
+            }
+            format!(r#""content":{content},"structuredContent":{}"#, self.object)
+        })
+        .await
+    }
+
+    /// The result object, with its pictures as `images`.
+    pub async fn into_rest_body(mut self) -> String {
+        if self.pictures.is_empty() {
+            return self.object;
+        }
+        json::offload(self.size(), move || {
+            let images = serde_json::to_string(&self.pictures).expect("plain data");
+            self.object.pop();
+            format!(r#"{},"images":{images}}}"#, self.object)
+        })
+        .await
+    }
+}

@@ -1,0 +1,15 @@
+//! Who may run what, and when.
+
+mod call;
+mod caller;
+mod grant;
+mod queue;
+mod recorder;
+mod settings;
+
+pub use call::{Admission, Call, Demand};
+pub use caller::Caller;
+pub use grant::{Grant, LENT, Progress};
+pub use queue::Reservation;
+pub use recorder::{HttpHooks, Recorder};
+pub use settings::Settings;

@@ -1,0 +1,155 @@
+//! The path of a call whose code goes to a guest runner, and whose output comes back in its result.
+
+use std::sync::Arc;
+
+use super::admission::{Call, Demand, Grant};
+use super::denials;
+use super::parts::Parts;
+use super::request::{Request, SkillRun, Task};
+use super::run::{Answer, Watch, output_limits, read_answer};
+use super::toolchains::MAX_PROGRAM;
+use super::workspaces::WriteLog;
+use crate::languages::{RunnerOptions, SHELL, TOOLCHAINS};
+use crate::policy::{EnvName, EnvValue, Mount, Writes};
+use crate::protocol::{Failure, Outcome, Verdict};
+
+/// Where a skill's other files appear.
+const SKILL_DIR: &str = "/skill";
+
+pub async fn run(parts: &Parts, call: &mut Call<'_>, request: &Request) -> Result<Outcome, Failure> {
+    let toolchain = request.dialect.toolchain;
+    let session = request.session.as_ref().map(|name| format!("{toolchain}/{name}"));
+    let is_install = matches!(request.task, Task::Install(_));
+    let build_caches =
+        parts.planner.build_caches.build(call.settings.config.min_free_disk, |owner, cache| {
+            owner == toolchain || request.dialect == &SHELL && !is_install && cache.is_used_by(&request.code)
+        });
+    let demand = Demand { bytes: request.size(), session };
+    let (mut grant, _slot) = call.admit(&request.terms, demand, build_caches).await?;
+    grant.progress = request.progress.clone();
+
+    let installs = &parts.planner.installs;
+    let mut outcome = match &request.task {
+        Task::Install(wanted) => call.unless_cancelled(installs.install(&mut grant, wanted)).await??,
+        _ => run_with_packages(parts, call, request, &mut grant).await?,
+    };
+    installs.add_damage_notices(&grant, &mut outcome);
+    Ok(outcome)
+}
+
+/// A runner that lacks packages says so before it runs anything. It is then tried again, once they are installed.
+async fn run_with_packages(
+    parts: &Parts,
+    call: &mut Call<'_>,
+    request: &Request,
+    grant: &mut Grant,
+) -> Result<Outcome, Failure> {
+    if let Some(skill) = &request.skill {
+        show_skill(skill, grant);
+    }
+    parts.foresee_tools(call, grant, || request.code.as_str().into()).await?;
+    let manager = request.dialect.toolchain.package_manager().filter(|_| grant.policy.packages.install);
+    let (manager, needs) = match (attempt(parts, call, request, grant, manager.is_some()).await?, manager) {
+        (Answer::Done(mut outcome), _) => {
+            outcome.denials.extend(denials::of_packages(&outcome, &grant.policy, &request.code));
+            return Ok(*outcome);
+        }
+        (Answer::Needs(needs), Some(manager)) => (manager, needs),
+        _ => return Err(unasked()),
+    };
+    let provided = call.unless_cancelled(parts.planner.installs.provide(grant, manager, &needs)).await??;
+    grant.progress.say("running".into());
+    let Answer::Done(mut outcome) = attempt(parts, call, request, grant, false).await? else {
+        return Err(unasked());
+    };
+    provided.add_to_error(&mut outcome);
+    Ok(*outcome)
+}
+
+/// With `may_ask`, the runner may answer that it needs packages.
+async fn attempt(
+    parts: &Parts,
+    call: &mut Call<'_>,
+    request: &Request,
+    grant: &Grant,
+    may_ask: bool,
+) -> Result<Answer, Failure> {
+    if let Some(name) = &request.session {
+        return parts.sessions.call(call, request, name, grant, may_ask).await;
+    }
+    match run_once(parts, call, request, grant, may_ask).await? {
+        Answer::Shadowed if grant.may_park => {
+            let grant = Grant { may_park: false, ..grant.clone() };
+            Box::pin(run_once(parts, call, request, &grant, may_ask)).await
+        }
+        answer => Ok(answer),
+    }
+}
+
+async fn run_once(
+    parts: &Parts,
+    call: &mut Call<'_>,
+    request: &Request,
+    grant: &Grant,
+    may_ask: bool,
+) -> Result<Answer, Failure> {
+    let policy = &*grant.policy;
+    let (mut spec, disk) = call.unless_cancelled(parts.planner.plan(grant, Some(request.runner()))).await??;
+    let program_key = parts.programs.supply(&mut spec, &request.code);
+    let frame = request.encode(&RunnerOptions {
+        ask: may_ask,
+        have: spec.requirements_met(),
+        timeout_ms: grant.timeout.0.as_millis() as u64,
+        ..RunnerOptions::default()
+    })?;
+    // An import may read the arguments.
+    let with_imports =
+        if request.args().is_empty() { spec.with_imports_of(&request.code, policy) } else { None };
+    let spec = Arc::new(spec);
+    let mut run = parts.obtain(call, &spec, with_imports, grant).await?;
+
+    let mut limits = output_limits(policy);
+    if program_key.is_some() {
+        limits[2] = MAX_PROGRAM;
+    }
+    run.fill_stdin(request.stdin.as_bytes()).await?;
+    let writes = WriteLog::begin(&disk);
+    run.begin(disk, limits)?;
+    let ended = run.finish(Watch::new(policy, grant.timeout, &call.cancel), &frame).await?;
+    call.record.hosts = ended.hosts();
+
+    let mut outputs = run.take_outputs();
+    if let Some(key) = program_key
+        && let Some(program) = outputs[2].take_binary(b"\x7fELF")
+        && ended.by_itself()
+    {
+        parts.programs.keep(key, program);
+    }
+    let mut answer = read_answer(ended, outputs, request.is_handler(), policy, &spec).await;
+    if let Answer::Done(outcome) = &mut answer {
+        writes.end(&parts.planner.leases, grant, run.disk(), outcome).await;
+    }
+    run.release(spec);
+    Ok(answer)
+}
+
+fn show_skill(skill: &SkillRun, grant: &mut Grant) {
+    let Some(folder) = &skill.folder else { return };
+    let policy = Arc::make_mut(&mut grant.policy);
+    policy.mounts.push(Mount {
+        host: folder.clone(),
+        inside: Some(SKILL_DIR.into()),
+        writes: Writes::Refused,
+    });
+    let mut env = policy.env.iter().map(|(name, value)| (name.0.clone(), value.0.clone())).collect();
+    for toolchain in TOOLCHAINS {
+        toolchain.add_search_path(&[SKILL_DIR, &format!("{SKILL_DIR}/scripts")], &mut env);
+    }
+    policy.env = env.into_iter().map(|(name, value)| (EnvName(name), EnvValue(value))).collect();
+    // A runtime may run code from there as it starts.
+    grant.may_park = false;
+}
+
+fn unasked() -> Failure {
+    Failure::new(Verdict::Error, "the code sent a request in its runner's name")
+}

@@ -1,0 +1,39 @@
+//! The denials in the reports of a run's network relay and of its broker for upstream tools.
+
+use crate::protocol::denials::denial;
+use crate::protocol::{Denial, DenialKind, Outcome};
+use crate::{egress, upstream};
+
+/// What the relay refused and, if the run `failed`, what it allowed but could not reach.
+pub fn of_network(policy: &str, report: &egress::Report, failed: bool) -> Vec<Denial> {
+    let plain = |target: &str, hint| Denial { kind: DenialKind::Network, target: target.into(), hint };
+    let mut denials = Vec::new();
+    for refusal in &report.refused {
+        let why = format!("`{}` was refused: {}", refusal.target, refusal.reason);
+        denials.push(match &refusal.line {
+            Some(line) => denial(DenialKind::Network, &refusal.target, &why, policy, line),
+            None => plain(&refusal.target, why),
+        });
+    }
+    if failed {
+        for failure in &report.failed {
+            let hint =
+                format!("`{}` is allowed, but the connection failed: {}", failure.target, failure.cause);
+            denials.push(plain(&failure.target, hint));
+        }
+    }
+    if report.omitted > 0 {
+        denials.push(plain("others", format!("{} more were refused or failed", report.omitted)));
+    }
+    denials
+}
+
+pub fn of_tool((target, hint): (String, String)) -> Denial {
+    Denial { kind: DenialKind::Tool, target, hint }
+}
+
+pub fn add_tool_calls(outcome: &mut Outcome, report: &upstream::Report) {
+    outcome.tool_calls = report.calls.len() as u64;
+    outcome.tool_records = report.calls.iter().map(|call| serde_json::json!(call)).collect();
+    outcome.denials.extend(report.refusals.iter().cloned().map(of_tool));
+}

@@ -1,0 +1,51 @@
+//! Sums up what a run can see, for telling which of its errors the sandbox caused.
+
+use std::path::Path;
+
+use crate::paths::{normalize, rebase};
+use crate::policy::{Policy, Writes};
+use crate::protocol::denials::{Place, Visibility};
+use crate::sandbox::{Access, Entry, Metering, Plan};
+
+pub fn visibility(policy: &Policy, plan: &Plan, cwd: &Path) -> Visibility {
+    let mut visibility = Visibility::new(policy, cwd, plan.relay.is_some());
+    for path in ["/proc", "/dev", "/sys"] {
+        visibility.add(path.as_ref(), Place::Writable);
+    }
+    if plan.metering == Metering::Watchdog {
+        visibility.add("/dev/zero".as_ref(), Place::Uncounted);
+    }
+    for (path, entry) in &plan.tree {
+        visibility.add(path.as_ref(), place_of(entry, plan));
+    }
+    for path in &policy.filesystem.read {
+        visibility.add(&path.0, Place::Listed);
+    }
+    for mount in policy.mounts.iter().filter(|mount| mount.writes == Writes::Refused) {
+        visibility.add(&normalize(mount.inside.as_ref().unwrap_or(&mount.host)), Place::Mounted);
+    }
+    for hidden in &policy.filesystem.hide {
+        visibility.add(&hidden.0, Place::Hidden);
+        for moved in policy.mounts.iter().filter_map(|at| rebase(&hidden.0, &at.host, at.inside.as_ref()?)) {
+            visibility.add(&moved, Place::Hidden);
+        }
+    }
+    visibility
+}
+
+fn place_of(entry: &Entry, plan: &Plan) -> Place {
+    match entry {
+        Entry::Scratch => Place::Scratch,
+        Entry::Bind(bind) => match bind.access {
+            Access::Read => Place::Readable,
+            Access::Write | Access::Discard => Place::Writable,
+            Access::Shrink => Place::Full,
+        },
+        // A symlink stands for the view that it leads to.
+        Entry::Symlink(to) => match plan.tree.get(to) {
+            Some(view @ Entry::Bind(_)) => place_of(view, plan),
+            _ => Place::Readable,
+        },
+        _ => Place::Readable,
+    }
+}

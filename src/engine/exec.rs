@@ -1,0 +1,167 @@
+//! The path of a command whose streams go straight to the caller, as `sandboxctl exec` needs.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use tokio::sync::{mpsc, oneshot};
+
+use super::admission::{Call, Demand, Grant};
+use super::installs::Provided;
+use super::parts::Parts;
+use super::run::{Ended, Watch};
+use super::spec::Spec;
+use super::workspaces::WriteLog;
+use crate::error::{Context, Error};
+use crate::languages::{Toolchain, script, toolchain_named};
+use crate::packages::Needs;
+use crate::policy::{Mount, Policy, Writes};
+use crate::protocol::denials::Visibility;
+use crate::protocol::{Exec, Failure, Outcome, Sources, Terminal, Terms, Trace};
+use crate::sandbox::Command;
+
+/// A command that is running.
+pub struct Started {
+    /// Standard input, output and error. With a terminal, the first two are its master.
+    pub streams: [OwnedFd; 3],
+    pub visibility: Visibility,
+    /// The policy's limit, for a caller that collects the output.
+    pub output_limit: u64,
+}
+
+/// The caller's side of a command while it runs.
+pub struct Attachment {
+    pub started: oneshot::Sender<Started>,
+    pub signals: mpsc::Receiver<i32>,
+}
+
+pub async fn run(
+    parts: &Parts,
+    call: &mut Call<'_>,
+    exec: Exec,
+    mut caller: Attachment,
+) -> Result<(Outcome, Trace), Failure> {
+    let is_admin = call.settings.is_admin(call.caller);
+    if !exec.publish.is_empty() && !is_admin {
+        return Err(Failure::refused("only a local engine can publish ports"));
+    }
+    if !exec.covers.is_empty() && !call.settings.config.is_brief {
+        return Err(Failure::refused("only a local engine can show host files"));
+    }
+    let planner = &parts.planner;
+    let toolchain = exec.sources.as_ref().map(toolchain_of).transpose()?;
+    let files = exec.sources.as_ref().map(Sources::packed).unwrap_or_default();
+    let build_caches = planner.build_caches.build(call.settings.config.min_free_disk, |owner, _| {
+        let commands = owner.discovery().map_or(&[][..], |discovery| discovery.commands());
+        Some(owner) == toolchain
+            || exec.argv.first().is_some_and(|program| commands.iter().any(|it| program == it))
+    });
+    let demand = Demand { bytes: files.len(), session: None };
+    let (mut grant, _slot) = call.admit(&Terms::default(), demand, build_caches).await?;
+    for (host, covered) in exec.covers.clone() {
+        Arc::make_mut(&mut grant.policy).mounts.push(Mount {
+            host,
+            inside: Some(covered),
+            writes: Writes::Refused,
+        });
+    }
+    let text =
+        || exec.argv.join(" ".as_ref()).to_string_lossy().into_owned() + &String::from_utf8_lossy(&files);
+    parts.foresee_tools(call, &grant, || text().into()).await?;
+    let mut provided = Provided::default();
+    if let Some((toolchain, sources)) = toolchain.zip(exec.sources.as_ref()) {
+        provided = call.unless_cancelled(provide(parts, &mut grant, toolchain, sources)).await??;
+    }
+
+    let (mut spec, disk) = planner.plan(&grant, None).await?;
+    let policy = &*grant.policy.clone();
+    if exec.explain {
+        grant.may_park = false;
+        spec.plan.trace_paths = true;
+        // Even a relay that allows nothing learns which hosts were wanted.
+        planner.host.add_network(&mut spec, &policy.network).await?;
+    }
+    // Until its command comes, a sandbox is the same for all of them.
+    let spec = Arc::new(spec);
+    let mut run = parts.obtain(call, &spec, None, &grant).await?;
+    for ports in &exec.publish {
+        run.publish(*ports).await?;
+    }
+    let writes = exec.lists_files.then(|| WriteLog::begin(&disk));
+    run.begin(disk, [2; 3])?;
+    let streams =
+        call.unless_cancelled(run.execute(command(&spec, policy, &exec, toolchain), policy)).await??;
+    // A caller that has left also cancels.
+    let started =
+        Started { streams, visibility: spec.visibility(policy), output_limit: policy.limits.output.0 };
+    let _ = caller.started.send(started);
+
+    let watch =
+        Watch { signals: Some(&mut caller.signals), ..Watch::new(policy, grant.timeout, &call.cancel) };
+    let ended = run.finish(watch, &files).await?;
+    call.record.hosts = ended.hosts();
+    let mut outcome = ended.outcome(policy, "");
+    if let Some(toolchain) = toolchain {
+        provided.add_to_denials(toolchain, &mut outcome);
+    }
+    planner.installs.add_damage_notices(&grant, &mut outcome);
+    if let Some(writes) = writes {
+        writes.end(&planner.leases, &grant, run.disk(), &mut outcome).await;
+    }
+    Ok((outcome, trace(ended, is_admin)))
+}
+
+fn toolchain_of(sources: &Sources) -> Result<&'static dyn Toolchain, Error> {
+    let name = &sources.toolchain;
+    toolchain_named(name).ok_or_else(|| Error::new(format!("there is no runtime `{name:.100}`")))
+}
+
+/// Checks that the script's runtime is there, and sees to the packages that it needs.
+async fn provide(
+    parts: &Parts,
+    grant: &mut Grant,
+    toolchain: &'static dyn Toolchain,
+    sources: &Sources,
+) -> Result<Provided, Failure> {
+    parts.planner.installed.runtimes(Some(toolchain)).await.get(toolchain)?;
+    let Some((manager, needs)) = toolchain.package_manager().zip(sources.needs.as_ref()) else {
+        return Ok(Provided::default());
+    };
+    let needs = Needs::deserialize(needs).cannot(|| "read what the script needs")?;
+    parts.planner.installs.provide(grant, manager, &needs).await
+}
+
+/// `toolchain` is that of the script, if the command is for one.
+fn command(spec: &Spec, policy: &Policy, exec: &Exec, toolchain: Option<&dyn Toolchain>) -> Command {
+    let mut command =
+        Command { argv: exec.argv.clone(), merge_stderr: exec.merges_stderr, ..spec.command.clone() };
+    if let Some(toolchain) = toolchain {
+        if spec.tools.is_some() {
+            toolchain.use_tool_imports(&mut command.argv);
+        }
+        command.runner = true;
+        command.argv = script::after_unpacking(command.argv);
+    }
+    if let Some(Terminal { size, kind }) = &exec.terminal {
+        command.terminal = Some(*size);
+        if !policy.env.keys().any(|name| name.0 == "TERM") {
+            command.env.insert("TERM".into(), kind.clone());
+        }
+    }
+    command
+}
+
+fn trace(ended: Ended, is_admin: bool) -> Trace {
+    Trace {
+        status: ended.by_itself().then_some(ended.ending.status),
+        grants: ended
+            .network
+            .refused
+            .into_iter()
+            .filter_map(|refusal| refusal.grant)
+            .filter(|_| is_admin)
+            .collect(),
+        paths: ended.ending.paths.into_iter().collect(),
+        syscalls: ended.ending.syscalls.into_iter().collect(),
+    }
+}

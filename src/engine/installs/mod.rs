@@ -1,0 +1,21 @@
+//! A workspace's packages. Each file uses only those after it.
+//!
+//! - `provision`: which packages a run gets, and what is done about those that its code needs
+//! - `additions`: adds packages to a workspace
+//! - `environments`: finds an environment in the cache, or has it made
+//! - `installer`: runs a manager's installer in a sandbox of its own
+//! - `records`, `damage`: a workspace's list of packages, and what is done when that or the cache is damaged
+
+mod additions;
+mod background;
+mod damage;
+mod environments;
+mod installer;
+mod provision;
+mod records;
+mod rules;
+mod trial;
+
+pub use installer::Installer;
+pub use provision::{Installs, Provided};
+pub use trial::try_install;

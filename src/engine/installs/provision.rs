@@ -1,0 +1,311 @@
+//! Which packages a run gets: its workspace's, its policy's preloads, and what its code turns out to need.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::additions::{Added, Additions, Reason};
+use super::damage::Repairs;
+use super::environments::{Environments, Retry};
+use super::installer::{Installer, Target};
+use super::records::Records;
+use super::rules;
+use crate::blocking::blocking;
+use crate::engine::admission::Grant;
+use crate::engine::denials::missing_module;
+use crate::engine::pool::Pool;
+use crate::engine::spec::Spec;
+use crate::engine::workspaces::Leases;
+use crate::error::{Context, Error, Result};
+use crate::languages::{self, Manager, Requirement, Runtimes, Toolchain, toolchain_of};
+use crate::packages::{Cache, Environment, Guesses, Needs, preloads};
+use crate::policy::Workspace;
+use crate::protocol::{Denial, DenialKind, Failure, Outcome, Verdict, denials};
+use crate::store::Store;
+
+const RUNTIMES_DAMAGED: &str =
+    "the list of runtimes was damaged and has been set aside; they were looked for again";
+
+pub struct Installs {
+    additions: Arc<Additions>,
+    repairs: Arc<Repairs>,
+    leases: Arc<Leases>,
+}
+
+/// What was done about a script's needs. What it still lacks matters only if it then fails.
+#[derive(Default)]
+pub struct Provided {
+    added: Added,
+    /// Imports that were not guessed at, each with what to say if it fails.
+    unfamiliar: Vec<(String, Error)>,
+    /// Where the policy installs nothing.
+    refused: Vec<Denial>,
+}
+
+/// What a run gets, and why it does not get the rest.
+#[derive(Default)]
+struct Found {
+    environments: Vec<(Manager, Arc<Environment>)>,
+    failures: Vec<Error>,
+}
+
+impl Provided {
+    /// For code whose error we have: the causes follow it.
+    pub fn add_to_error(self, outcome: &mut Outcome) {
+        let missing = missing_module(outcome).unwrap_or_default();
+        let is_missing = |name: &str| {
+            missing.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/']))
+        };
+        let unfamiliar = self.unfamiliar.iter().filter(|(name, _)| is_missing(name)).map(|(_, error)| error);
+        if let Some(error) = &mut outcome.error {
+            error
+                .extend(self.added.failures.iter().chain(unfamiliar).map(|failure| format!("\n\n{failure}")));
+        }
+        outcome.installed = self.added.installed;
+    }
+
+    /// For a script whose output went straight to its caller: the causes become denials.
+    pub fn add_to_denials(self, toolchain: &dyn Toolchain, outcome: &mut Outcome) {
+        if outcome.error.is_some() {
+            let failures = self.added.failures.iter().chain(self.unfamiliar.iter().map(|(_, error)| error));
+            outcome.denials.extend(self.refused);
+            outcome.denials.extend(failures.map(|failure| Denial {
+                kind: DenialKind::Package,
+                target: toolchain.name().into(),
+                hint: failure.to_string().split_whitespace().collect::<Vec<_>>().join(" "),
+            }));
+        }
+        outcome.installed = self.added.installed;
+    }
+}
+
+impl Installs {
+    pub fn new(store: &Store, installer: Installer, leases: Arc<Leases>, pool: Arc<Pool>) -> Self {
+        let repairs = Arc::new(Repairs::new(store.root().into(), pool));
+        let environments = Arc::new(Environments::new(installer, repairs.clone()));
+        let records = Records::new(leases.workspaces.clone(), repairs.clone());
+        Self { additions: Arc::new(Additions::new(environments, records)), repairs, leases }
+    }
+
+    pub fn installer(&self) -> &Installer {
+        &self.additions.environments.installer
+    }
+
+    pub fn cache(&self) -> &Cache {
+        self.additions.environments.cache()
+    }
+
+    /// Gives a run its packages. It goes ahead without those that cannot be had, as it may need none of them.
+    ///
+    /// `used` is the only manager whose packages the run's code can import, if that is known.
+    pub async fn show(
+        &self,
+        spec: &mut Spec,
+        grant: &Grant,
+        runtimes: &Runtimes,
+        used: Option<Manager>,
+    ) -> Result<()> {
+        let found = self.find(grant, runtimes, used, Retry::Later).await?;
+        for (manager, environment) in &found.environments {
+            spec.show_packages(*manager, &environment.folder, false, runtimes.get(toolchain_of(*manager))?);
+        }
+        for manager in languages::managers() {
+            manager.add_mirror_variables(&grant.config().packages, &mut spec.command.env);
+        }
+        if !grant.policy.network.is_enabled() {
+            languages::add_offline_commands(&mut spec.plan.tree);
+        }
+        spec.environments = found.environments;
+        let describe =
+            |error: &Error| format!("this call ran without some of its packages: {:.1000}", error.message);
+        spec.lacking = found.failures.first().map(describe);
+        Ok(())
+    }
+
+    /// The environments of a run. One that has left the cache is made again if the run may use it.
+    async fn find(
+        &self,
+        grant: &Grant,
+        runtimes: &Runtimes,
+        used: Option<Manager>,
+        retry: Retry,
+    ) -> Result<Found> {
+        let environments = &self.additions.environments;
+        let mut locks = self.additions.records.locks(grant).await?;
+        let preloads = preloads(&grant.policy)?;
+        let mut found = Found::default();
+        for (toolchain, runtime) in runtimes.available() {
+            let Some(manager) = toolchain.package_manager() else { continue };
+            let is_used = used.is_none_or(|used| used == manager);
+            let target = Target { grant, manager, runtime };
+            let mut note =
+                |made: Result<Arc<Environment>>| made.map_err(|error| found.failures.push(error)).ok();
+            let mut environment = match locks.remove(&manager) {
+                Some(lock) if is_used && grant.policy.packages.install => {
+                    note(environments.get_for_run(target, &lock, &[], retry).await)
+                }
+                lock => lock.and_then(|lock| environments.cached(target, &lock)).map(Arc::new),
+            };
+            let own = environment.as_ref().map(|own| own.lock.clone()).unwrap_or_default();
+            let is_lacking = |wanted: &&Requirement| {
+                wanted.manager == manager && own.requested.iter().all(|own| own.name != wanted.name)
+            };
+            let lacking: Vec<Requirement> = preloads.iter().filter(is_lacking).cloned().collect();
+            if is_used && !lacking.is_empty() {
+                environment =
+                    note(environments.get_for_run(target, &own, &lacking, retry).await).or(environment);
+            }
+            found.environments.extend(environment.map(|environment| (manager, environment)));
+        }
+        Ok(found)
+    }
+
+    /// Installs what a script needs, if the policy allows that. A declared dependency must succeed, where a guess may
+    /// fail.
+    pub async fn provide(
+        &self,
+        grant: &mut Grant,
+        manager: Manager,
+        needs: &Needs,
+    ) -> Result<Provided, Failure> {
+        if !grant.policy.packages.install {
+            let guesses = needs.guessed(manager, |_| false).unwrap_or_default();
+            let wanted = guesses.wanted.iter().chain(guesses.unfamiliar.keys());
+            let refused =
+                wanted.map(|wanted| denials::no_installs(&grant.policy.name, &wanted.name)).collect();
+            return Ok(Provided { refused, ..Provided::default() });
+        }
+        let failed = |error| Failure::new(Verdict::Error, error);
+        let lease = self.leases.open(grant).await?;
+        // What is declared is the script's own word on where its imports come from.
+        let declared = needs.declared(manager).map_err(Failure::refused)?;
+        if !declared.is_empty() {
+            let added = self.additions.add(grant, lease, declared, Reason::Declared).await.map_err(failed)?;
+            return Ok(Provided { added, ..Provided::default() });
+        }
+
+        let settings = grant.settings.clone();
+        let config = &settings.config.packages;
+        let Guesses { mut wanted, unfamiliar } = self.guess(grant, manager, needs).await?;
+        let mut refusals = Vec::new();
+        wanted.retain(|wanted| {
+            rules::check_asked(config, wanted).map_err(|error| refusals.push(error)).is_ok()
+        });
+        let mut provided = Provided::default();
+        if !wanted.is_empty() {
+            provided.added =
+                self.additions.add(grant, lease, wanted, Reason::Guessed).await.map_err(failed)?;
+        }
+        provided.added.failures.extend(refusals);
+        for (package, name) in unfamiliar {
+            let error =
+                rules::check_asked(config, &package).err().unwrap_or_else(|| not_guessed(manager, &name));
+            provided.unfamiliar.push((name, error));
+        }
+        Ok(provided)
+    }
+
+    /// A package that the workspace or the operator has chosen before is no guess.
+    async fn guess(&self, grant: &Grant, manager: Manager, needs: &Needs) -> Result<Guesses, Failure> {
+        let locks = self.additions.records.locks(grant).await?;
+        let preloads = preloads(&grant.policy)?;
+        let recorded =
+            locks.get(&manager).into_iter().flat_map(|lock| lock.requested.iter().chain(&lock.installed));
+        let chosen: HashSet<&String> =
+            recorded.chain(&preloads).filter(|own| own.manager == manager).map(|own| &own.name).collect();
+        let is_trusted = |package: &Requirement| {
+            chosen.contains(&package.name) || rules::may_guess(&grant.config().packages, package)
+        };
+        needs.guessed(manager, is_trusted).map_err(Failure::refused)
+    }
+
+    /// The `install_package` tool.
+    pub async fn install(&self, grant: &mut Grant, wanted: &[Requirement]) -> Result<Outcome, Failure> {
+        let policy = &grant.policy;
+        let names = Requirement::list(wanted);
+        if !policy.packages.install {
+            let refusal = Failure::refused(format!("policy `{}` installs no packages", policy.name));
+            return Err(refusal.with_denial(denials::no_installs(&policy.name, &names)));
+        }
+        if policy.filesystem.workspace == Workspace::Ephemeral {
+            return Err(Failure::refused(format!(
+                "policy `{}` keeps no workspace to install into; import the package, and that run gets it",
+                policy.name
+            )));
+        }
+        for package in wanted {
+            rules::check_asked(&grant.config().packages, package).map_err(Failure::refused)?;
+        }
+        let lease = self.leases.open(grant).await?;
+        Ok(match self.additions.add(grant, lease, wanted.into(), Reason::Named).await {
+            Ok(Added { installed, .. }) => {
+                let said = if installed.is_empty() {
+                    format!("{names} was installed already\n")
+                } else {
+                    format!("installed {}\n", installed.join(", "))
+                };
+                Outcome {
+                    outcome: Verdict::Ok,
+                    exit_code: Some(0),
+                    stdout: Some(said),
+                    installed,
+                    ..Outcome::default()
+                }
+            }
+            Err(error) => Outcome {
+                exit_code: Some(1),
+                stderr: Some(error.to_string()),
+                ..Outcome::failed(Verdict::Error, error.message.lines().next().unwrap_or_default())
+            },
+        })
+    }
+
+    /// Installs the policy's `preload` list, and returns its packages with their versions.
+    pub async fn preload(&self, mut grant: Grant) -> Result<Vec<String>> {
+        Arc::make_mut(&mut grant.policy).filesystem.workspace = Workspace::Ephemeral;
+        let runtimes = self.installer().installed.runtimes(None).await;
+        for wanted in preloads(&grant.policy)? {
+            runtimes.get(toolchain_of(wanted.manager))?;
+        }
+        let found = self.find(&grant, &runtimes, None, Retry::Now).await?;
+        if let Some(error) = found.failures.into_iter().next() {
+            return Err(error);
+        }
+        let installed = found.environments.iter().flat_map(|(_, environment)| &environment.lock.installed);
+        Ok(installed.map(ToString::to_string).collect())
+    }
+
+    /// Tells of damage that was found on the way to this outcome.
+    pub fn add_damage_notices(&self, grant: &Grant, outcome: &mut Outcome) {
+        let mut notices = self.repairs.take_notices(grant);
+        if self.installer().installed.finder().take_damage() {
+            notices.push(RUNTIMES_DAMAGED);
+        }
+        if !notices.is_empty() {
+            notices.extend(outcome.notice.as_deref());
+            outcome.notice = Some(notices.join("\n"));
+        }
+    }
+
+    /// Sets the damaged records of this caller's workspaces aside.
+    pub async fn check_records(&self, caller: &str) -> Result<()> {
+        self.additions.records.check_all(caller).await
+    }
+
+    /// Sets the damaged parts of the cache aside.
+    pub async fn check_cache(&self) -> Result<()> {
+        let cache = self.cache().clone();
+        for damage in blocking(move || cache.all_damage()).await.cannot(|| "check the package cache")? {
+            self.repairs.set_aside(damage).await?;
+        }
+        Ok(())
+    }
+}
+
+fn not_guessed(manager: Manager, name: &str) -> Error {
+    let other_way = manager.how_to_declare(name);
+    Error::new(format!("`{name}` is not one of the widely used packages that an import installs")).hint(
+        format!(
+            "if it is a package and not a module of your own, add it with install_package, or {other_way}"
+        ),
+    )
+}

@@ -1,0 +1,78 @@
+//! Gathers all that a grant's sandbox is made from.
+
+use std::sync::Arc;
+
+use super::admission::Grant;
+use super::disk::DiskWatch;
+use super::installs::Installs;
+use super::run::Host;
+use super::spec::Spec;
+use super::toolchains::{BuildCaches, Installed, StartupCaches};
+use super::upstream_tools::UpstreamTools;
+use super::workspaces::Leases;
+use crate::languages::Runner;
+use crate::protocol::Failure;
+use crate::sandbox::{Access, Owner};
+
+pub struct Planner {
+    pub host: Arc<Host>,
+    pub installed: Arc<Installed>,
+    pub build_caches: BuildCaches,
+    pub startup_caches: StartupCaches,
+    pub leases: Arc<Leases>,
+    pub installs: Arc<Installs>,
+    pub upstream: UpstreamTools,
+}
+
+impl Planner {
+    /// Without a `runner`, the command's `argv` is left for the caller to fill in.
+    pub async fn plan(&self, grant: &Grant, runner: Option<Runner>) -> Result<(Spec, DiskWatch), Failure> {
+        let policy = &grant.policy;
+        if policy.limits.cpus.is_some() && !self.host.can_limit_cpus() {
+            let error = format!(
+                "policy `{}` sets limits.cpus, which only a delegated cgroup can enforce",
+                policy.name
+            );
+            let hint = "remove limits.cpus, or run as the systemd service, which has a cgroup";
+            return Err(Failure::at_limit("cpus", error, hint));
+        }
+        let toolchain = runner.map(|runner| runner.toolchain);
+        let runtimes = self.installed.runtimes(toolchain).await;
+        let mut spec = Spec::new(self.host.machine, &grant.caller, policy, runtimes.tree.clone());
+        spec.may_fork = grant.may_park;
+        if policy.network.is_enabled() {
+            self.host.add_network(&mut spec, &policy.network).await?;
+        }
+        for (toolchain, runtime) in runtimes.available() {
+            let cache = self.build_caches.built(toolchain, runtime);
+            spec.add_runtime(
+                toolchain,
+                runtime,
+                cache.as_deref().map(|cache| (cache, Access::Read, Owner::System)),
+            );
+        }
+
+        let workspace = self.leases.open(grant).await?;
+        if let Some(workspace) = &workspace {
+            spec.add_workspace(workspace);
+        }
+        spec.hide_in_system(&grant.settings, policy);
+        let manager = toolchain.and_then(|toolchain| toolchain.package_manager());
+        self.installs.show(&mut spec, grant, &runtimes, manager).await?;
+
+        if let Some(runner) = runner {
+            let cached = self.startup_caches.entries(runner.toolchain, &runtimes, grant.config()).await;
+            spec.plan.tree.extend(cached.iter().map(|(path, entry)| (path.clone(), entry.clone())));
+            spec.add_runner(runner, runtimes.get(runner.toolchain)?);
+        }
+        spec.add_variables(policy);
+        if let Some(access) = self.upstream.access(grant) {
+            spec.add_tools(access).await?;
+        }
+        if policy.views().next().is_some() {
+            spec.add_views(grant, runtimes, self.installed.finder()).await?;
+        }
+        let disk = self.leases.watch_disk(grant, workspace, &mut spec).await?;
+        Ok((spec, disk))
+    }
+}

@@ -1,0 +1,125 @@
+//! Builds a sandbox with its runner waiting for code, by a fork where it can.
+
+use std::sync::Arc;
+
+use tokio::sync::OnceCell;
+
+use super::templates::{TemplateKey, Templates};
+use crate::engine::admission::{Grant, Settings};
+use crate::engine::run::{Host, RUNNER_START, Run};
+use crate::engine::spec::{Spec, template_plan};
+use crate::engine::toolchains::Installed;
+use crate::policy::Policy;
+use crate::protocol::Failure;
+use crate::sandbox::Template;
+
+/// What starts a line of imports for a runner to do, or to try under its guard.
+const DO_IMPORTS: char = '!';
+const TRY_IMPORTS: char = '?';
+
+/// A runner's answer to a trial of imports that a template could do.
+const SUITS_TEMPLATE: u8 = b'T';
+
+/// A spec, with the parts of its grant that outlive the call.
+#[derive(Clone)]
+pub struct Job {
+    pub spec: Arc<Spec>,
+    pub policy: Arc<Policy>,
+    pub settings: Arc<Settings>,
+}
+
+impl Job {
+    pub fn new(spec: Arc<Spec>, grant: &Grant) -> Self {
+        Self { spec, policy: grant.policy.clone(), settings: grant.settings.clone() }
+    }
+}
+
+/// Whether a call is waiting for the sandbox.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Timing {
+    Now,
+    Ahead,
+}
+
+/// Set once a spec's imports have passed their trial: whether they also suit a template.
+pub type ImportTrial = OnceCell<bool>;
+
+pub struct Builder {
+    pub host: Arc<Host>,
+    pub installed: Arc<Installed>,
+    pub templates: Templates,
+}
+
+impl Builder {
+    /// Leaves the spec's imports undone.
+    pub async fn build(&self, job: &Job, timing: Timing) -> Result<Run, Failure> {
+        let metered = timing == Timing::Now || job.spec.has_imports();
+        if let Some(key) = self.template_key(job, false)
+            && let Some(template) =
+                self.templates.get(&self.host.launcher, key, timing == Timing::Ahead).await
+            && let Some(run) = self.fork(&template, job, metered).await
+        {
+            return Ok(run);
+        }
+        let mut run = Run::start(&self.host, &job.spec, None, metered).await?;
+        if job.spec.command.runner {
+            run.await_runner(&job.policy).await?;
+        }
+        Ok(run)
+    }
+
+    /// Builds a sandbox with the spec's imports done, once they have passed a trial in another.
+    pub async fn build_with_imports(&self, job: &Job, trial: &ImportTrial) -> Result<Run, Failure> {
+        let try_imports = async || {
+            if self.has_template_with_imports(job) {
+                return Ok::<_, Failure>(true);
+            }
+            Ok(self.import(TRY_IMPORTS, job).await?.1 == SUITS_TEMPLATE)
+        };
+        if *trial.get_or_try_init(try_imports).await?
+            && let Some(key) = self.template_key(job, true)
+            && let Some(template) = self.templates.get(&self.host.launcher, key, true).await
+            && let Some(run) = self.fork(&template, job, false).await
+        {
+            return Ok(run);
+        }
+        Ok(self.import(DO_IMPORTS, job).await?.0)
+    }
+
+    /// Returns the runner's answer too. Fails if the imports do, or are not fit to be done ahead.
+    async fn import(&self, order: char, job: &Job) -> Result<(Run, u8), Failure> {
+        let mut run = self.build(job, Timing::Ahead).await?;
+        run.tell_runner(&format!("{order}{}", job.spec.imports.join(";"))).await;
+        let answer = run.await_runner(&job.policy).await?;
+        Ok((run, answer))
+    }
+
+    /// Whether a sandbox with the spec's imports done takes only a fork.
+    pub fn has_template_with_imports(&self, job: &Job) -> bool {
+        self.template_key(job, true).is_some_and(|key| self.templates.is_proven(&key))
+    }
+
+    fn template_key(&self, job: &Job, with_imports: bool) -> Option<TemplateKey> {
+        if !job.settings.config.templates {
+            return None;
+        }
+        let plan = template_plan(&job.spec, &job.policy, &self.installed.known().tree, with_imports)?;
+        Some(TemplateKey { caller: job.spec.caller.clone(), plan })
+    }
+
+    /// A child that fails has seen no code, so an ordinary start can take its place.
+    async fn fork(&self, template: &Arc<Template>, job: &Job, metered: bool) -> Option<Run> {
+        let start = Run::start(&self.host, &job.spec, Some(template.clone()), metered);
+        let forked = tokio::time::timeout(RUNNER_START, start).await;
+        self.templates.report(template, matches!(forked, Ok(Ok(_))));
+        match forked {
+            Ok(Ok(mut run)) => match run.await_runner(&job.policy).await {
+                Ok(_) => return Some(run),
+                Err(failure) => tracing::debug!(?failure, "a template's child did not start"),
+            },
+            Ok(Err(error)) => tracing::debug!(%error, "cannot fork from a template"),
+            Err(_) => tracing::debug!("a template does not answer"),
+        }
+        None
+    }
+}

@@ -1,0 +1,8 @@
+//! Sandboxes that are built ahead of their calls. The pool follows demand, and each sandbox serves one run.
+
+mod builder;
+mod parking;
+mod shelves;
+mod templates;
+
+pub use parking::{Pool, Ready};

@@ -1,0 +1,156 @@
+//! What the end of a run means: its verdict, its usage and its denials.
+
+use std::collections::BTreeSet;
+
+use crate::egress::Report;
+use crate::engine::denials::{add_tool_calls, of_network};
+use crate::engine::disk::Breach;
+use crate::policy::{Policy, Span};
+use crate::protocol::denials::{self, error_text};
+use crate::protocol::{Denial, Outcome, Verdict, milliseconds};
+use crate::sandbox::{Ending, Limit, Status};
+
+/// Why we ended a run.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Stop {
+    Timeout,
+    Cancelled,
+    Disk(Breach),
+    CpuTime,
+}
+
+/// A run that has ended.
+pub struct Ended {
+    pub ending: Ending,
+    pub network: Report,
+    pub(super) tools: crate::upstream::Report,
+    pub(super) stop: Option<Stop>,
+    pub(super) timeout: Span,
+}
+
+impl Ended {
+    /// For a run that ended by itself before it was given its code.
+    pub fn early(ending: Ending, timeout: Span) -> Self {
+        Self { ending, network: Report::default(), tools: Default::default(), stop: None, timeout }
+    }
+
+    /// The verdict, usage and denials. `printed` is what the run wrote that may name a limit.
+    pub fn outcome(&self, policy: &Policy, printed: &str) -> Outcome {
+        let (verdict, exit_code, error) = match self.stopped_for(policy) {
+            Some((verdict, exit_code, error)) => (verdict, exit_code, Some(error)),
+            None => {
+                let (exit_code, error) = describe_status(self.ending.status);
+                (if error.is_some() { self.own_failure(printed) } else { Verdict::Ok }, exit_code, error)
+            }
+        };
+        let mut outcome = Outcome {
+            outcome: verdict,
+            exit_code: Some(exit_code),
+            denials: self.denials(policy, printed, error.is_some()),
+            error,
+            cpu_ms: milliseconds(self.ending.cpu_time),
+            peak_memory_bytes: self.ending.peak_memory,
+            ..Outcome::default()
+        };
+        add_tool_calls(&mut outcome, &self.tools);
+        outcome
+    }
+
+    /// The verdict, exit code and error of a run that did not end by itself.
+    fn stopped_for(&self, policy: &Policy) -> Option<(Verdict, u8, String)> {
+        if let Some(limit) = self.fatal_limit() {
+            return Some((verdict_of(limit), 137, denials::reached(&policy.name, &policy.limits, limit).0));
+        }
+        Some(match self.stop? {
+            Stop::Cancelled => (Verdict::Cancelled, 137, "the run was cancelled".into()),
+            Stop::Timeout => (Verdict::Timeout, 124, format!("timed out after {}", self.timeout)),
+            _ => (Verdict::Disk, 137, "the host's disk is nearly full".into()),
+        })
+    }
+
+    fn fatal_limit(&self) -> Option<Limit> {
+        match self.stop {
+            Some(Stop::CpuTime) => Some(Limit::CpuTime),
+            Some(Stop::Disk(Breach::Workspace(limit))) => Some(limit),
+            _ => self.ending.killed_for,
+        }
+    }
+
+    /// A program that failed by itself may have done so for want of room.
+    fn own_failure(&self, printed: &str) -> Verdict {
+        let too_large = error_text::of_file_size(printed).then_some(Limit::Disk);
+        let mut verdicts = self.measured_limits().into_iter().chain(too_large).map(verdict_of);
+        verdicts.find(|verdict| *verdict != Verdict::Error).unwrap_or(Verdict::Error)
+    }
+
+    /// The limits that the run is known to have reached.
+    fn measured_limits(&self) -> BTreeSet<Limit> {
+        // A shell passes on its child's signal as a status.
+        let too_large = describe_status(self.ending.status).0 == 128 + libc::SIGXFSZ as u8;
+        let others = self.fatal_limit().into_iter().chain(too_large.then_some(Limit::Disk));
+        self.ending.reached.iter().copied().chain(others).collect()
+    }
+
+    fn denials(&self, policy: &Policy, printed: &str, failed: bool) -> Vec<Denial> {
+        let mut limits = self.measured_limits();
+        // One errno stands for several limits, so the program's word counts only where nothing was measured.
+        if limits.is_empty() {
+            limits.extend(error_text::limits(printed));
+        }
+        let limits = limits.into_iter().map(|limit| denials::reached(&policy.name, &policy.limits, limit).1);
+        let stop = match self.stop {
+            Some(Stop::Timeout) => Some(denials::timed_out(policy, self.timeout)),
+            Some(Stop::Disk(Breach::Floor)) => Some(denials::disk_floor()),
+            _ => None,
+        };
+        // A runtime's own probing is noise, unless the program went on to complain of it.
+        let calls = self.ending.syscalls.iter();
+        let calls = calls
+            .filter(|refusal| !refusal.probe || error_text::of_missing_feature(printed))
+            .map(|refusal| denials::syscall(&policy.name, &policy.syscalls.deny, refusal));
+        limits.chain(stop).chain(calls).chain(of_network(&policy.name, &self.network, failed)).collect()
+    }
+
+    /// For a runner that kept its own time.
+    pub fn time_out(&mut self) {
+        self.stop = Some(Stop::Timeout);
+    }
+
+    /// For the history: each host and its bytes.
+    pub fn hosts(&self) -> Vec<serde_json::Value> {
+        self.network.hosts.iter().map(|host| serde_json::json!(host)).collect()
+    }
+
+    /// Whether the program ended by itself, so that its own account of the failure is the one to give.
+    pub fn by_itself(&self) -> bool {
+        self.stop.is_none() && self.ending.killed_for.is_none()
+    }
+}
+
+fn verdict_of(limit: Limit) -> Verdict {
+    match limit {
+        Limit::Memory => Verdict::Memory,
+        Limit::Disk | Limit::Inodes => Verdict::Disk,
+        Limit::CpuTime => Verdict::CpuTime,
+        Limit::Tasks | Limit::OpenFiles => Verdict::Error,
+    }
+}
+
+/// The exit code that a shell would give, and the failure if there was one.
+fn describe_status(status: Status) -> (u8, Option<String>) {
+    match status {
+        Status::Exited(0) => (0, None),
+        Status::Exited(code) => (code, Some(format!("exited with status {code}"))),
+        Status::Signaled(signal) => {
+            let name = nix::sys::signal::Signal::try_from(signal)
+                .map_or_else(|_| format!("signal {signal}"), |name| name.to_string());
+            (128 + signal as u8, Some(format!("killed by {name}")))
+        }
+        Status::NotExecuted(libc::ENOENT) => (127, Some("command not found".into())),
+        Status::NotExecuted(errno) => {
+            (126, Some(format!("cannot execute the command: {}", nix::errno::Errno::from_raw(errno).desc())))
+        }
+        Status::Finished => (128 + libc::SIGSTOP as u8, Some("stopped by SIGSTOP".into())),
+        Status::Killed => (137, Some("killed".into())),
+    }
+}

@@ -1,0 +1,52 @@
+//! What starts sandboxes on this machine.
+
+use std::sync::Arc;
+
+use crate::egress::Egress;
+use crate::engine::spec::{Machine, Spec};
+use crate::engine::tasks::Tasks;
+use crate::error::Result;
+use crate::policy::network::Network;
+use crate::sandbox::{Cgroups, Launcher, Metering};
+
+pub struct Host {
+    pub launcher: Launcher,
+    pub machine: Machine,
+    pub tasks: Tasks,
+    pub(super) egress: Egress,
+}
+
+impl Host {
+    /// Call it first, while this process has no child.
+    pub fn new(payload_uid: u32, tasks: Tasks) -> Self {
+        let launcher = Launcher::new(Cgroups::claim());
+        // It takes a while to load, which it can do meanwhile.
+        launcher.start_early();
+        let machine = Machine {
+            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            metering: if launcher.cgroups().is_some() { Metering::Cgroup } else { Metering::Watchdog },
+            host_id: nix::unistd::geteuid().is_root().then_some(payload_uid),
+        };
+        Self { launcher, machine, tasks, egress: Egress::default() }
+    }
+
+    /// What is installed, or what our cgroup may have.
+    pub fn memory(&self) -> u64 {
+        let installed = nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |host| host.ram_total());
+        installed.min(self.launcher.cgroups().and_then(Cgroups::memory_max).unwrap_or(u64::MAX))
+    }
+
+    pub fn can_limit_cpus(&self) -> bool {
+        self.launcher.cgroups().is_some_and(Cgroups::has_cpu)
+    }
+
+    /// Gives the spec a relay with these rules, unless it has one.
+    pub async fn add_network(&self, spec: &mut Spec, network: &Network) -> Result<()> {
+        if spec.network.is_none() {
+            let network = Arc::new(network.clone());
+            let relay = self.egress.relay(network.clone()).await?;
+            spec.add_network(network, &relay);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,244 @@
+//! A run, from the start of its sandbox to its end.
+//!
+//! 1. [`Run::start`] builds the sandbox. If the spec has a runner, that starts too and waits for code.
+//! 2. [`Run::begin`] starts the limits. Until then no code of the caller's runs, so the run can be parked.
+//! 3. [`Run::finish`] watches it to its end. A session takes turns at [`Run::answer`] and [`Run::idle`] instead.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use tokio::net::unix::pipe::Sender;
+
+use super::confined::{Confined, Milestone};
+use super::ended::Ended;
+use super::host::Host;
+use super::pipes::{Output, feed};
+use super::supervisor::{Supervisor, Watch};
+use crate::engine::disk::DiskWatch;
+use crate::engine::spec::Spec;
+use crate::engine::tasks::Tasks;
+use crate::error::{Context, Error, Result};
+use crate::policy::Policy;
+use crate::protocol::{Capture, Failure, Outcome, Verdict};
+use crate::sandbox::{Command, Order, Template, fill_stdin};
+
+pub const RUNNER_START: Duration = Duration::from_secs(60);
+
+/// Of what a runner prints before it is given code.
+const MAX_STARTUP_OUTPUT: u64 = 4096;
+
+/// Freeing a run's pipes waits this long, so that its reply leaves first.
+const RELEASE_DELAY: Duration = Duration::from_millis(1);
+
+pub struct Run {
+    supervisor: Supervisor,
+    stdin: Option<OwnedFd>,
+    request: Option<Sender>,
+    /// Standard output, standard error, and the runner's replies.
+    outputs: [Output; 3],
+    tasks: Tasks,
+    pub is_forked: bool,
+    pub has_imports: bool,
+}
+
+impl Run {
+    /// Starts the spec's command, if it has one. With `metered`, the watchdog runs from the start.
+    pub async fn start(
+        host: &Host,
+        spec: &Spec,
+        template: Option<Arc<Template>>,
+        metered: bool,
+    ) -> Result<Self> {
+        let is_forked = template.is_some();
+        let (mut confined, streams) = Confined::launch(host, spec, template).await?;
+        if is_forked {
+            let Milestone::Forked(child) = confined.next().await? else {
+                return Err(Error::new("the template's child did not arrive"));
+            };
+            confined.sandbox.take_in(child).await?;
+        }
+        if metered {
+            confined.sandbox.begin_metering()?;
+        }
+        if !spec.command.argv.is_empty() {
+            confined.sandbox.order(&Order::Start(spec.command.clone())).await;
+        }
+        let action = || "watch the sandbox's pipes";
+        let output = |pipe| Output::new(pipe, MAX_STARTUP_OUTPUT).cannot(action);
+        Ok(Self {
+            supervisor: Supervisor { confined, disk: DiskWatch::none() },
+            stdin: Some(streams.stdin),
+            request: Some(Sender::from_owned_fd(streams.request).cannot(action)?),
+            outputs: [output(streams.stdout)?, output(streams.stderr)?, output(streams.reply)?],
+            tasks: host.tasks.clone(),
+            is_forked,
+            has_imports: spec.has_imports(),
+        })
+    }
+
+    /// Waits for the byte with which a runner says that it is ready.
+    pub async fn await_runner(&mut self, policy: &Policy) -> Result<u8, Failure> {
+        let [stdout, stderr, reply] = &mut self.outputs;
+        let ending = tokio::select! {
+            biased;
+            Some(answer) = reply.read_byte() => return Ok(answer),
+            ending = self.supervisor.confined.ending() => ending?,
+            () = tokio::time::sleep(RUNNER_START) => {
+                return Err(Error::new(format!("the runtime did not start within {RUNNER_START:?}")).into());
+            }
+        };
+        let said = [stdout, stderr].map(|output| output.take().finish().0).concat();
+        let mut outcome = Ended::early(ending, policy.limits.timeout).outcome(policy, &said);
+        let mut error = outcome.error.take().unwrap_or_else(|| "exited".into());
+        if matches!(outcome.outcome, Verdict::Ok | Verdict::Error) {
+            outcome.outcome = Verdict::SetupFailed;
+            outcome.exit_code = None;
+            error = format!("the runtime did not start: {error}\n{said}").trim_end().into();
+        }
+        Err(Failure::of_run(outcome, error))
+    }
+
+    /// Sends a waiting runner a line that is no request.
+    pub async fn tell_runner(&mut self, line: &str) {
+        if let Some(request) = &mut self.request {
+            feed(request, format!("{line}\n").as_bytes()).await;
+        }
+    }
+
+    /// Init outlives a runner that was killed, but the request's pipe then has no reader.
+    pub fn is_dead(&self) -> bool {
+        let has_no_reader = |request: &Sender| {
+            poll(&mut [PollFd::new(request.as_fd(), PollFlags::empty())], PollTimeout::ZERO) != Ok(0)
+        };
+        self.supervisor.confined.sandbox.is_dead() || self.request.as_ref().is_some_and(has_no_reader)
+    }
+
+    /// Starts the limits, before the caller's code can run. Each output keeps up to its number of bytes.
+    pub fn begin(&mut self, disk: DiskWatch, output_limits: [u64; 3]) -> Result<()> {
+        self.supervisor.disk = disk;
+        for (output, limit) in self.outputs.iter_mut().zip(output_limits) {
+            output.set_limit(limit);
+        }
+        self.supervisor.confined.sandbox.begin_metering()
+    }
+
+    pub fn disk(&mut self) -> &mut DiskWatch {
+        &mut self.supervisor.disk
+    }
+
+    /// Gives a runner its standard input.
+    pub async fn fill_stdin(&mut self, input: &[u8]) -> Result<()> {
+        match &self.stdin {
+            Some(stdin) => fill_stdin(stdin, input).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Forwards a port of the host's loopback to one of the run's.
+    pub async fn publish(&mut self, ports: (u16, u16)) -> Result<()> {
+        self.supervisor.confined.publish(ports).await
+    }
+
+    /// Starts the command of a spec that had none, and hands over its standard input, output and error. With a
+    /// terminal, the first two are its master.
+    pub async fn execute(&mut self, command: Command, policy: &Policy) -> Result<[OwnedFd; 3], Failure> {
+        let confined = &mut self.supervisor.confined;
+        let wants_terminal = command.terminal.is_some();
+        confined.sandbox.order(&Order::Start(command)).await;
+        let action = || "hand over the streams";
+        let [stdout, stderr, _] = &mut self.outputs;
+        let stdin = self.stdin.take().expect("a run executes one command");
+        let [stdout, stderr] = [stdout.hand_over().cannot(action)?, stderr.hand_over().cannot(action)?];
+        if !wants_terminal {
+            return Ok([stdin, stdout, stderr]);
+        }
+        match confined.next().await? {
+            Milestone::Terminal(master) => Ok([master.try_clone().cannot(action)?, master, stderr]),
+            Milestone::Ended(ending) => {
+                let mut outcome = Ended::early(ending, policy.limits.timeout).outcome(policy, "");
+                let error = outcome.error.take().unwrap_or_default();
+                Err(Failure::of_run(outcome, error))
+            }
+            Milestone::Forked(_) | Milestone::Tally(_) => {
+                Err(Error::new("the sandbox gave no terminal").into())
+            }
+        }
+    }
+
+    /// Writes `request` to the runner's pipe and closes that, and watches the run to its end.
+    pub async fn finish(&mut self, watch: Watch<'_>, request: &[u8]) -> Result<Ended, Failure> {
+        let pipe = self.request.take();
+        let send = async {
+            if let Some(mut pipe) = pipe {
+                feed(&mut pipe, request).await;
+            }
+        };
+        let [stdout, stderr, reply] = &mut self.outputs;
+        let streams = async { tokio::join!(send, stdout.read(), stderr.read(), reply.read()).1 };
+        let ended = tokio::select! {
+            biased;
+            never = streams => match never {},
+            ended = self.supervisor.until_end(watch) => ended,
+        };
+        self.conclude(ended)
+    }
+
+    /// Gives a session's runner one request, and waits for its reply. Also returns whether the runner lives on.
+    pub async fn answer(&mut self, watch: Watch<'_>, request: &[u8]) -> Result<(Ended, bool), Failure> {
+        let [stdout, _, reply] = &mut self.outputs;
+        // Whatever the code has written there since its last reply.
+        reply.take();
+        let pipe = self.request.as_mut().expect("a session's pipe stays open");
+        let answered = async {
+            feed(pipe, request).await;
+            reply.read_line().await;
+        };
+        let ended = tokio::select! {
+            biased;
+            ended = self.supervisor.until_answer(watch, answered) => ended,
+            never = stdout.read() => match never {},
+        };
+        self.conclude(ended)
+    }
+
+    /// Holds a waiting run to its limits. Returns `None`, with the run still going, if it is `wanted` before it ends.
+    pub async fn idle(
+        &mut self,
+        watch: Watch<'_>,
+        wanted: impl Future<Output = ()>,
+    ) -> Result<Option<Ended>> {
+        let [stdout, ..] = &mut self.outputs;
+        tokio::select! {
+            ended = self.supervisor.until_end_unless(watch, wanted) => ended,
+            never = stdout.read() => match never {},
+        }
+    }
+
+    fn conclude<T>(&self, ended: Result<T>) -> Result<T, Failure> {
+        self.supervisor.disk.measure_later(&self.tasks);
+        ended.map_err(|error| {
+            if self.supervisor.confined.sandbox.setup_failed() {
+                return error.into();
+            }
+            // The command dies with its init, by SIGKILL.
+            let exit_code = Some(128 + libc::SIGKILL as u8);
+            Failure::of_run(Outcome { outcome: Verdict::Error, exit_code, ..Outcome::default() }, error)
+        })
+    }
+
+    /// Standard output, standard error and the runner's reply, since they were last taken.
+    pub fn take_outputs(&mut self) -> [Capture; 3] {
+        self.outputs.each_mut().map(Output::take)
+    }
+
+    /// Destroys the sandbox now, and its pipes and `rest` once the reply has left.
+    pub fn release(self, rest: impl Send + 'static) {
+        let remains = (self.stdin, self.outputs, rest);
+        self.tasks.spawn(async move {
+            tokio::time::sleep(RELEASE_DELAY).await;
+            drop(remains);
+        });
+    }
+}

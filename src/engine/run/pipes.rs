@@ -1,0 +1,105 @@
+//! Our ends of a run's pipes.
+
+use std::convert::Infallible;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use nix::fcntl::{F_SETPIPE_SZ, fcntl};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe::{Receiver, Sender};
+
+use crate::protocol::Capture;
+
+const USUAL_PIPE: usize = 64 << 10;
+const WIDE_PIPE: usize = 512 << 10;
+
+/// Writes everything. The program need not read it.
+pub async fn feed(pipe: &mut Sender, bytes: &[u8]) {
+    if bytes.is_empty() {
+        return;
+    }
+    // A pipe that was just registered is writable before the reactor has said so.
+    let written = nix::unistd::write(&*pipe, bytes).unwrap_or(0);
+    let _ = pipe.write_all(&bytes[written..]).await;
+}
+
+/// A pipe that a run writes to, and what has been read from it.
+pub struct Output {
+    /// `None` once it has been handed to the caller.
+    pipe: Option<Receiver>,
+    capture: Capture,
+    limit: u64,
+}
+
+impl Output {
+    pub fn new(pipe: OwnedFd, limit: u64) -> io::Result<Self> {
+        Ok(Self { pipe: Some(Receiver::from_owned_fd(pipe)?), capture: Capture::new(limit), limit })
+    }
+
+    pub fn set_limit(&mut self, limit: u64) {
+        let earlier = std::mem::replace(&mut self.capture, Capture::new(limit));
+        self.limit = limit;
+        if earlier.size() > 0 {
+            self.capture.push(earlier.finish().0.as_bytes());
+        }
+    }
+
+    pub fn hand_over(&mut self) -> io::Result<OwnedFd> {
+        self.pipe.take().ok_or(io::ErrorKind::BrokenPipe)?.into_blocking_fd()
+    }
+
+    /// `None` at the end of the pipe.
+    pub async fn read_byte(&mut self) -> Option<u8> {
+        self.pipe.as_mut()?.read_u8().await.ok()
+    }
+
+    /// Reads for as long as it is polled.
+    pub async fn read(&mut self) -> Infallible {
+        self.read_until(|_| false).await;
+        std::future::pending().await
+    }
+
+    /// Reads until a chunk ends a line, as a runner's reply does. At the end of the pipe it never returns.
+    pub async fn read_line(&mut self) {
+        if !self.read_until(|chunk| chunk.ends_with(b"\n")).await {
+            std::future::pending().await
+        }
+    }
+
+    async fn read_until(&mut self, is_last: impl Fn(&[u8]) -> bool) -> bool {
+        let Some(pipe) = &mut self.pipe else { return false };
+        // Most runs print little, and fresh pages cost more than their whole output.
+        let mut buffer = Vec::with_capacity(512);
+        while let Ok(1..) = pipe.read_buf(&mut buffer).await {
+            self.capture.push(&buffer);
+            if is_last(&buffer) {
+                return true;
+            }
+            let full_at = (buffer.len() == buffer.capacity()).then_some(buffer.len());
+            buffer.clear();
+            match full_at {
+                Some(..USUAL_PIPE) => buffer.reserve(USUAL_PIPE),
+                Some(USUAL_PIPE) => {
+                    // Its two ends then wait for each other less often. Refused once the user's pipes hold their share.
+                    let _ = fcntl(&*pipe, F_SETPIPE_SZ(WIDE_PIPE as i32));
+                    buffer.reserve(WIDE_PIPE);
+                }
+                _ => {}
+            }
+        }
+        false
+    }
+
+    /// What has been read, and what the pipe holds now.
+    pub fn take(&mut self) -> Capture {
+        if let Some(pipe) = &self.pipe {
+            let mut buffer = [0; 4096];
+            // A pipe holds at most 1 MiB. The bound is for a writer that is still running.
+            for _ in 0..512 {
+                let Ok(count @ 1..) = nix::unistd::read(pipe, &mut buffer) else { break };
+                self.capture.push(&buffer[..count]);
+            }
+        }
+        std::mem::replace(&mut self.capture, Capture::new(self.limit))
+    }
+}

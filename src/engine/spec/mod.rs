@@ -1,0 +1,8 @@
+//! From a grant to the plan and command of its sandbox. Nothing here starts a process.
+
+mod sandbox_spec;
+mod template;
+mod view;
+
+pub use sandbox_spec::{Machine, Spec};
+pub use template::template_plan;

@@ -1,0 +1,346 @@
+//! Everything that makes one sandbox differ from another.
+
+use std::ffi::OsStr;
+use std::hash::{Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::view::{self, Guarded, Identities};
+use crate::blocking::blocking;
+use crate::egress::{Relay, STAND_INS};
+use crate::engine::admission::{Grant, Settings};
+use crate::engine::denials;
+use crate::error::Result;
+use crate::languages::{
+    self, Finder, Forking, Manager, OWN_DIR, Runner, RunnerSetup, Runtime, Runtimes, TOOLCHAINS, Toolchain,
+    Tree, WORKSPACE,
+};
+use crate::packages::Environment;
+use crate::paths::{is_system_path, resolve};
+use crate::policy::network::Network;
+use crate::policy::{Policy, Syscall, Writes};
+use crate::protocol::denials::Visibility;
+use crate::sandbox::seccomp::Overrides;
+use crate::sandbox::{Access, Bind, Command, Entry, Limits, Metering, Owner, Plan};
+use crate::store::Workspace;
+use crate::upstream;
+
+/// Where programs look when no variable tells them.
+const USUAL_CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+/// What every spec takes from the host.
+#[derive(Clone, Copy)]
+pub struct Machine {
+    pub cores: usize,
+    pub metering: Metering,
+    /// The payload's uid, when we are root.
+    pub host_id: Option<u32>,
+}
+
+/// Equal specs give interchangeable sandboxes.
+#[derive(Clone, PartialEq)]
+pub struct Spec {
+    pub caller: String,
+    /// The toolchain whose runner the command starts.
+    pub runner: Option<&'static dyn Toolchain>,
+    /// Its runner can come from a template.
+    pub may_fork: bool,
+    /// Statements that its runner does while it waits.
+    pub imports: Vec<String>,
+    pub command: Command,
+    identities: Identities,
+    pub network: Option<Arc<Network>>,
+    pub tools: Option<upstream::Access>,
+    /// Held, so that the cache keeps them.
+    pub environments: Vec<(Manager, Arc<Environment>)>,
+    /// Why packages that the run should have are missing.
+    pub lacking: Option<String>,
+    pub plan: Plan,
+}
+
+impl Eq for Spec {}
+
+/// Only the parts that are cheap to hash, and that most often differ.
+impl Hash for Spec {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.caller, self.runner.map(Toolchain::name), &self.imports, &self.identities).hash(state);
+    }
+}
+
+impl Spec {
+    /// The system, the runtimes in `tree` and the policy's limits, with no workspace, other view or command.
+    pub fn new(machine: Machine, caller: &str, policy: &Policy, mut tree: Tree) -> Self {
+        let limits = Limits {
+            memory: policy.limits.memory.0,
+            tasks: policy.limits.processes.get().min(1 << 22),
+            open_files: policy.limits.open_files.get(),
+            disk: policy.limits.disk.0,
+            inodes: policy.limits.inodes.get().min(1 << 31),
+            cpu_time: policy.limits.cpu_time.map(|time| time.0),
+            cpus: policy.limits.cpus.map(|cores| cores.0),
+        };
+        let threads = languages::thread_budget(&limits, machine.cores);
+        // Libraries count cores and memory here.
+        tree.insert("/sys/devices/system/cpu/online".into(), Entry::file(format!("0-{}\n", threads - 1)));
+        tree.insert("/sys/fs/cgroup/memory.max".into(), Entry::file(format!("{}\n", limits.memory)));
+        tree.insert(WORKSPACE.into(), Entry::Scratch);
+        let names = |calls: &[Syscall]| calls.iter().map(|call| call.0.clone()).collect();
+        let syscalls = Overrides { allow: names(&policy.syscalls.allow), deny: names(&policy.syscalls.deny) };
+        let cwd = policy.start_in.clone().unwrap_or_else(|| WORKSPACE.into()).into();
+        Self {
+            caller: caller.into(),
+            runner: None,
+            may_fork: false,
+            imports: Vec::new(),
+            command: Command { env: languages::environment(&limits, threads), cwd, ..Command::default() },
+            identities: Vec::new(),
+            network: None,
+            tools: None,
+            environments: Vec::new(),
+            lacking: None,
+            plan: Plan {
+                tree,
+                limits,
+                metering: machine.metering,
+                syscalls,
+                trace_paths: false,
+                relay: None,
+                service: None,
+                host_id: machine.host_id,
+            },
+        }
+    }
+
+    pub fn bind(&mut self, place: &str, source: impl AsRef<Path>, access: Access, owner: Owner) {
+        self.plan.tree.insert(place.into(), Entry::bind(source.as_ref(), access, owner));
+    }
+
+    pub fn add_network(&mut self, network: Arc<Network>, relay: &Relay) {
+        // No view can cover it there.
+        let bundle = format!("{OWN_DIR}/ca-certificates.crt");
+        self.command.env.extend(relay.env(&bundle));
+        let tree = &mut self.plan.tree;
+        tree.insert(bundle.clone().into(), Entry::File(relay.ca_bundle()));
+        // A policy that shows the host's own /etc has that instead.
+        let covers_it = |(path, entry): (&_, &Entry)| {
+            Path::new(USUAL_CA_BUNDLE).starts_with(path) && matches!(entry, Entry::Bind(_))
+        };
+        if !tree.iter().any(covers_it) {
+            tree.insert(USUAL_CA_BUNDLE.into(), Entry::Symlink(bundle.into()));
+        }
+        self.plan.relay = Some(STAND_INS);
+        self.network = Some(network);
+    }
+
+    /// Sets a runtime's variables, and shows its build cache from the host's `folder`, if that has been made.
+    pub fn add_runtime(
+        &mut self,
+        toolchain: &dyn Toolchain,
+        runtime: &Runtime,
+        cache: Option<(&Path, Access, Owner)>,
+    ) {
+        toolchain.add_runtime_variables(runtime, cache.is_some(), &mut self.command.env);
+        if let Some(((folder, access, owner), cache)) = cache.zip(toolchain.build_cache()) {
+            self.bind(cache.place(), folder, access, owner);
+        }
+    }
+
+    pub fn add_workspace(&mut self, workspace: &Workspace) {
+        self.bind(WORKSPACE, workspace.files(), Access::Write, Owner::Payload);
+        self.identities.push(workspace.identity);
+    }
+
+    /// Lets the run read its workspace and delete from it, and no more.
+    pub fn forbid_workspace_growth(&mut self) {
+        if let Some(Entry::Bind(Bind { access, owner: Owner::Payload, .. })) =
+            self.plan.tree.get_mut(OsStr::new(WORKSPACE))
+        {
+            *access = Access::Shrink;
+        }
+    }
+
+    pub fn workspace_can_grow(&self) -> bool {
+        let entry = self.plan.tree.get(OsStr::new(WORKSPACE));
+        !matches!(entry, Some(Entry::Bind(bind)) if bind.access == Access::Shrink)
+    }
+
+    /// Masks what the policy hides, and what is ours, in the folders that every run sees.
+    pub fn hide_in_system(&mut self, settings: &Settings, policy: &Policy) {
+        let hidden = policy.filesystem.hide.iter().map(|path| resolve(&path.0));
+        let mut hidden: Vec<PathBuf> = hidden.filter(|path| is_system_path(path)).collect();
+        hidden.extend_from_slice(&settings.private_in_system);
+        self.identities.extend(view::hide_in_system(&mut self.plan.tree, &hidden));
+    }
+
+    /// Shows a manager's packages in `folder`. If it `is_live`, more are still being added.
+    pub fn show_packages(&mut self, manager: Manager, folder: &Path, is_live: bool, runtime: &Runtime) {
+        manager.show(folder, is_live, runtime, &mut self.plan.tree, &mut self.command.env);
+    }
+
+    /// Makes the command start this runner.
+    pub fn add_runner(&mut self, runner: Runner, runtime: &Runtime) {
+        self.runner = Some(runner.toolchain);
+        self.command.runner = true;
+        self.command.env.insert("NO_COLOR".into(), "1".into());
+        runner.toolchain.start_runner(RunnerSetup {
+            runtime,
+            mode: runner.mode,
+            has_network: self.plan.relay.is_some(),
+            command: &mut self.command,
+            tree: &mut self.plan.tree,
+        });
+    }
+
+    /// Adds the policy's variables, which come after ours.
+    pub fn add_variables(&mut self, policy: &Policy) {
+        self.command.env.extend(policy.env.iter().map(|(name, value)| (name.0.clone(), value.0.clone())));
+        if let Some(toolchain) = self.runner {
+            toolchain.finish_runner_variables(&mut self.command.env);
+        }
+    }
+
+    pub async fn add_tools(&mut self, access: upstream::Access) -> Result<()> {
+        access.show(&mut self.plan.tree, &mut self.command.env).await?;
+        let imports = access.imports();
+        for toolchain in TOOLCHAINS {
+            toolchain.add_tool_imports(&imports, &mut self.plan.tree);
+        }
+        self.plan.service = Some(upstream::ADDRESS);
+        self.tools = Some(access);
+        Ok(())
+    }
+
+    /// Adds the policy's host paths, less what must stay hidden or read-only.
+    pub async fn add_views(
+        &mut self,
+        grant: &Grant,
+        runtimes: Arc<Runtimes>,
+        finder: Arc<Finder>,
+    ) -> Result<()> {
+        let mut tree = std::mem::take(&mut self.plan.tree);
+        let settings = grant.settings.clone();
+        let policy = grant.policy.clone();
+        let add = move || {
+            let ourselves = std::env::current_exe().ok();
+            let servers = settings.servers.program_files();
+            let policy_files = settings.policies.values().flat_map(|policy| &policy.sources);
+            let own_files = ourselves.iter().chain(policy_files).chain(&servers).map(PathBuf::as_path);
+            let views = settings.policies.values().flat_map(|policy| policy.views());
+            let guarded = Guarded {
+                private: &settings.private_paths,
+                trusted: own_files.chain(runtimes.host_paths()).collect(),
+                search: &finder.search,
+                secrets: &settings.secret_files,
+                writable: views.filter(|view| view.writes == Writes::Kept).map(|view| view.host).collect(),
+            };
+            view::add(&mut tree, &policy, &guarded).map(|identities| (tree, identities))
+        };
+        let (tree, identities) = blocking(add).await?;
+        self.plan.tree = tree;
+        self.identities.extend(identities);
+        Ok(())
+    }
+
+    /// How its runner forks, if it may.
+    pub fn forking(&self) -> Option<&'static dyn Forking> {
+        if self.may_fork { self.runner?.forking() } else { None }
+    }
+
+    /// The same sandbox, with the imports that `code` starts with done while it waits, if there are any.
+    pub fn with_imports_of(&self, code: &str, policy: &Policy) -> Option<Self> {
+        // A library may look for its settings where a variable says, and they may yet change.
+        if policy.env.values().any(|value| value.0.starts_with(['/', '.'])) {
+            return None;
+        }
+        let imports = self.forking()?.leading_imports(code);
+        (!imports.is_empty()).then(|| Self { imports, ..self.clone() })
+    }
+
+    pub fn has_imports(&self) -> bool {
+        !self.imports.is_empty()
+    }
+
+    /// The host folders that its run can write.
+    pub fn writable_folders(&self) -> Vec<PathBuf> {
+        let writable = self.plan.binds().filter(|(_, bind)| bind.access == Access::Write);
+        writable.map(|(_, bind)| bind.source.clone().into()).collect()
+    }
+
+    pub fn environment(&self, manager: Manager) -> Option<&Arc<Environment>> {
+        self.environments.iter().find(|(owner, _)| *owner == manager).map(|(_, environment)| environment)
+    }
+
+    /// The requirements that are met, in the spelling that runners compare.
+    pub fn requirements_met(&self) -> Vec<String> {
+        let requested = self.environments.iter().flat_map(|(_, environment)| &environment.lock.requested);
+        requested.map(ToString::to_string).collect()
+    }
+
+    pub fn visibility(&self, policy: &Policy) -> Visibility {
+        denials::visibility(policy, &self.plan, Path::new(&self.command.cwd))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::languages::{Language, Mode};
+    use crate::policy::{EnvName, EnvValue, Size};
+
+    const MACHINE: Machine = Machine { cores: 64, metering: Metering::Watchdog, host_id: None };
+
+    fn python(policy: &Policy) -> Spec {
+        let mut spec = Spec::new(MACHINE, "caller", policy, Tree::new());
+        let runner = Runner { toolchain: Language::Python.dialect().toolchain, mode: Mode::Handler };
+        spec.add_runner(runner, &Runtime::default());
+        spec.add_variables(policy);
+        Spec { may_fork: true, ..spec }
+    }
+
+    fn with_variable(name: &str, value: &str) -> Policy {
+        Policy { env: [(EnvName(name.into()), EnvValue(value.into()))].into(), ..Policy::default() }
+    }
+
+    #[test]
+    fn pools_of_threads_are_sized_by_the_limits_and_not_by_the_host() {
+        let mut policy = Policy::default();
+        policy.limits.memory = Size(256 << 20);
+        assert_eq!(python(&policy).command.env["OMP_NUM_THREADS"], "2");
+    }
+
+    #[test]
+    fn the_policys_variables_win_and_make_another_sandbox() {
+        let spec = python(&with_variable("NO_COLOR", "0"));
+        assert_eq!(spec.command.env["NO_COLOR"], "0");
+        assert!(spec != python(&Policy::default()) && spec == python(&with_variable("NO_COLOR", "0")));
+    }
+
+    #[test]
+    fn imports_are_done_ahead_only_where_no_variable_names_a_path() {
+        let imports =
+            |policy: Policy| python(&policy).with_imports_of("import csv", &policy).map(|it| it.imports);
+        assert_eq!(imports(with_variable("A", "b")), Some(vec!["import csv".into()]));
+        assert_eq!(imports(with_variable("A", "/workspace/settings")), None);
+    }
+
+    #[test]
+    fn only_a_lasting_workspace_can_be_kept_from_growing() {
+        let mut spec = python(&Policy::default());
+        spec.forbid_workspace_growth();
+        assert!(spec.workspace_can_grow());
+        spec.bind(WORKSPACE, "/host", Access::Write, Owner::Payload);
+        assert_eq!(spec.writable_folders(), [Path::new("/host")]);
+        spec.forbid_workspace_growth();
+        assert!(!spec.workspace_can_grow() && spec.writable_folders().is_empty());
+    }
+
+    #[test]
+    fn a_file_error_is_a_denial_only_outside_the_view() {
+        let policy = Policy::default();
+        let targets = |error| {
+            Vec::from_iter(python(&policy).visibility(&policy).infer(error).into_iter().map(|it| it.target))
+        };
+        assert_eq!(targets("cat: /srv/a: No such file or directory"), ["/srv/a"]);
+        assert_eq!(targets("cat: /workspace/a: No such file or directory"), [""; 0]);
+    }
+}

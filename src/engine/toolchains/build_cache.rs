@@ -1,0 +1,108 @@
+//! What a toolchain compiles once for each installation, such as its standard library. Runs can only read it.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::installed::Installed;
+use crate::blocking::blocking;
+use crate::engine::admission::Caller;
+use crate::engine::run::{Host, helper_policy, run_helper};
+use crate::engine::spec::Spec;
+use crate::error::{Context, Error, Result};
+use crate::languages::{BuildCache, Runtime, Runtimes, TOOLCHAINS, Toolchain};
+use crate::policy::{Size, Span};
+use crate::sandbox::{Access, Owner};
+use crate::store::take_turn;
+
+const MAX_BUILD_SECONDS: u64 = 1800;
+
+#[derive(Clone)]
+pub struct BuildCaches {
+    host: Arc<Host>,
+    installed: Arc<Installed>,
+    folder: PathBuf,
+}
+
+impl BuildCaches {
+    pub fn new(host: Arc<Host>, installed: Arc<Installed>, folder: PathBuf) -> Self {
+        Self { host, installed, folder }
+    }
+
+    fn path(&self, toolchain: &dyn Toolchain, runtime: &Runtime) -> PathBuf {
+        self.folder.join(format!("{}-{}", toolchain.name(), runtime.fingerprint()))
+    }
+
+    /// Its folder, if the toolchain has a cache and that has been made.
+    pub fn built(&self, toolchain: &dyn Toolchain, runtime: &Runtime) -> Option<PathBuf> {
+        toolchain.build_cache()?;
+        let path = self.path(toolchain, runtime);
+        path.exists().then_some(path)
+    }
+
+    /// Makes those that `is_needed` and that are missing. A build goes on if this caller gives up.
+    pub async fn build(
+        &self,
+        min_free: Size,
+        is_needed: impl Fn(&'static dyn Toolchain, &dyn BuildCache) -> bool,
+    ) -> Result<()> {
+        for toolchain in TOOLCHAINS {
+            let Some(cache) = toolchain.build_cache().filter(|cache| is_needed(toolchain, *cache)) else {
+                continue;
+            };
+            let runtimes = self.installed.runtimes(Some(toolchain)).await;
+            if runtimes.get(toolchain).is_ok_and(|runtime| self.built(toolchain, runtime).is_none()) {
+                let own = self.clone();
+                let build = async move { own.build_once(toolchain, cache, &runtimes, min_free).await };
+                let built = self.host.tasks.spawn_until_closing(build).await.ok().flatten();
+                built
+                    .ok_or_else(|| Error::new(format!("the build of {} was cut short", cache.title())))??;
+            }
+        }
+        Ok(())
+    }
+
+    async fn build_once(
+        &self,
+        toolchain: &dyn Toolchain,
+        cache: &dyn BuildCache,
+        runtimes: &Runtimes,
+        min_free: Size,
+    ) -> Result<()> {
+        let runtime = runtimes.get(toolchain)?;
+        let done = self.path(toolchain, runtime);
+        let action = || format!("build {}", cache.title());
+        // Calls and engines take turns, and all but the first find the work done.
+        let _turn = take_turn(&done.with_extension("lock")).await.cannot(action)?;
+        if done.exists() {
+            return Ok(());
+        }
+        tracing::info!("building {}, once", cache.title());
+        // What a killed build left is the compiler's own work, so this one starts from it.
+        let partial = done.with_extension("partial");
+        make_writable_folder(&partial, self.host.machine.host_id).cannot(action)?;
+
+        // The only sandbox that can write the cache. It runs no caller's code.
+        let mut spec =
+            Spec::new(self.host.machine, &Caller::myself().name, &helper_policy(), runtimes.tree.clone());
+        spec.add_runtime(toolchain, runtime, Some((&partial, Access::Write, Owner::Payload)));
+        spec.command.argv = cache.build_command();
+        let report =
+            run_helper(&self.host, spec, &partial, min_free, Span::seconds(MAX_BUILD_SECONDS)).await?;
+        if let Some(cause) = report.failure {
+            return Err(format!("{cause}\n{}", report.output)).cannot(action);
+        }
+        let publish = move || {
+            nix::unistd::syncfs(File::open(&partial)?)?;
+            fs::rename(&partial, &done)
+        };
+        blocking(publish).await.cannot(action)
+    }
+}
+
+fn make_writable_folder(folder: &Path, owner: Option<u32>) -> std::io::Result<()> {
+    fs::create_dir_all(folder)?;
+    fs::set_permissions(folder, fs::Permissions::from_mode(0o755))?;
+    chown(folder, owner, owner)
+}

@@ -1,0 +1,11 @@
+//! The runtimes that are installed, and the caches that make them start sooner.
+
+mod build_cache;
+mod installed;
+mod programs;
+mod startup_cache;
+
+pub use build_cache::BuildCaches;
+pub use installed::Installed;
+pub use programs::{MAX_PROGRAM, Programs};
+pub use startup_cache::StartupCaches;

@@ -1,0 +1,152 @@
+//! Opens workspaces, within a caller's quota and the room on the disk.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::blocking::blocking;
+use crate::engine::admission::{Grant, LENT};
+use crate::engine::disk::{self, DiskWatch, Floor};
+use crate::engine::spec::Spec;
+use crate::engine::tasks::Tasks;
+use crate::policy::{Workspace, Writes};
+use crate::protocol::Failure;
+use crate::store::{Lease, NOBODY, Store, Usage, Workspaces, fresh_id};
+
+/// So many workspaces a caller can make even when it is below its floor.
+const FEW_WORKSPACES: usize = 16;
+
+/// For each caller, at once.
+const MAX_LENT: usize = 16;
+
+pub struct Leases {
+    pub workspaces: Arc<Workspaces>,
+    pub(super) tasks: Tasks,
+    state_dir: PathBuf,
+    /// Callers' names, each with a workspace's.
+    lent: Mutex<HashSet<(String, String)>>,
+}
+
+/// An empty workspace for a caller whose policy keeps none. It is removed when this is dropped.
+pub struct Loan {
+    leases: Arc<Leases>,
+    caller: String,
+    pub name: String,
+}
+
+impl Leases {
+    pub fn new(store: &Store, host_id: Option<u32>, tasks: Tasks) -> Self {
+        let workspaces = Arc::new(Workspaces::new(store, host_id));
+        Self { workspaces, tasks, state_dir: store.root().into(), lent: Mutex::default() }
+    }
+
+    /// The host folder that a run's `/workspace` is, made if it is new. `None` if it is an empty one in memory.
+    pub async fn open(&self, grant: &Grant) -> Result<Option<Lease>, Failure> {
+        let Some(owner) = self.owner(grant) else { return Ok(None) };
+        if let Some(max) = grant.quota.workspaces.filter(|_| owner == grant.caller) {
+            let names = self.workspaces.names(owner);
+            if names.len() >= max && !names.contains(&grant.workspace) {
+                let error =
+                    format!("the quota of {max} workspaces is used up; use one of: {}", names.join(", "));
+                let hint = "raise `quota.workspaces` for this caller in the config";
+                return Err(Failure::at_limit("workspaces", error, hint));
+            }
+        }
+        if !self.workspaces.exists(owner, &grant.workspace) {
+            self.check_room_for_another(grant, owner).await?;
+        }
+        Ok(Some(self.workspaces.open(owner, &grant.workspace).await?))
+    }
+
+    /// Under whose name the workspace is stored, if it is stored.
+    pub(super) fn owner<'a>(&self, grant: &'a Grant) -> Option<&'a str> {
+        if grant.policy.filesystem.workspace == Workspace::Persistent {
+            return Some(&grant.caller);
+        }
+        self.lent.lock().contains(&(grant.caller.clone(), grant.workspace.clone())).then_some(NOBODY)
+    }
+
+    pub(super) fn lend(self: &Arc<Self>, caller: &str) -> Result<Loan, Failure> {
+        let mut lent = self.lent.lock();
+        if lent.iter().filter(|(borrower, _)| borrower == caller).count() >= MAX_LENT {
+            return Err(Failure::refused(format!("at most {MAX_LENT} runs can use --out at once")));
+        }
+        let name = format!("{LENT}{:016x}", fresh_id());
+        lent.insert((caller.into(), name.clone()));
+        Ok(Loan { leases: self.clone(), caller: caller.into(), name })
+    }
+
+    fn floor(&self, grant: &Grant, owner: &str) -> Floor {
+        let min_free = grant.config().min_free_disk.0;
+        // Only a daemon has a socket, and other callers.
+        match grant.config().socket {
+            Some(_) => Floor::shared(min_free, self.workspaces.clone(), owner),
+            None => Floor::from(min_free),
+        }
+    }
+
+    /// The free bytes that the caller's uploads must leave.
+    pub(super) async fn upload_floor(&self, grant: &Grant) -> u64 {
+        let free = Usage::free_at(&self.state_dir).unwrap_or_default();
+        self.floor(grant, &grant.caller).near(free, Usage::default()).await.bytes
+    }
+
+    /// Refuses a new workspace to a caller that has many, and no room. Even an empty one takes some.
+    async fn check_room_for_another(&self, grant: &Grant, owner: &str) -> Result<(), Failure> {
+        let free = Usage::free_at(&self.state_dir).unwrap_or_default();
+        let floor = self.floor(grant, owner).near(free, Usage::default()).await;
+        if floor.exceeds(free) && self.workspaces.names(owner).len() >= FEW_WORKSPACES {
+            let error =
+                format!("the host's disk is nearly full, so workspace `{}` cannot be made", grant.workspace);
+            return Err(Failure::at_limit(
+                "min_free_disk",
+                error,
+                "remove a workspace, or use one that you have",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Starts watching the disks that the run can write. A workspace with no room becomes delete-only.
+    pub async fn watch_disk(
+        &self,
+        grant: &Grant,
+        workspace: Option<Lease>,
+        spec: &mut Spec,
+    ) -> Result<DiskWatch, Failure> {
+        let limit = disk::limit_of(&grant.policy);
+        let is_over = match &workspace {
+            Some(workspace) => disk::is_over(workspace, limit).await?,
+            None => false,
+        };
+        let kept = grant.policy.views().filter(|mount| mount.writes == Writes::Kept).map(|mount| mount.host);
+        let mut watch = DiskWatch::new(workspace, kept.collect(), limit, self.floor(grant, &grant.caller));
+        if watch.has_full_folder() {
+            let error =
+                format!("a writable folder's disk has less than {} free", grant.config().min_free_disk);
+            let hint = "free some space, or lower `min_free_disk` in the config";
+            return Err(Failure::at_limit("min_free_disk", error, hint));
+        }
+        if is_over || watch.is_workspace_low().await {
+            watch.excuse_workspace();
+            spec.forbid_workspace_growth();
+        }
+        Ok(watch)
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.leases.lent.lock().remove(&(self.caller.clone(), self.name.clone()));
+        let workspaces = self.leases.workspaces.clone();
+        let name = self.name.clone();
+        self.leases.tasks.spawn(async move {
+            // Another engine's sweep may have been first, and a later one gets what is still in use.
+            if let Err(error) = blocking(move || workspaces.remove(NOBODY, &name)).await {
+                tracing::debug!(%error);
+            }
+        });
+    }
+}

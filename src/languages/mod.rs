@@ -1,0 +1,32 @@
+//! The languages. Each folder has all that is particular to one runtime: how it is found, its guest code and its
+//! package manager. [`Toolchain`] is what a folder provides, and `registry.rs` lists them.
+
+mod deno;
+mod discover;
+mod go;
+mod kit;
+mod layout;
+mod package_manager;
+mod probe;
+mod python;
+mod registry;
+mod runner;
+mod runtime;
+pub mod script;
+pub mod setup;
+mod shell;
+mod system;
+mod toolchain;
+
+pub use discover::{Finder, Probed, Runtimes};
+pub use layout::{CODE_DIR, KIT, OWN_DIR, Tree, VAR_TMP, WORKSPACE};
+pub use package_manager::{Job, Manager, Refusal, Requirement};
+pub use registry::{
+    Language, TOOLCHAINS, add_offline_commands, dialect_named, dialects, environment, manager_named,
+    managers, toolchain_named, toolchain_of,
+};
+pub use runner::{Mode, RunnerOptions, clean_source};
+pub use runtime::{Runtime, Stamp, stamp};
+pub use shell::BASH as SHELL;
+pub use system::{make_room_in_etc, thread_budget};
+pub use toolchain::{BuildCache, Code, Dialect, Forking, Runner, RunnerSetup, StartupCache, Toolchain};

@@ -1,0 +1,114 @@
+//! What the guest runners share. A runner starts ahead of a request, and waits for its code on a pipe.
+
+use std::ffi::OsString;
+
+use serde::Serialize;
+
+use crate::error::{Error, Result};
+
+/// The named files of the `guest` folder beside the caller, each with its text.
+macro_rules! guest_files {
+    ($($name:literal)*) => { &[$(($name, include_str!(concat!("guest/", $name)))),*] };
+}
+pub(super) use guest_files;
+
+/// How code is run.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// For its entry function's result.
+    Handler,
+    Program,
+}
+
+/// What a runner is told beside the code.
+#[derive(Default, Serialize)]
+pub struct RunnerOptions {
+    /// It may answer that it needs packages, in place of running the code.
+    pub ask: bool,
+    /// The requirements that are met.
+    pub have: Vec<String>,
+    /// It is to serve further requests.
+    pub session: bool,
+    /// The call's timeout.
+    pub timeout_ms: u64,
+    /// Since the session's last call.
+    pub packages_changed: bool,
+}
+
+/// The request of a runner that reads JSON: a header line, the code, then the params.
+pub struct JsonRequest<'a> {
+    pub code: &'a str,
+    pub args: &'a [String],
+    /// For a handler.
+    pub params: Option<&'a str>,
+    pub typescript: bool,
+}
+
+impl JsonRequest<'_> {
+    pub fn encode(&self, options: &RunnerOptions) -> Vec<u8> {
+        #[derive(Serialize)]
+        struct Header<'a> {
+            mode: Mode,
+            typescript: bool,
+            args: &'a [String],
+            code_bytes: usize,
+            params_bytes: usize,
+            #[serde(flatten)]
+            options: &'a RunnerOptions,
+        }
+        let params = self.params.unwrap_or("{}");
+        let header = Header {
+            mode: if self.params.is_some() { Mode::Handler } else { Mode::Program },
+            typescript: self.typescript,
+            args: self.args,
+            code_bytes: self.code.len(),
+            params_bytes: params.len(),
+            options,
+        };
+        [&serde_json::to_string(&header).expect("plain data"), "\n", self.code, params].concat().into_bytes()
+    }
+}
+
+/// The request of a runner that is written in bash: each field ends in a NUL, and the body is the rest.
+pub fn encode_fields<'a>(fields: impl IntoIterator<Item = &'a str>, body: &'a str) -> Result<Vec<u8>> {
+    let parts: Vec<&str> = fields.into_iter().chain([body]).collect();
+    if parts.iter().any(|part| part.contains('\0')) {
+        return Err(Error::new("the code and its arguments cannot hold a NUL character"));
+    }
+    Ok(parts.join("\0").into_bytes())
+}
+
+/// The command for a runner that is written in bash. It is one line, so that errors carry the code's line numbers.
+pub fn bash_runner(script: &str) -> Vec<OsString> {
+    let lines: Vec<&str> = script.lines().filter(|line| !line.starts_with('#')).collect();
+    bash(&lines.join("; "), "bash")
+}
+
+/// The command that runs `script`, with `name` as its `$0`.
+pub fn bash(script: &str, name: &str) -> Vec<OsString> {
+    ["/bin/bash", "-c", script, name].map(OsString::from).into()
+}
+
+/// Code as its author meant it: without a byte order mark, CRLF line ends, or a Markdown fence around it.
+pub fn clean_source(code: &str) -> String {
+    let code = code.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let fenced = || {
+        let (opening, rest) = code.trim().split_once('\n')?;
+        let fence = &opening[..opening.find(|c| c != '`').unwrap_or(opening.len())];
+        rest.strip_suffix(fence).filter(|_| fence.len() >= 3).map(String::from)
+    };
+    fenced().unwrap_or(code)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_fence_around_everything_is_removed() {
+        assert_eq!(clean_source("\u{feff}\r\n```python\r\nx = 1\r\n```\r\n"), "x = 1\n");
+        assert_eq!(clean_source("````\ns = '''\n```\n'''\n````"), "s = '''\n```\n'''\n");
+        assert_eq!(clean_source("`a\nb`"), "`a\nb`");
+    }
+}

@@ -1,0 +1,81 @@
+//! Shell commands and scripts, on the host's bash.
+
+use std::ffi::OsString;
+
+use super::runner::{RunnerOptions, bash, bash_runner, encode_fields};
+use super::toolchain::{Code, Dialect, RunnerSetup, Toolchain};
+use crate::error::Result;
+use crate::json::without_bom;
+
+pub struct Shell;
+
+pub static BASH: Dialect = Dialect {
+    toolchain: &Shell,
+    names: &["bash", "sh", "shell"],
+    endings: &["sh"],
+    script_endings: &["bash"],
+    interpreters: &["sh", "bash"],
+    handler_tool: None,
+    sample: "echo $((6 * 7))",
+};
+
+impl Toolchain for Shell {
+    fn name(&self) -> &'static str {
+        "shell"
+    }
+
+    fn dialects(&self) -> &'static [&'static Dialect] {
+        static ALL: [&Dialect; 1] = [&BASH];
+        &ALL
+    }
+
+    fn code_variables(&self) -> &'static [&'static str] {
+        &["BASH_ENV"]
+    }
+
+    fn start_runner(&self, setup: RunnerSetup) {
+        setup.command.argv = bash_runner(include_str!("runner.sh"));
+    }
+
+    fn encode(&self, code: &Code, _: &RunnerOptions) -> Result<Vec<u8>> {
+        if code.args.is_empty() {
+            return encode_fields([code.cwd], code.text);
+        }
+        let words: String =
+            code.args.iter().map(|word| format!(" '{}'", word.replace('\'', r"'\''"))).collect();
+        // On the script's first line, so that errors have its own line numbers.
+        encode_fields([code.cwd], &format!("set --{words}; {}", code.text))
+    }
+
+    fn scan_command(&self) -> Vec<OsString> {
+        bash(include_str!("scan.sh"), "sandboxctl")
+    }
+
+    fn script_command(&self, _: bool) -> Vec<OsString> {
+        vec!["/bin/bash".into()]
+    }
+
+    fn clean_script(&self, content: &[u8]) -> Vec<u8> {
+        with_unix_line_endings(without_bom(content))
+    }
+}
+
+/// bash takes a carriage return for part of a word.
+fn with_unix_line_endings(script: &[u8]) -> Vec<u8> {
+    // Such as an installer with an archive at its end.
+    if script.contains(&0) {
+        return script.into();
+    }
+    if !script.contains(&b'\n') {
+        return script.iter().map(|byte| if *byte == b'\r' { b'\n' } else { *byte }).collect();
+    }
+    let lines = || script.split_inclusive(|byte| *byte == b'\n');
+    let is_saved_so =
+        lines().find(|line| !line.starts_with(b"#!")).is_some_and(|line| line.ends_with(b"\r\n"));
+    // In a file that was saved with LF, those of a here-document are data.
+    if !is_saved_so && script.windows(2).any(|pair| pair == b"<<") {
+        return script.into();
+    }
+    let parts = lines().flat_map(|line| line.strip_suffix(b"\r\n").map_or([line, b""], |text| [text, b"\n"]));
+    parts.flatten().copied().collect()
+}

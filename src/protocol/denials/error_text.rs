@@ -1,0 +1,155 @@
+//! Reads the errors that programs print, in the wordings of libc, Python, deno, node and Go.
+
+use crate::sandbox::Limit;
+
+/// Errors come last, so this much of the end of a stream is searched.
+pub const MAX_SEARCHED: usize = 16 << 10;
+
+const NO_NETWORK: &[&str] = &[
+    "network is unreachable",
+    "enetunreach",
+    "temporary failure in name resolution",
+    "could not resolve host",
+    "failed to lookup address",
+    "eai_again",
+    "on 127.0.0.1:53",
+    "unable to resolve host",
+];
+
+const NO_TASK: &[&str] = &[
+    "fork: retry",
+    "cannot fork",
+    "can't start new thread",
+    "failed to create new os thread",
+    "blockingioerror: [errno 11]",
+    "fork: resource temporarily",
+];
+
+const TOO_LARGE: &[&str] = &["file too large", "file size limit exceeded"];
+
+/// What programs print when they run into a limit that does not kill.
+const LIMITS: [(Limit, &[&str]); 4] = [
+    (Limit::Tasks, NO_TASK),
+    (Limit::OpenFiles, &["too many open files"]),
+    (Limit::Disk, &["no space left on device"]),
+    (Limit::Disk, TOO_LARGE),
+];
+
+/// What a file call failed with.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum FileError {
+    ReadOnly,
+    Forbidden,
+    Missing,
+    /// The folder of a file that was to be made is missing.
+    NowhereToCreate,
+}
+
+pub fn tail(text: &str) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_SEARCHED))..]
+}
+
+/// A test of whether `text` has any of some lower-case signs.
+fn signs_in(text: &str) -> impl Fn(&[&str]) -> bool + use<> {
+    let text = tail(text).to_lowercase();
+    move |signs| signs.iter().any(|sign| text.contains(sign))
+}
+
+pub fn limits(output: &str) -> impl Iterator<Item = Limit> + use<> {
+    let has = signs_in(output);
+    LIMITS.into_iter().filter(move |(_, signs)| has(signs)).map(|(limit, _)| limit)
+}
+
+pub fn of_file_size(output: &str) -> bool {
+    signs_in(output)(TOO_LARGE)
+}
+
+/// Whether a program minded that a call which most do without was refused.
+pub fn of_missing_feature(output: &str) -> bool {
+    signs_in(output)(&["function not implemented", "operation not supported", "family not supported"])
+}
+
+pub fn of_network(output: &str) -> bool {
+    signs_in(output)(NO_NETWORK)
+}
+
+/// The host that could not be reached, with its port if that was printed.
+pub fn wanted_host(output: &str) -> Option<&str> {
+    let after = |lead: &str| as_host(tail(output).rsplit_once(lead)?.1.split(ends_host).next()?);
+    let before = |cause: &str| as_host(tail(output).rsplit_once(cause)?.0.rsplit(ends_host).next()?);
+    let leads = ["resolve host: ", "dial tcp: lookup ", "dial tcp ", "EAI_AGAIN "];
+    let named =
+        leads.into_iter().find_map(after).or_else(|| before(": Temporary failure in name resolution"));
+    match (named, after("://")) {
+        (Some(named), Some(in_url)) if in_url.split(':').next() == Some(named) => Some(in_url),
+        (named, in_url) => named.or(in_url),
+    }
+}
+
+fn ends_host(c: char) -> bool {
+    !c.is_ascii_alphanumeric() && !"-.:".contains(c)
+}
+
+fn as_host(word: &str) -> Option<&str> {
+    Some(word.trim_end_matches(':')).filter(|host| host.contains('.') && host.len() < 260)
+}
+
+/// Each file error, the last first, with the words that may be its path.
+pub fn files(output: &str) -> impl Iterator<Item = (FileError, Vec<&str>)> {
+    tail(output).lines().rev().filter_map(|line| Some((file_error(line)?, named_paths(line))))
+}
+
+fn file_error(line: &str) -> Option<FileError> {
+    let has = signs_in(line);
+    if has(&["read-only file system"]) {
+        Some(FileError::ReadOnly)
+    } else if has(&["no such file or directory", "directory nonexistent"]) {
+        let creates = has(&["cannot create", "cannot touch", "writefile", "mkdir"]);
+        Some(if creates { FileError::NowhereToCreate } else { FileError::Missing })
+    } else {
+        has(&["permission denied"]).then_some(FileError::Forbidden)
+    }
+}
+
+/// What may be paths in an error line: its quoted parts, or else the last word before each colon.
+fn named_paths(line: &str) -> Vec<&str> {
+    const QUOTES: [char; 5] = ['\'', '"', '`', '‘', '’'];
+    // The apostrophe of "can't" opens no quote.
+    let rest = line.split_once("n't ").map_or(line, |(_, rest)| rest);
+    let mut parts: Vec<&str> = rest.split(QUOTES).collect();
+    parts.pop();
+    let mut paths: Vec<&str> = parts.into_iter().skip(1).step_by(2).collect();
+    if paths.is_empty() {
+        let before_cause = line.rsplit_once(": ").map_or("", |(before, _)| before);
+        let part = before_cause.rsplit(": ").next().unwrap_or_default();
+        paths.extend(
+            part.find(" /")
+                .map(|start| &part[start + 1..])
+                .or(Some(part).filter(|part| part.starts_with('/')))
+                .or(part.rsplit(' ').next()),
+        );
+    }
+    paths.retain(|path| (1..=libc::PATH_MAX as usize).contains(&path.len()));
+    paths
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_found_in_each_programs_wording() {
+        for (line, path) in [
+            ("cat: /srv/a: No such file or directory", "/srv/a"),
+            ("bash: line 1: /srv/my file: No such file or directory", "/srv/my file"),
+            ("FileNotFoundError: [Errno 2] No such file or directory: '/srv/a'", "/srv/a"),
+            ("python3: can't open file '/srv/a.py': [Errno 2] No such file or directory", "/srv/a.py"),
+            ("NotFound: No such file or directory (os error 2): readfile '/srv/a'", "/srv/a"),
+            ("mkdir: cannot create directory ‘/srv’: Read-only file system", "/srv"),
+            ("open /srv/a: no such file or directory", "/srv/a"),
+            ("open data.csv: no such file or directory", "data.csv"),
+        ] {
+            assert_eq!(named_paths(line), [path], "{line}");
+        }
+    }
+}

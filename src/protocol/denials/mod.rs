@@ -1,0 +1,12 @@
+//! Puts each refusal into words, with the narrowest policy line that would lift it.
+//!
+//! File and network refusals are inferred from what the program printed and from what it could see. The host is
+//! never consulted, so a remote caller learns nothing of what exists there.
+
+pub mod error_text;
+mod hints;
+mod visibility;
+
+pub use error_text::{MAX_SEARCHED, tail};
+pub use hints::{denial, disk_floor, limit, no_installs, reached, reached_by, syscall, timed_out};
+pub use visibility::{Place, Visibility};

@@ -1,0 +1,190 @@
+//! What a run can see, and so which of its file and network errors the sandbox caused.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::error_text::{self, FileError};
+use super::hints::{self, denial, list_line};
+use crate::paths::normalize;
+use crate::policy::{Limits, Policy, Syscall};
+use crate::protocol::outcome::{Denial, DenialKind};
+use crate::sandbox::{PathRefusal, SyscallRefusal};
+
+const MAX_INFERRED: usize = 8;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Visibility {
+    policy: String,
+    limits: Limits,
+    denied_calls: Vec<Syscall>,
+    cwd: PathBuf,
+    /// With one, its own report is exact.
+    has_relay: bool,
+    /// Of two at one path, the later counts.
+    places: Vec<(String, Place)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Place {
+    /// Not in the view.
+    Outside,
+    Readable,
+    /// In `filesystem.read`, which cannot share a path with `filesystem.write`.
+    Listed,
+    /// Read-only by `--mount`, which no policy line overrides.
+    Mounted,
+    Writable,
+    /// The run's own folder, where the host may have one too.
+    Scratch,
+    /// A workspace that is over its limit.
+    Full,
+    Hidden,
+    /// `/dev/zero`, under the watchdog.
+    Uncounted,
+}
+
+impl Visibility {
+    /// Nothing is in view yet.
+    pub fn new(policy: &Policy, cwd: &Path, has_relay: bool) -> Self {
+        Self {
+            policy: policy.name.clone(),
+            limits: policy.limits.clone(),
+            denied_calls: policy.syscalls.deny.clone(),
+            cwd: cwd.into(),
+            has_relay,
+            places: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, path: &Path, place: Place) {
+        self.places.push((path.to_string_lossy().into(), place));
+    }
+
+    fn place(&self, path: &Path) -> Place {
+        let around = self.places.iter().filter(|(place, _)| path.starts_with(place));
+        around.max_by_key(|(place, _)| place.len()).map_or(Place::Outside, |(_, place)| *place)
+    }
+
+    /// The file and network refusals that `output` complains of.
+    pub fn infer(&self, output: &str) -> Vec<Denial> {
+        self.infer_where(output, |_, place| place == Place::Outside)
+    }
+
+    /// As [`Self::infer`], for one who may ask whether the host has a file that the run missed.
+    pub fn infer_knowing(&self, output: &str, host_has: impl Fn(&Path) -> bool) -> Vec<Denial> {
+        self.infer_where(output, |path, place| {
+            matches!(place, Place::Outside | Place::Scratch) && host_has(path)
+        })
+    }
+
+    fn infer_where(&self, output: &str, is_withheld: impl Fn(&Path, Place) -> bool) -> Vec<Denial> {
+        let explain = |error: FileError, word: &str| {
+            let path = normalize(&self.cwd.join(word));
+            let caused = match (error, self.place(&path)) {
+                (_, Place::Hidden) => true,
+                (FileError::ReadOnly, place) => {
+                    matches!(place, Place::Outside | Place::Readable | Place::Listed | Place::Mounted)
+                }
+                (FileError::Forbidden, place) => matches!(place, Place::Full | Place::Uncounted),
+                (FileError::NowhereToCreate, place) => place == Place::Outside,
+                (FileError::Missing, place) => is_withheld(&path, place),
+            };
+            let write = error != FileError::Missing;
+            caused.then(|| self.file(&path, write, if write { self.surely_on_host(&path) } else { &path }))
+        };
+        let mut denials = Vec::new();
+        for (error, words) in error_text::files(output) {
+            // A program's own name, which often starts the line, is also a path that cannot be written.
+            let found = words.into_iter().rev().find_map(|word| explain(error, word));
+            denials.extend(found.filter(|denial| !denials.contains(denial) && denials.len() < MAX_INFERRED));
+        }
+        denials.reverse();
+        denials.extend((!self.has_relay && error_text::of_network(output)).then(|| self.no_network(output)));
+        denials
+    }
+
+    /// A grant must exist on the host. A file to be written may not, unless it is a view of its own.
+    fn surely_on_host<'a>(&self, path: &'a Path) -> &'a Path {
+        let is_a_view = self.places.iter().any(|(place, _)| path == Path::new(place));
+        path.parent().filter(|folder| !is_a_view && folder.parent().is_some()).unwrap_or(path)
+    }
+
+    fn is_listed(&self, path: &Path) -> bool {
+        self.places.iter().any(|(listed, place)| *place == Place::Listed && path == Path::new(listed))
+    }
+
+    /// A refusal that tracing found, and that a grant of `wanted` would lift.
+    pub fn traced(&self, refusal: &PathRefusal, wanted: &Path) -> Denial {
+        self.file(refusal.path.as_ref(), refusal.write, wanted)
+    }
+
+    fn file(&self, path: &Path, write: bool, wanted: &Path) -> Denial {
+        let (target, policy) = (path.display().to_string(), &self.policy);
+        let advise = |advice: &str| Denial {
+            kind: DenialKind::File,
+            target: target.clone(),
+            hint: format!("`{target}` {advice}"),
+        };
+        let grant = |why: &str, wanted: &Path| {
+            let key = if write { "filesystem.write" } else { "filesystem.read" };
+            let line = list_line(key, &wanted.to_string_lossy());
+            denial(DenialKind::File, &target, &format!("`{target}` {why}"), policy, &line)
+        };
+        let git = path.ancestors().find(|folder| folder.ends_with(".git"));
+        match (self.place(path), git) {
+            (Place::Hidden, _) => advise(&format!(
+                "is hidden. To allow it, take it out of `filesystem.hide` in policy `{policy}`"
+            )),
+            (Place::Full, _) => advise(&format!(
+                "cannot be written: the workspace is over its limit, or the host's disk is nearly full. \
+                 Delete files to write again, or raise `limits.disk` or `limits.inodes` in policy `{policy}`"
+            )),
+            (Place::Uncounted, _) => advise(
+                "is read-only without a cgroup, as a shared mapping of it could not be counted. \
+                 Write to /dev/null, or map anonymous memory",
+            ),
+            (Place::Mounted, _) if write => advise("is read-only. To allow it, end its `--mount` with `:rw`"),
+            _ if write && self.is_listed(wanted) => grant(
+                &format!("is read-only until `{}` is taken out of `filesystem.read`", wanted.display()),
+                wanted,
+            ),
+            (Place::Readable, Some(git)) if write => {
+                grant("is read-only, since the host would run the repository's hooks and config", git)
+            }
+            // A grant would let a run replace the host's programs.
+            (Place::Readable, _) if write && crate::paths::is_system_path(path) => {
+                advise("is part of the system, and read-only; /workspace and /tmp are writable")
+            }
+            (Place::Readable | Place::Listed, _) if write => {
+                grant("is read-only; /workspace and /tmp are writable", wanted)
+            }
+            _ if write => grant("is outside the sandbox's view; /workspace and /tmp are writable", wanted),
+            _ => grant(
+                "is outside the sandbox's view (a write needs its folder in `filesystem.write`)",
+                wanted,
+            ),
+        }
+    }
+
+    fn no_network(&self, output: &str) -> Denial {
+        let host = error_text::wanted_host(output);
+        let line = list_line("network.allow", host.unwrap_or("HOST"));
+        denial(
+            DenialKind::Network,
+            host.unwrap_or("network"),
+            "the policy has no network",
+            &self.policy,
+            &line,
+        )
+    }
+
+    pub fn syscall(&self, refusal: &SyscallRefusal) -> Denial {
+        hints::syscall(&self.policy, &self.denied_calls, refusal)
+    }
+
+    /// The limits that `output` complains of.
+    pub fn limits_in(&self, output: &str) -> impl Iterator<Item = Denial> {
+        error_text::limits(output).map(|which| hints::reached(&self.policy, &self.limits, which).1)
+    }
+}
