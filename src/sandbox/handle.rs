@@ -109,7 +109,7 @@ impl Launcher {
     }
 
     /// Has a sandbox built. This returns at once; a failure to build it is its first event.
-    pub async fn launch_with(
+    pub async fn launch(
         &self,
         plan: &Plan,
         stdin_is_file: bool,

@@ -58,8 +58,7 @@ impl Confined {
             Some(network) => Some(host.egress.relay(network.clone()).await?),
             None => None,
         };
-        let (sandbox, streams) =
-            host.launcher.launch_with(&spec.plan, spec.runner.is_some(), template).await?;
+        let (sandbox, streams) = host.launcher.launch(&spec.plan, spec.runner.is_some(), template).await?;
         let confined = Self {
             sandbox,
             relay,
