@@ -12,6 +12,31 @@ pub struct Error {
     /// The fix, where one is known.
     #[serde(default)]
     pub hint: Option<String>,
+    #[serde(default)]
+    pub(crate) kind: ErrorKind,
+}
+
+/// What an [`Error`] is about, for a program to act on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The config or a policy cannot be read, or is not valid.
+    Config,
+    /// An argument is not valid, such as a package's name.
+    InvalidInput,
+    /// The state folder cannot be used.
+    State,
+    /// A runtime or an installer is missing, or too old.
+    MissingRuntime,
+    /// A package or a build cache could not be installed.
+    Install,
+    /// The config or the policy does not allow it.
+    Refused,
+    /// Anything else.
+    #[default]
+    #[serde(other)]
+    Other,
 }
 
 /// A result that fails with an [`Error`].
@@ -19,7 +44,21 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None }
+        Self { message: message.into(), hint: None, kind: ErrorKind::Other }
+    }
+
+    /// What it is about.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Gives it a kind, unless a lower layer has.
+    pub(crate) fn or_kind(self, kind: ErrorKind) -> Self {
+        if self.kind == ErrorKind::Other { Self { kind, ..self } } else { self }
+    }
+
+    pub(crate) fn maybe_hint(self, hint: Option<impl Into<String>>) -> Self {
+        Self { hint: hint.map(Into::into), ..self }
     }
 
     pub(crate) fn hint(self, hint: impl Into<String>) -> Self {

@@ -51,6 +51,6 @@ mod upstream;
 
 pub use config::Config;
 pub use engine::{Engine, Request};
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use languages::Language;
 pub use protocol::{Denial, DenialKind, Image, Outcome, Verdict};

@@ -142,7 +142,7 @@ impl Script {
             said if said.is_empty() => error,
             said => format!("cannot find the script's imports: {error}: {said}"),
         };
-        Err(Error { message, hint })
+        Err(Error::new(message).maybe_hint(hint))
     }
 
     /// Answers the scanner, which has read hostile code and so may be hostile itself.

@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, OnceCell, Semaphore};
 
 use super::proxy::Proxies;
 use super::trust::Trust;
-use super::unblock;
+use crate::blocking::blocking;
 use crate::error::{Context, Result};
 use crate::policy::network::{HTTP_PORT, Name, TLS_PORT};
 
@@ -49,7 +49,7 @@ impl Machine {
     }
 
     pub(super) async fn trust(&self) -> Result<Arc<Trust>> {
-        let load = async || unblock(Trust::of_host).await.cannot(|| "read the host's CAs")?.map(Arc::new);
+        let load = async || blocking(Trust::of_host).await.map(Arc::new);
         self.trust.get_or_try_init(load).await.cloned()
     }
 
@@ -57,11 +57,11 @@ impl Machine {
     pub(super) async fn resolve(&self, name: &Name, share: &Arc<Semaphore>) -> io::Result<Vec<IpAddr>> {
         let permits = (share.clone().acquire_owned().await, self.lookups.clone().acquire_owned().await);
         let (resolver, name) = (self.resolver, name.clone());
-        unblock(move || {
+        blocking(move || {
             let _held = permits;
             resolver(&name)
         })
-        .await?
+        .await
     }
 
     /// The addresses of the machine's interfaces, which change while a daemon runs.
@@ -72,7 +72,7 @@ impl Machine {
         {
             return Ok(addresses.clone());
         }
-        let addresses = unblock(interface_addresses).await??;
+        let addresses = blocking(interface_addresses).await?;
         *cached = Some((Instant::now(), addresses.clone()));
         Ok(addresses)
     }

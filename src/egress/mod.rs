@@ -29,7 +29,7 @@ mod secrets;
 mod tests;
 mod trust;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use self::machine::Machine;
 pub use self::names::STAND_INS;
@@ -63,14 +63,4 @@ impl Egress {
 /// TLS for the daemon's own connections, with the host's CAs. It blocks.
 pub fn host_tls() -> Result<rustls::ClientConfig> {
     Ok(trust::Trust::of_host()?.client().as_ref().clone())
-}
-
-/// No update under these locks can be left half done, so poisoning tells nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Keeps file and resolver calls off the runtime's only thread.
-async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> std::io::Result<T> {
-    Ok(tokio::task::spawn_blocking(work).await?)
 }

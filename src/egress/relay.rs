@@ -4,17 +4,18 @@ use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::report::{Problem, Report};
 use super::run::Run;
-use super::{connection, dns, lock, secrets};
+use super::{connection, dns, secrets};
 use crate::error::{Context, Result};
 use crate::policy::network::Endpoint;
 
@@ -72,7 +73,7 @@ impl Relay {
         let action = || "serve the run's DNS";
         let udp = udp.set_nonblocking(true).and_then(|()| UdpSocket::from_std(udp)).cannot(action)?;
         self.accept(tcp, dns::serve_tcp).cannot(action)?;
-        lock(&self.tasks).spawn(dns::serve_udp(self.run.clone(), udp));
+        self.tasks.lock().spawn(dns::serve_udp(self.run.clone(), udp));
         Ok(())
     }
 
@@ -80,7 +81,7 @@ impl Relay {
     /// lets a refusal come early: each accepted connection is judged again.
     pub fn permits(&self, address: SocketAddr) -> bool {
         let endpoint = self.run.endpoint(address);
-        let listeners = lock(&self.listeners);
+        let listeners = self.listeners.lock();
         let verdict = if listeners.len() < MAX_LISTENERS || listeners.contains_key(&address.into()) {
             self.run.check(&endpoint)
         } else {
@@ -97,7 +98,7 @@ impl Relay {
         if address.ip().to_canonical().is_unspecified() {
             return Err(format!("`{address}` is not one address")).cannot(action);
         }
-        let mut listeners = lock(&self.listeners);
+        let mut listeners = self.listeners.lock();
         if listeners.len() >= MAX_LISTENERS {
             return Err(Problem::limit(MAX_LISTENERS, "destinations")).cannot(action);
         }
@@ -110,7 +111,7 @@ impl Relay {
 
     /// Whether a connection may still hold bytes from the run, even one that is yet to be accepted.
     pub fn is_sending(&self) -> bool {
-        let listeners = lock(&self.listeners);
+        let listeners = self.listeners.lock();
         let mut backlogs: Vec<_> =
             listeners.values().map(|listener| PollFd::new(listener.as_fd(), PollFlags::POLLIN)).collect();
         poll(&mut backlogs, PollTimeout::ZERO) != Ok(0) || !self.run.sending.is_empty()
@@ -139,7 +140,7 @@ impl Relay {
         let address = listener.local_addr()?;
         let shared = Arc::new(TcpListener::from_std(listener)?);
         let (listener, run, connections) = (shared.clone(), self.run.clone(), self.connections.clone());
-        lock(&self.tasks).spawn(async move {
+        self.tasks.lock().spawn(async move {
             let mut tasks = JoinSet::new();
             loop {
                 let accepted = tokio::select! {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::lock;
 use super::meter::Meter;
 use crate::error::Error;
 use crate::policy::network::{Endpoint, Grant};
@@ -109,7 +109,7 @@ pub(super) struct Ledger {
 impl Ledger {
     pub(super) fn record(&self, target: &impl fmt::Display, problem: Problem) {
         let target = target.to_string();
-        let report = &mut *lock(&self.report);
+        let report = &mut *self.report.lock();
         let fitted = match problem {
             Problem::Refused { reason, line, grant } => insert(
                 &mut report.refused,
@@ -121,12 +121,12 @@ impl Ledger {
     }
 
     pub(super) fn meter(&self, endpoint: &Endpoint) -> Arc<Meter> {
-        lock(&self.meters).entry(endpoint.clone()).or_default().clone()
+        self.meters.lock().entry(endpoint.clone()).or_default().clone()
     }
 
     pub(super) fn take(&self) -> Report {
-        let mut report = std::mem::take(&mut *lock(&self.report));
-        lock(&self.meters).retain(|Endpoint { host, port }, meter| {
+        let mut report = std::mem::take(&mut *self.report.lock());
+        self.meters.lock().retain(|Endpoint { host, port }, meter| {
             // An open connection goes on counting, for the next report.
             let is_open = Arc::strong_count(meter) > 1;
             let (sent, received) = meter.take();

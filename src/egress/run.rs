@@ -1,12 +1,12 @@
 //! The state that one run's tasks share, and the policy's decisions about it.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
-use super::lock;
 use super::machine::Machine;
 use super::names::{MAX_NAMES, Names, STAND_INS};
 use super::report::{Ledger, Problem};
@@ -51,13 +51,13 @@ impl Run {
         if !self.network.allows_host(&host) {
             return Err(Problem::needs(NOT_ALLOWED, Grant { allow: Some(host.into()), allow_private: None }));
         }
-        lock(&self.names).address(name).ok_or_else(|| Problem::limit(MAX_NAMES, "host names"))
+        self.names.lock().address(name).ok_or_else(|| Problem::limit(MAX_NAMES, "host names"))
     }
 
     /// What a program meant by an address inside the run.
     pub(super) fn endpoint(&self, inside: SocketAddr) -> Endpoint {
         let name = match inside.ip().to_canonical() {
-            IpAddr::V4(ip) => lock(&self.names).name(ip).cloned(),
+            IpAddr::V4(ip) => self.names.lock().name(ip).cloned(),
             IpAddr::V6(_) => None,
         };
         name.map_or(inside.into(), |name| Endpoint { host: Host::Name(name), port: inside.port() })

@@ -19,7 +19,7 @@ use hyper::{HeaderMap, Response, StatusCode};
 
 use super::report::Problem;
 use super::scrub::{Scrubbed, Scrubber};
-use super::unblock;
+use crate::blocking::blocking;
 use crate::error::{Context, Result};
 use crate::policy::network::{Endpoint, Network, Secret};
 
@@ -48,7 +48,7 @@ impl Secrets {
         if secrets.is_empty() {
             return Ok(None);
         }
-        unblock(move || Self::load(&secrets)).await.cannot(|| "read the secrets")?.map(Some)
+        blocking(move || Self::load(&secrets)).await.map(Some)
     }
 
     fn load(secrets: &[Secret]) -> Result<Self> {

@@ -1,8 +1,9 @@
 //! Certificates: the host's CAs, and our own CA, whose key is never written anywhere.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
@@ -11,7 +12,6 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
-use super::lock;
 use crate::error::{Context, Error, Result};
 use crate::policy::network::Host;
 
@@ -70,7 +70,7 @@ impl Trust {
 
     /// For answering a run as `host`.
     pub(super) fn server(&self, host: &Host) -> Result<Arc<ServerConfig>> {
-        let mut servers = lock(&self.servers);
+        let mut servers = self.servers.lock();
         if let Some(server) = servers.get(host) {
             return Ok(server.clone());
         }

@@ -38,14 +38,14 @@ impl Engine {
     ) -> Result<Outcome, Failure> {
         let access = self.parts.planner.upstream.access(&call.grant(terms)?);
         let access = access.ok_or_else(|| Failure::refused("no upstream server is configured"))?;
-        let report = std::sync::Mutex::default();
+        let report = parking_lot::Mutex::default();
         let answer = access.call(&report, tool, arguments, |result| result.to_string());
         let mut outcome = match call.unless_cancelled(answer).await? {
             Ok(text) => Outcome { outcome: Verdict::Ok, raw_result: Some(text), ..Outcome::default() },
             Err(failure) if failure.was_refused() => Outcome::failed(Verdict::Refused, failure.message),
             Err(failure) => Outcome::failed(Verdict::Error, failure.message),
         };
-        denials::add_tool_calls(&mut outcome, &report.into_inner().expect("not poisoned"));
+        denials::add_tool_calls(&mut outcome, &report.into_inner());
         Ok(outcome)
     }
 }

@@ -102,7 +102,7 @@ impl From<Failure> for Error {
 impl Failure {
     fn explain(&self, host: &Host) -> Error {
         let message = format!("cannot {}: {}", self.action(), Errno::from_raw(self.errno).desc());
-        Error { message, hint: self.fix(host).map(String::from) }
+        Error::new(message).maybe_hint(self.fix(host))
     }
 
     fn action(&self) -> String {

@@ -6,12 +6,13 @@
 use std::collections::{BTreeSet, HashSet};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Events, InitFlags, Inotify};
 use nix::sys::stat::FileStat;
 use nix::time::{ClockId, clock_gettime};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::Folder;
 use super::walk::{Found, Visitor, is_folder, path_of, walk};
@@ -80,7 +81,7 @@ fn stamp(stat: &FileStat) -> Stamp {
 
 impl Changes {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("not poisoned")
+        self.0.lock()
     }
 
     pub fn mark(&self) -> Mark {

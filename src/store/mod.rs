@@ -46,7 +46,7 @@ pub use tokens::{Token, Tokens, no_such_token, random_text, read_token};
 pub use turn::take_turn;
 pub use upload::{NoRoom, Upload};
 pub use usage::Usage;
-pub use walk::DEEPEST;
+pub use walk::MAX_DEPTH;
 pub use workspace::{Lease, NOBODY, Workspace, Workspaces, fresh_id};
 
 use crate::error::{Context, Error, Result};

@@ -13,7 +13,7 @@ use nix::fcntl::{AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
 
 /// Each level holds descriptors open, so the walk goes no deeper.
-pub const DEEPEST: usize = 256;
+pub const MAX_DEPTH: usize = 256;
 
 /// A name in a folder.
 pub struct Found<'a> {
@@ -38,7 +38,7 @@ pub trait Visitor {
         Ok(())
     }
 
-    /// In place of them, past [`DEEPEST`].
+    /// In place of them, past [`MAX_DEPTH`].
     fn too_deep(&mut self, _found: &Found) -> nix::Result<()> {
         Ok(())
     }
@@ -116,7 +116,7 @@ fn entry<V: Visitor>(
         .flags(OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC)
         .resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS);
     let inner = openat2(folder, name, how)?;
-    unlocked(inner.as_fd(), V::NEEDS, || match depth < DEEPEST {
+    unlocked(inner.as_fd(), V::NEEDS, || match depth < MAX_DEPTH {
         true => entries(inner.as_fd(), path, depth + 1, visitor),
         false => visitor.too_deep(&Found { folder, name, path }),
     })?;

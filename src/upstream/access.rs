@@ -1,15 +1,16 @@
 //! The servers as one policy sees them. Every call passes through here, and is judged and counted.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::catalog::Tool;
 use super::reply::{Failure, Kind, Returned};
 use super::server::Server;
-use super::{Upstream, clip, lock};
+use super::{Upstream, clip};
 use crate::policy::{Policy, Size, Tools};
 
 const MOST_REFUSALS: usize = 16;
@@ -176,7 +177,7 @@ impl Access {
 
     /// Records a call, and returns its run and its place in the report.
     fn admit(&self, report: &Mutex<Report>, name: &str, bytes_sent: usize) -> Result<(u64, usize), Failure> {
-        let (mut report, most) = (lock(report), self.rules.max_calls);
+        let (mut report, most) = (report.lock(), self.rules.max_calls);
         if report.calls.len() >= most as usize {
             let what = format!("the run reached its limit on tool calls ({most})");
             return Err(self.over(&mut report, "max_calls", what, (u64::from(most) * 2).max(1).to_string()));
@@ -198,21 +199,21 @@ impl Access {
         let (run, place) = self.admit(report, &id, arguments.len())?;
         let mut received = 0;
         let attempt = async {
-            self.spend(&mut lock(report), arguments.len(), "")?;
+            self.spend(&mut report.lock(), arguments.len(), "")?;
             let (server, tool) = self.resolve(&id).await?;
             id = format!("{}__{tool}", server.config.name);
             if !self.rules.permits(&id) {
-                return Err(lock(report).refuse(&id, self.why_not(&id)));
+                return Err(report.lock().refuse(&id, self.why_not(&id)));
             }
             let answer = server.call(&tool, arguments, |other| self.rules.permits(other)).await.map(encode);
             received =
                 answer.as_ref().map_or_else(|failure| failure.message.len(), |body| body.as_ref().len());
-            self.spend(&mut lock(report), received, "; this call was made, but its result is withheld")?;
+            self.spend(&mut report.lock(), received, "; this call was made, but its result is withheld")?;
             answer
         };
         let answer = attempt.await;
         if let Some(record) =
-            Some(&mut *lock(report)).filter(|now| now.run == run).map(|now| &mut now.calls[place])
+            Some(&mut *report.lock()).filter(|now| now.run == run).map(|now| &mut now.calls[place])
         {
             record.outcome =
                 answer.as_ref().map_or_else(|failure| Ending::Failed(failure.kind), |_| Ending::Ok);

@@ -7,9 +7,10 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -19,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::access::{Access, Report};
 use super::reply::{Failure, Kind, Returned};
-use super::{lock, unblock};
+use crate::blocking::blocking;
 use crate::egress::ACCEPT_PAUSE;
 use crate::error::Error;
 use crate::policy::Size;
@@ -103,7 +104,7 @@ impl Broker {
 
     /// The calls since the last report. The limits then start afresh, for a session's next run.
     pub fn take_report(&self) -> Report {
-        let mut report = lock(&self.desk.report);
+        let mut report = self.desk.report.lock();
         let taken = std::mem::take(&mut *report);
         report.run = taken.run + 1;
         taken
@@ -160,7 +161,7 @@ impl Desk {
                     request =
                         Err(Kind::Invalid.because(format!("a call's arguments are over {LARGEST_REQUEST}")));
                 } else if all > self.access.rules.max_bytes.0 {
-                    request = Err(self.access.over_bytes(&mut lock(&self.report), ""));
+                    request = Err(self.access.over_bytes(&mut self.report.lock(), ""));
                 }
             }
             let (taken, is_last) = (part.len(), part.ends_with(b"\n"));
@@ -181,13 +182,13 @@ impl Desk {
                 self.access.call(&self.report, &name, parts.next().unwrap_or(b"{}").into(), Reply::from).await
             }
             b"list" => {
-                self.access.spend(&mut lock(&self.report), 0, "")?;
+                self.access.spend(&mut self.report.lock(), 0, "")?;
                 self.access.list_all(false).await;
                 let tools = self.access.tools().await;
                 let list =
                     move || Ok(Reply::from(tools.iter().map(|listed| listed.to_json()).collect::<Value>()));
-                let reply = unblock(list).await.map_err(unusable)?;
-                self.access.spend(&mut lock(&self.report), reply.body.len(), "").map(|()| reply)
+                let reply = blocking(list).await.map_err(unusable)?;
+                self.access.spend(&mut self.report.lock(), reply.body.len(), "").map(|()| reply)
             }
             b"wrap" => {
                 let server = self.access.servers().find(|server| server.module == name);

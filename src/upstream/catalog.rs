@@ -18,7 +18,7 @@ const LONGEST_NAME: usize = 256;
 const MOST_FAULTS: usize = 5;
 
 /// Of arguments whose schema may refer to itself.
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 
 /// Up to this many bytes are handled sooner than another thread is woken.
 const SMALL: usize = 4 << 10;
@@ -116,8 +116,8 @@ impl Tool {
     /// Says what is wrong with `arguments`. It can take long.
     pub fn check(&self, arguments: &Value) -> Result<(), String> {
         let Some((schemas, root)) = self.validator.get_or_init(|| self.compile()) else { return Ok(()) };
-        if self.may_recur && depth(arguments) > DEEPEST {
-            return Err(format!("they are nested more than {DEEPEST} deep"));
+        if self.may_recur && depth(arguments) > MAX_DEPTH {
+            return Err(format!("they are nested more than {MAX_DEPTH} deep"));
         }
         schemas.validate(arguments, *root).map_err(|error| {
             let mut faults = Vec::new();

@@ -13,7 +13,7 @@ use crate::error::{Context, Error, Result};
 /// Arguments by `server__tool`.
 pub type Samples = BTreeMap<String, Value>;
 
-const DEEPEST: usize = 8;
+const MAX_DEPTH: usize = 8;
 const MOST_ITEMS: usize = 100;
 
 /// An object with more keys than this is a table, and its keys are data.
@@ -66,7 +66,7 @@ fn sample(schema: &Value, depth: usize) -> Value {
         Some("integer" | "number") => 1.into(),
         Some("boolean") => false.into(),
         Some("array") => json!([]),
-        _ if depth > DEEPEST => Value::Null,
+        _ if depth > MAX_DEPTH => Value::Null,
         _ if let Some(first) = schema.pointer("/anyOf/0").filter(|_| depth > 0) => sample(first, depth + 1),
         _ => {
             let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
@@ -81,7 +81,7 @@ fn sample(schema: &Value, depth: usize) -> Value {
 fn infer(values: &[&Value], depth: usize) -> Value {
     let mut options = Vec::new();
     let objects: Vec<_> = values.iter().filter_map(|value| value.as_object()).collect();
-    if depth > DEEPEST || values.iter().all(|value| value.is_null()) {
+    if depth > MAX_DEPTH || values.iter().all(|value| value.is_null()) {
         return json!({});
     }
     if !objects.is_empty() {

@@ -1,9 +1,10 @@
 //! One live connection to a server, in whichever era of the protocol it speaks.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use rmcp::model::{
     ClientConfig, Implementation, PaginatedRequestParams, ProtocolVersion, SubscriptionFilter, Tool,
 };
@@ -13,8 +14,8 @@ use rmcp::{ClientHandler, ClientLifecycleMode, ClientServiceExt, RoleClient, Ser
 use tokio::sync::Notify;
 use tokio_util::sync::DropGuard;
 
+use super::Host;
 use super::transport::{self, Arguments, Bypass, LastWords, Results, Web};
-use super::{Host, lock};
 use crate::config::{self, Address, Protocol};
 use crate::error::{Context, Error, Result};
 
@@ -112,11 +113,11 @@ impl Link {
     }
 
     pub fn touch(&self) {
-        *lock(&self.used) = Instant::now();
+        *self.used.lock() = Instant::now();
     }
 
     pub fn last_used(&self) -> Instant {
-        *lock(&self.used)
+        *self.used.lock()
     }
 
     /// Passes on changes to the list of tools. Since 2026-07-28, a server sends them only when asked.

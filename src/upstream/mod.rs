@@ -22,10 +22,11 @@ mod wrappers;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 
 pub use access::{Access, Listed, Report};
 pub use broker::{ADDRESS, Broker};
@@ -37,7 +38,7 @@ pub use transport::{Web, explain};
 pub use wrappers::{OWN_MODULES, write_files};
 
 use crate::config::{Program, Servers};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use server::Server;
 
 /// Starts a server's program in a sandbox. It is given the server's name and its policy's.
@@ -87,15 +88,6 @@ impl Upstream {
 }
 
 /// No update under these locks can be left half done.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Keeps files and long computations off the engine's only thread.
-pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(Error::new(error.to_string())))
-}
-
 /// The start of a text that may be of any length.
 pub fn clip(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]

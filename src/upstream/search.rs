@@ -4,7 +4,8 @@ use heck::ToSnakeCase;
 use rusqlite::{Connection, params};
 
 use super::access::{Access, Listed};
-use super::{clip, lock, unblock};
+use super::clip;
+use crate::blocking::blocking;
 use crate::error::{Context, Result};
 
 const MOST_WORDS: usize = 24;
@@ -114,10 +115,10 @@ impl Access {
             .upstream
             .index
             .try_lock()
-            .is_ok_and(|built| built.as_ref().is_some_and(|built| built.0 == changes));
+            .is_some_and(|built| built.as_ref().is_some_and(|built| built.0 == changes));
         let tools = if is_current { None } else { Some(self.upstream.known_tools().await) };
-        unblock(move || {
-            let mut built = lock(&access.upstream.index);
+        blocking(move || {
+            let mut built = access.upstream.index.lock();
             if let Some(tools) = tools.filter(|_| built.as_ref().is_none_or(|built| built.0 < changes)) {
                 *built = Some((changes, Index::new(tools.iter().map(Listed::text))?, tools));
             }

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rmcp::ServiceError;
 use rmcp::model::CallToolRequestParams;
 use serde_json::{Map, Value, json};
@@ -15,7 +16,8 @@ use super::catalog::{Catalog, Listing, Tool};
 use super::link::Link;
 use super::reply::{self, Failure, Kind, Returned};
 use super::transport::{self, LastWords};
-use super::{Host, clip, lock, unblock};
+use super::{Host, clip};
+use crate::blocking::blocking;
 use crate::config::{self, Address};
 use crate::error::{Error, Result};
 use crate::json::{offload, to_value};
@@ -71,12 +73,10 @@ impl Server {
     pub async fn known(self: &Arc<Self>) -> Option<Arc<Catalog>> {
         let read = async || {
             let server = self.clone();
-            let _ =
-                unblock(move || Ok(Listing::read(&server.cache_file()).map(|cached| server.adopt(cached))))
-                    .await;
+            blocking(move || Listing::read(&server.cache_file()).map(|cached| server.adopt(cached))).await;
         };
         self.cache_read.get_or_init(read).await;
-        lock(&self.catalog).clone()
+        self.catalog.lock().clone()
     }
 
     /// Its tools. Only the first time ever does this start it.
@@ -84,7 +84,7 @@ impl Server {
         if let Some(known) = self.known().await {
             return Ok(known);
         }
-        let failed = lock(&self.failed).clone().filter(|(at, _)| at.elapsed() < FAILURE_STANDS);
+        let failed = self.failed.lock().clone().filter(|(at, _)| at.elapsed() < FAILURE_STANDS);
         failed.map_or(Ok(()), |(_, failure)| Err(failure))?;
         Ok(self.connect().await?.1)
     }
@@ -98,7 +98,7 @@ impl Server {
     fn adopt(&self, mut listing: Listing) -> Arc<Catalog> {
         listing.tools.retain(|tool| self.config.tools.admits(&tool.name));
         let fresh = Catalog::new(&self.config.name, listing, !self.config.rename_keys.is_empty());
-        let mut current = lock(&self.catalog);
+        let mut current = self.catalog.lock();
         current.take_if(|known| known.digest != fresh.digest);
         let adopt = || {
             self.changes.fetch_add(1, Ordering::Relaxed);
@@ -113,7 +113,7 @@ impl Server {
     ) -> Result<Arc<Catalog>> {
         self.known().await;
         let server = self.clone();
-        unblock(move || {
+        blocking(move || {
             let file = server.cache_file();
             let mut listing = Listing::read(&file).unwrap_or_default();
             change(&mut listing);
@@ -155,8 +155,8 @@ impl Server {
     }
 
     fn live(&self) -> Option<(Arc<Link>, Arc<Catalog>)> {
-        let link = lock(&self.link).clone().filter(|link| !link.service.is_transport_closed());
-        link.zip(lock(&self.catalog).clone())
+        let link = self.link.lock().clone().filter(|link| !link.service.is_transport_closed());
+        link.zip(self.catalog.lock().clone())
     }
 
     async fn connect(self: &Arc<Self>) -> Result<(Arc<Link>, Arc<Catalog>), Failure> {
@@ -174,7 +174,7 @@ impl Server {
         if let Some(live) = self.live() {
             return Ok(live);
         }
-        if let Some((_, failure)) = lock(&self.failed).clone().filter(|(at, _)| *at > asked) {
+        if let Some((_, failure)) = self.failed.lock().clone().filter(|(at, _)| *at > asked) {
             return Err(failure);
         }
         let patience = self.config.timeouts.start_timeout;
@@ -187,7 +187,7 @@ impl Server {
         match timeout(patience.0, Box::pin(attempt)).await.unwrap_or_else(late) {
             Ok((link, catalog)) => {
                 tracing::debug!("connected to server `{}`", self.config.name);
-                *lock(&self.link) = Some(link.clone());
+                *self.link.lock() = Some(link.clone());
                 tokio::spawn(link.subscribe());
                 tokio::spawn(tend(Arc::downgrade(&self), Arc::downgrade(&link)));
                 Ok((link, catalog))
@@ -197,14 +197,14 @@ impl Server {
                 let what = if is_web { "cannot be reached" } else { "cannot be started" };
                 let failure = self.unreachable(what, &(error.message + &self.said.take().await));
                 tracing::warn!("{}", failure.message);
-                *lock(&self.failed) = Some((Instant::now(), failure.clone()));
+                *self.failed.lock() = Some((Instant::now(), failure.clone()));
                 Err(failure)
             }
         }
     }
 
     fn forget(&self, link: &Arc<Link>) {
-        lock(&self.link).take_if(|current| Arc::ptr_eq(current, link));
+        self.link.lock().take_if(|current| Arc::ptr_eq(current, link));
     }
 
     fn unreachable(&self, what: &str, cause: &str) -> Failure {
@@ -291,7 +291,7 @@ async fn unblock_unless<T: Send + 'static>(
 ) -> Result<T, Failure> {
     match is_quick {
         true => Ok(work()),
-        false => unblock(|| Ok(work())).await.map_err(|error| Kind::Failed.because(error.message)),
+        false => Ok(blocking(work).await),
     }
 }
 

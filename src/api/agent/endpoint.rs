@@ -15,7 +15,7 @@ use crate::config::{BaseUrl, Config};
 use crate::engine::Progress;
 use crate::error::{Context, Error, Result};
 use crate::policy::Size;
-use crate::upstream::{Web, clip, explain, unblock};
+use crate::upstream::{Web, clip, explain};
 
 /// Where a key goes that comes with no URL, as with OpenAI's own clients.
 const OPENAI: &str = "https://api.openai.com/v1";
@@ -52,7 +52,7 @@ impl Endpoint {
     pub async fn open(config: Config) -> Result<Self> {
         let retries = config.agent.retries;
         let extra_body = config.agent.extra_body.0.clone();
-        let (BaseUrl(mut url), model, key) = unblock(move || choose(&config)).await?;
+        let (BaseUrl(mut url), model, key) = crate::blocking::blocking(move || choose(&config)).await?;
         let base = url.path().trim_end_matches('/').trim_end_matches("/chat/completions");
         url.set_path(&format!("{base}/chat/completions"));
         let headers =

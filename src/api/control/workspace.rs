@@ -200,5 +200,5 @@ fn done((outcome, done): (Outcome, Option<()>)) -> Result<Reply> {
 
 fn in_words(outcome: Outcome) -> Error {
     let hint = outcome.denials.into_iter().next().map(|denial| denial.hint);
-    Error { message: outcome.error.unwrap_or_default(), hint }
+    Error::new(outcome.error.unwrap_or_default()).maybe_hint(hint)
 }

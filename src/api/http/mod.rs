@@ -16,12 +16,13 @@ mod sse;
 mod streamable;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, RwLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use parking_lot::RwLock;
 use tokio::net::TcpSocket;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -56,7 +57,7 @@ type State = axum::extract::State<Arc<App>>;
 
 impl App {
     fn site(&self) -> Arc<Site> {
-        self.site.read().expect("not poisoned").clone()
+        self.site.read().clone()
     }
 }
 
@@ -108,7 +109,7 @@ impl Listener {
 
     /// New connections get its certificate and bounds, and new requests its hosts.
     pub fn reload(&self, site: Site) {
-        *self.0.site.write().expect("not poisoned") = site.into();
+        *self.0.site.write() = site.into();
     }
 
     /// Closes the port, and each connection once its reply is out.
@@ -141,7 +142,7 @@ impl Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let Self(status, Error { message, hint }) = self;
+        let Self(status, Error { message, hint, .. }) = self;
         let mut body = serde_json::json!({ "error": message });
         hint.into_iter().for_each(|hint| body["hint"] = hint.into());
         let challenge = (status == StatusCode::UNAUTHORIZED).then_some([("www-authenticate", "Bearer")]);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::Query;
@@ -12,6 +12,7 @@ use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::mpsc;
@@ -61,14 +62,14 @@ pub async fn open(
     let endpoint = Event::default().event("endpoint").data(format!("{MESSAGES}?sessionId={id}"));
     let ((post, posted), (replies, writer)) = (mpsc::channel(1), tokio::io::duplex(64 << 10));
     let key = (caller.name.clone(), id);
-    app.streams.0.lock().expect("not poisoned").insert(key.clone(), post);
+    app.streams.0.lock().insert(key.clone(), post);
 
     let inbox = Inbox(posted, app.stopping.clone(), share);
     let (served, app) =
         (crate::api::mcp::serve(app.engine.clone(), caller, inbox, writer, gone.clone()), app.0);
     tokio::spawn(async move {
         served.await;
-        app.streams.0.lock().expect("not poisoned").remove(&key);
+        app.streams.0.lock().remove(&key);
     });
     let replies =
         stream::unfold((BufReader::new(replies).lines(), gone.drop_guard()), async |(mut lines, guard)| {
@@ -91,7 +92,7 @@ pub async fn post(
     let unknown =
         || Failure::new(StatusCode::NOT_FOUND, "this token has no such stream; open one with GET /sse");
     let key = (caller.name, address?.0.session_id);
-    let stream = app.streams.0.lock().expect("not poisoned").get(&key).cloned().ok_or_else(unknown)?;
+    let stream = app.streams.0.lock().get(&key).cloned().ok_or_else(unknown)?;
     stream.send(Line::Whole(body.into())).await.map_err(|_| unknown())?;
     Ok((StatusCode::ACCEPTED, "Accepted"))
 }

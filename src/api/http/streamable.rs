@@ -1,7 +1,7 @@
 //! `/mcp`. Each request stands alone, so any replica can answer it and nothing is kept for a client.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use axum::body::Body;
 use axum::http::request::Parts;
@@ -10,6 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use bytes::Bytes;
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
@@ -54,8 +55,7 @@ pub async fn serve(app: State, Extension(caller): Extension<Caller>, head: Parts
     // rmcp reports whatever is wrong with it.
     let Envelope { method, id, params } = serde_json::from_slice(&body).unwrap_or_default();
     if let Some(session) = head.headers.get(SESSION) {
-        let (mut calls, key) =
-            (app.calls.0.lock().expect("not poisoned"), |id| (caller.name.clone(), session.clone(), id));
+        let (mut calls, key) = (app.calls.0.lock(), |id| (caller.name.clone(), session.clone(), id));
         calls.retain(|_, call| call.strong_count() > 0);
         if method == "tools/call" {
             calls.insert(key(id), Arc::downgrade(&aside));

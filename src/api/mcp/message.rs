@@ -2,9 +2,9 @@
 //! over, on the engine's thread.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use rmcp::model::ErrorCode;
 use serde::de::Error as _;
 use serde_json::{Value, json};
@@ -55,7 +55,7 @@ pub struct Aside {
 
 impl Aside {
     pub fn take_arguments(&self) -> Bytes {
-        std::mem::take(&mut self.arguments.lock().expect("not poisoned"))
+        std::mem::take(&mut self.arguments.lock())
     }
 
     /// If the arguments are large enough to be read on another thread, a token that fires once they are dropped.
@@ -69,7 +69,7 @@ impl Aside {
                 &self.arguments
             }
         }
-        let arguments = self.arguments.get_mut().expect("not poisoned");
+        let arguments = self.arguments.get_mut();
         if arguments.len() <= json::MAX_INLINE {
             return None;
         }
@@ -82,12 +82,12 @@ impl Aside {
     }
 
     pub fn put_reply(&self, empty_member: &'static str, members: String) {
-        *self.reply.lock().expect("not poisoned") = Some((empty_member, members));
+        *self.reply.lock() = Some((empty_member, members));
     }
 
     /// The whole reply, if `message` is the one that awaits its large part.
     pub fn complete(&self, message: &[u8]) -> Option<Vec<u8>> {
-        let mut reply = self.reply.lock().expect("not poisoned");
+        let mut reply = self.reply.lock();
         // No string can hold this text, since its quotes would be escaped there.
         let (before, after) = str::from_utf8(message).ok()?.split_once(reply.as_ref()?.0)?;
         let (_, members) = reply.take()?;

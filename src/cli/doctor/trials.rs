@@ -34,7 +34,7 @@ pub fn run(backend: &mut Backend, depth: Depth) -> Result<Vec<Check>> {
     for (name, program) in runtimes.into_iter().chain(installers) {
         checks.push(match program {
             RuntimeStatus::Missing { error, hint } => {
-                Check::of_error(name, Health::Missing, Error { message: error, hint })
+                Check::of_error(name, Health::Missing, Error::new(error).maybe_hint(hint))
             }
             RuntimeStatus::Found { version, path } => {
                 let found = format!("{version} at {path}");

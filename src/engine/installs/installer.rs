@@ -97,8 +97,7 @@ impl Installer {
         if report.verdict == Verdict::Timeout {
             hint = Some("raise `packages.timeout` in the config");
         }
-        let error = Error::new(explain(target, &report));
-        Err(hint.into_iter().fold(error, Error::hint))
+        Err(Error::new(explain(target, &report)).maybe_hint(hint))
     }
 
     /// A build reaches only the hosts that the installer uses: those it `tried`, and those that `sample` comes from.

@@ -14,7 +14,7 @@ use crate::languages::WORKSPACE;
 use crate::paths;
 use crate::protocol::{Denial, DenialKind, Failure, Verdict, denials};
 use crate::sandbox::Limit;
-use crate::store::{DEEPEST, Folder, Lease, NoRoom, Upload, Usage};
+use crate::store::{Folder, Lease, MAX_DEPTH, NoRoom, Upload, Usage};
 
 /// One workspace, as a caller's terms allow it to be used.
 pub struct Files {
@@ -132,8 +132,8 @@ impl Files {
     }
 
     pub(super) async fn begin_upload_within(&self, path: &Path, limit: Usage) -> Result<Upload, Failure> {
-        if path.components().count() > DEEPEST {
-            return Err(Failure::refused(format!("a path can have at most {DEEPEST} parts")));
+        if path.components().count() > MAX_DEPTH {
+            return Err(Failure::refused(format!("a path can have at most {MAX_DEPTH} parts")));
         }
         let workspace = self.lease().await?;
         let floor = self.work.leases.upload_floor(&self.grant).await;

@@ -4,11 +4,10 @@
 //! puts the text in its place in the message.
 
 use std::io;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
-
-use crate::upstream::lock;
 
 /// Arguments of no more bytes are left to rmcp.
 const MAX_PLAIN_BYTES: usize = 16 << 10;
@@ -52,7 +51,7 @@ impl Arguments {
         arguments.insert(self.mark.to_string(), digest.into());
 
         let set_aside = Arc::new(SetAside { stand_in: json!(arguments).to_string(), json });
-        let mut waiting = lock(&self.waiting);
+        let mut waiting = self.waiting.lock();
         waiting.retain(|other| other.strong_count() > 0);
         waiting.push(Arc::downgrade(&set_aside));
         Some(set_aside)
@@ -63,7 +62,9 @@ impl Arguments {
         if !message.contains(&*self.mark) {
             return Ok(message);
         }
-        let own = lock(&self.waiting)
+        let own = self
+            .waiting
+            .lock()
             .iter()
             .filter_map(Weak::upgrade)
             .find(|each| message.contains(&each.stand_in));

@@ -4,15 +4,15 @@
 //! keys that serde_json reserves. So a transport sets the result aside, and rmcp gets a ticket in its place.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rmcp::model::CallToolResult;
 use serde_json::json;
 
 use super::LARGEST;
 use crate::json::{for_each_member, offload, without_bom};
-use crate::upstream::lock;
 
 /// A call takes its result at once, so those beyond these bounds are of calls that were cancelled, or never made.
 const MAX_AGE: Duration = Duration::from_secs(30);
@@ -69,7 +69,7 @@ impl Results {
     }
 
     fn keep(&self, result: String) -> u64 {
-        let waiting = &mut *lock(&self.0);
+        let waiting = &mut *self.0.lock();
         waiting.bytes += result.len();
         while let Some((.., old)) = waiting
             .results
@@ -85,7 +85,7 @@ impl Results {
     /// The JSON text of the result that `stand_in` has the ticket for.
     pub fn take(&self, stand_in: &CallToolResult) -> Option<String> {
         let ticket = stand_in.structured_content.as_ref()?.as_u64()?;
-        let mut waiting = lock(&self.0);
+        let mut waiting = self.0.lock();
         let place = waiting.results.iter().rposition(|(own, ..)| *own == ticket)?;
         let (.., result) = waiting.results.remove(place)?;
         waiting.bytes -= result.len();

@@ -2,9 +2,9 @@
 
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rmcp::RoleClient;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
@@ -17,7 +17,7 @@ use super::{Arguments, Bypass, LARGEST, Results};
 use crate::config::{self, Program};
 use crate::error::{Context, Result};
 use crate::sandbox::Veiled;
-use crate::upstream::{Host, lock, reply};
+use crate::upstream::{Host, reply};
 
 /// What a program needs of our environment to find its files. None is a key.
 const INHERITED: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER"];
@@ -44,7 +44,7 @@ pub struct LastWords(Mutex<Option<JoinHandle<String>>>);
 impl LastWords {
     /// As the end of a sentence, if the program has ended and said anything.
     pub async fn take(&self) -> String {
-        let Some(reader) = lock(&self.0).take() else { return String::new() };
+        let Some(reader) = self.0.lock().take() else { return String::new() };
         match tokio::time::timeout(Duration::from_millis(500), reader).await {
             Ok(Ok(said)) if !said.is_empty() => format!("; it said: {said}"),
             _ => String::new(),
@@ -71,7 +71,7 @@ pub async fn start(
     };
     let (stdin, stdout, mut stderr) = watch().cannot(|| "watch its pipes")?;
     let keys = server.keys.clone();
-    *lock(&said.0) = Some(tokio::spawn(async move {
+    *said.0.lock() = Some(tokio::spawn(async move {
         let mut tail = Vec::with_capacity(2 * KEPT);
         while let Ok(1..) = stderr.read_buf(&mut tail).await {
             tail.drain(..tail.len().saturating_sub(KEPT));

@@ -11,8 +11,8 @@ use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig
 use super::Bypass;
 use super::sse::Sse;
 use super::streamable::Streamable;
+use crate::blocking::blocking;
 use crate::error::{Context, Error, Result};
-use crate::upstream::unblock;
 
 const MOST_REDIRECTS: usize = 5;
 
@@ -60,7 +60,7 @@ impl Web {
         let build = move || {
             builder.tls_backend_preconfigured(crate::egress::host_tls()?).build().cannot(|| "set up HTTP")
         };
-        Ok(Self { client: unblock(build).await?, url })
+        Ok(Self { client: blocking(build).await?, url })
     }
 
     #[cfg(feature = "http")]

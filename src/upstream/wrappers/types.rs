@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 /// A schema can refer to itself, and references can multiply.
-const DEEPEST: usize = 10;
+const MAX_DEPTH: usize = 10;
 const MOST_NODES: usize = 1000;
 const MOST_CHOICES: usize = 64;
 /// Each reference repeats the texts of its target, so they are counted too.
@@ -76,7 +76,7 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     fn read(&mut self, schema: &'a Value, depth: usize) -> Type {
         self.nodes += 1;
-        if depth > DEEPEST || self.nodes > MOST_NODES || self.text > MOST_TEXT {
+        if depth > MAX_DEPTH || self.nodes > MOST_NODES || self.text > MOST_TEXT {
             return Type::Any;
         }
         if let Some(reference) = schema["$ref"].as_str() {

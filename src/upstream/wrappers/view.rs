@@ -12,10 +12,11 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::{Files, LIBRARY, package};
+use crate::blocking::blocking;
 use crate::error::{Context, Result};
 use crate::sandbox::{self, Entry, Owner};
+use crate::upstream::Access;
 use crate::upstream::catalog::Catalog;
-use crate::upstream::{Access, unblock};
 
 const INSIDE: &str = "/sandbox/tools";
 const SERVERS: &str = "/servers";
@@ -93,7 +94,7 @@ impl Access {
                 write_files(&top, &library())?;
                 packages.iter().try_for_each(|(folder, catalog)| update(folder, catalog.as_deref()))
             };
-            unblock(move || write().cannot(|| "write the tools' wrappers")).await?;
+            blocking(move || write().cannot(|| "write the tools' wrappers")).await?;
             written.insert(folder.clone(), changes);
         }
         Ok(folder)
@@ -147,7 +148,7 @@ impl Access {
         );
         for server in self.servers() {
             let Some(catalog) = server.known().await else { continue };
-            let package = unblock(move || Ok(package(Some(&catalog)))).await?;
+            let package = blocking(move || package(Some(&catalog))).await;
             files.extend(
                 package.into_iter().map(|(name, text)| (format!("servers/{}/{name}", server.module), text)),
             );
