@@ -1,7 +1,7 @@
 PREFIX ?= $(HOME)/.cargo
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 
-.PHONY: help build run test soak compat lint schema install bench packages
+.PHONY: help build run check test soak compat lint schema install bench packages
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
@@ -19,6 +19,9 @@ run: build ## Install missing runtimes, and start the daemon in the foreground
 		'mcp                        # the command for any other MCP client'
 	@echo
 	@exec $(RELEASE)/sandboxd
+
+check: ## Run the lints, the unit tests and a core of the suite; needs no root
+	SANDBOXD_TEST_TOOLS=$${SANDBOXD_TEST_TOOLS:-$(abspath $(RELEASE)/../tools)} tests/run linters lint unit core
 
 test: ## Install the test tools and run everything, or only STAGES (see tests/run); needs root or sudo
 	tests/run $(STAGES)
