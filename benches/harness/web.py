@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from .client import Client, Json, encode
+from .client import WHOLE, Client, Json, encode
 from .lab import Lab
 from .process import read_some, timed
 from .results import Failure
@@ -57,6 +57,6 @@ class Rest(Client):
 class Streamable(Rest):
     def call(self, tool: str, each: Sequence[Json]) -> tuple[float, list[Json]]:
         (arguments,) = each
-        params = {"name": tool, "arguments": arguments}
+        params = {"name": tool, "arguments": arguments, "_meta": WHOLE}
         seconds, reply = self.post("/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
         return seconds, [reply.get("result", reply)]

@@ -86,6 +86,16 @@ def requests(rival: Rival) -> None:
     rival.repeat(lambda: large)
 
 
+def arguments(rival: Rival) -> None:
+    large = rival.request("execute_code", {"language": "python", "code": "1", "args": ["a" * 50] * 262_144})
+    rival.repeat(lambda: large)
+
+
+def code(rival: Rival) -> None:
+    large = rival.request("run_python", {"code": "# a line\r\n" * 1_200_000})
+    rival.repeat(lambda: large)
+
+
 LOADS: dict[str, Callable[[Rival], None]] = {
     "has 64 long calls": slots,
     "has 64 calls to one session": session,
@@ -94,6 +104,8 @@ LOADS: dict[str, Callable[[Rival], None]] = {
     "fills the disk": disk,
     "returns two million items": results,
     "sends five million items": requests,
+    "sends 262,144 arguments": arguments,
+    "sends 12 MB of code": code,
 }
 
 
