@@ -6,7 +6,7 @@ use super::admission::{Call, Demand, Grant};
 use super::denials;
 use super::parts::Parts;
 use super::request::{Request, SkillRun, Task};
-use super::run::{Answer, Watch, output_limits, read_answer};
+use super::run::{RunnerAnswer, Watch, output_limits, read_answer};
 use super::toolchains::MAX_PROGRAM;
 use super::workspaces::WriteLog;
 use crate::languages::{RunnerOptions, SHELL, TOOLCHAINS};
@@ -48,18 +48,19 @@ async fn run_with_packages(
         show_skill(skill, grant);
     }
     parts.foresee_tools(call, grant, || request.code.as_str().into()).await?;
-    let manager = request.dialect.toolchain.package_manager().filter(|_| grant.policy.packages.install);
+    let manager =
+        if grant.policy.packages.install { request.dialect.toolchain.package_manager() } else { None };
     let (manager, needs) = match (attempt(parts, call, request, grant, manager.is_some()).await?, manager) {
-        (Answer::Done(mut outcome), _) => {
+        (RunnerAnswer::Done(mut outcome), _) => {
             outcome.denials.extend(denials::of_packages(&outcome, &grant.policy, &request.code));
             return Ok(*outcome);
         }
-        (Answer::Needs(needs), Some(manager)) => (manager, needs),
+        (RunnerAnswer::Needs(needs), Some(manager)) => (manager, needs),
         _ => return Err(unasked()),
     };
     let provided = call.unless_cancelled(parts.planner.installs.provide(grant, manager, &needs)).await??;
     grant.progress.say("running".into());
-    let Answer::Done(mut outcome) = attempt(parts, call, request, grant, false).await? else {
+    let RunnerAnswer::Done(mut outcome) = attempt(parts, call, request, grant, false).await? else {
         return Err(unasked());
     };
     provided.add_to_error(&mut outcome);
@@ -73,12 +74,12 @@ async fn attempt(
     request: &Request,
     grant: &Grant,
     may_ask: bool,
-) -> Result<Answer, Failure> {
+) -> Result<RunnerAnswer, Failure> {
     if let Some(name) = &request.session {
         return parts.sessions.call(call, request, name, grant, may_ask).await;
     }
     match run_once(parts, call, request, grant, may_ask).await? {
-        Answer::Shadowed if grant.may_park => {
+        RunnerAnswer::Shadowed if grant.may_park => {
             let grant = Grant { may_park: false, ..grant.clone() };
             Box::pin(run_once(parts, call, request, &grant, may_ask)).await
         }
@@ -92,7 +93,7 @@ async fn run_once(
     request: &Request,
     grant: &Grant,
     may_ask: bool,
-) -> Result<Answer, Failure> {
+) -> Result<RunnerAnswer, Failure> {
     let policy = &*grant.policy;
     let (mut spec, disk) = call.unless_cancelled(parts.planner.plan(grant, Some(request.runner()))).await??;
     let program_key = parts.programs.supply(&mut spec, &request.code);
@@ -126,7 +127,7 @@ async fn run_once(
         parts.programs.keep(key, program);
     }
     let mut answer = read_answer(ended, outputs, request.is_handler(), policy, &spec).await;
-    if let Answer::Done(outcome) = &mut answer {
+    if let RunnerAnswer::Done(outcome) = &mut answer {
         writes.end(&parts.planner.leases, grant, run.disk(), outcome).await;
     }
     run.release(spec);

@@ -152,15 +152,11 @@ fn command(spec: &Spec, policy: &Policy, exec: &Exec, toolchain: Option<&dyn Too
 }
 
 fn trace(ended: Ended, is_admin: bool) -> Trace {
+    let status = ended.by_itself().then_some(ended.ending.status);
+    let refused = if is_admin { ended.network.refused } else { Default::default() };
     Trace {
-        status: ended.by_itself().then_some(ended.ending.status),
-        grants: ended
-            .network
-            .refused
-            .into_iter()
-            .filter_map(|refusal| refusal.grant)
-            .filter(|_| is_admin)
-            .collect(),
+        status,
+        grants: refused.into_iter().filter_map(|refusal| refusal.grant).collect(),
         paths: ended.ending.paths.into_iter().collect(),
         syscalls: ended.ending.syscalls.into_iter().collect(),
     }

@@ -14,7 +14,7 @@ use super::parts::Parts;
 use super::request::Request;
 use super::workspaces::Files;
 use crate::config::Config;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::languages::Runner;
 use crate::policy::Span;
 use crate::protocol::{Exec, Failure, Outcome, Terms, Trace, Verdict, WorkspaceSummary};
@@ -33,7 +33,7 @@ pub struct Engine {
 impl Engine {
     /// Loads the config's policies, opens the state folder and finds the runtimes.
     pub async fn open(config: Config) -> Result<Self> {
-        Self::start(Settings::load(config)?)
+        Self::start(Settings::load(config).map_err(|error| error.or_kind(ErrorKind::Config))?)
     }
 
     /// Runs one request as the current user. Dropping the future kills the run.
@@ -49,7 +49,7 @@ impl Engine {
     /// Does ahead of time what a first call would wait for: installs every policy's `preload` list, and builds
     /// Go's standard library. Returns the preloaded packages, with their versions.
     pub async fn warm_up(&self) -> Result<Vec<String>> {
-        self.warm_up_as(&Caller::myself()).await
+        self.warm_up_as(&Caller::myself()).await.map_err(|error| error.or_kind(ErrorKind::Install))
     }
 
     /// Lets runs finish for the config's `shutdown_grace`, cancels the rest, and writes out the history.
@@ -63,7 +63,7 @@ impl Engine {
 
     /// Blocks.
     pub(crate) fn start(settings: Settings) -> Result<Self> {
-        let parts = Parts::start(settings)?;
+        let parts = Parts::start(settings).map_err(|error| error.or_kind(ErrorKind::State))?;
         Ok(Self { _alive: Arc::new(parts.tasks.closing.clone().drop_guard()), parts: Arc::new(parts) })
     }
 

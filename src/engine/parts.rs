@@ -72,7 +72,8 @@ impl Parts {
         });
 
         let programs = Arc::<Programs>::default();
-        let (idle_pool, idle_programs) = (pool.clone(), programs.clone());
+        let idle_pool = pool.clone();
+        let idle_programs = programs.clone();
         tasks.spawn_until_closing(async move { idle_pool.keep_trimmed(|| idle_programs.clear()).await });
         if !config.is_brief {
             tasks.spawn_until_closing(async move {

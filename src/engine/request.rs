@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::admission::Progress;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::languages::{
     Code, Dialect, Language, Mode, Requirement, Runner, RunnerOptions, SHELL, clean_source,
 };
@@ -89,7 +89,8 @@ impl Request {
     /// Adds a package to the workspace, for later runs. `package` is a name, with or without a version.
     pub fn install(language: Language, package: &str) -> Result<Self> {
         let manager = language.dialect().toolchain.package_manager().expect("each `Language` has one");
-        Ok(Self::install_all(vec![Requirement::parse(manager, package, None)?]))
+        let wanted = Requirement::parse(manager, package, None);
+        Ok(Self::install_all(vec![wanted.map_err(|error| error.or_kind(ErrorKind::InvalidInput))?]))
     }
 
     pub(crate) fn install_all(wanted: Vec<Requirement>) -> Self {

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::kit;
-use super::layout::{KIT, Tree};
-use super::package_manager::Installer;
+use super::layout::{GUEST_DIR, Tree};
+use super::package_manager::InstallerProgram;
 use super::probe::{self, Unusable};
 use super::registry::{TOOLCHAINS, managers};
 use super::runtime::{Runtime, Stamp, stamp};
@@ -19,7 +19,7 @@ use super::setup::RUN_SETUP;
 use super::system::{PackagedEtc, system_tree};
 use super::toolchain::{Discovery, Toolchain};
 use crate::config::{RuntimePaths, places};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::sandbox::{Access, Entry, Owner};
 use crate::store::{Store, make_private, set_aside, write_atomically};
 
@@ -112,7 +112,9 @@ impl Runtimes {
     pub fn get(&self, toolchain: &dyn Toolchain) -> Result<&Runtime> {
         static PART_OF_THE_SYSTEM: LazyLock<Runtime> = LazyLock::new(Runtime::default);
         match self.found.get(toolchain.name()) {
-            Some(probed) => probed.runtime.as_ref().map_err(Error::clone),
+            Some(probed) => {
+                probed.runtime.as_ref().map_err(|error| error.clone().or_kind(ErrorKind::MissingRuntime))
+            }
             None => Ok(&PART_OF_THE_SYSTEM),
         }
     }
@@ -166,14 +168,14 @@ impl Finder {
         if found != known {
             self.save(&saved, &found);
         }
-        tree.insert(KIT.into(), Entry::bind(&self.kit, Access::Read, Owner::System));
+        tree.insert(GUEST_DIR.into(), Entry::bind(&self.kit, Access::Read, Owner::System));
         let installers = managers().filter_map(|manager| manager.installer());
         let installer_candidates = installers.flat_map(|installer| self.candidates(installer)).collect();
         Runtimes { found, installer_candidates, etc, tree, kit: self.kit.clone() }
     }
 
     /// The program that installs packages for `runtime`. Only installs need it, so a start does not look. Blocks.
-    pub fn find_installer(&self, installer: &dyn Installer, runtime: Option<&Runtime>) -> Probed {
+    pub fn find_installer(&self, installer: &dyn InstallerProgram, runtime: Option<&Runtime>) -> Probed {
         let saved = format!("runtimes-{}-{VERSION}.json", installer.name());
         let search = Search {
             candidates: self.candidates(installer),
@@ -249,7 +251,7 @@ impl Finder {
         [&self.search[..], &self.installed].concat()
     }
 
-    fn candidates(&self, installer: &dyn Installer) -> Vec<(PathBuf, Stamp)> {
+    fn candidates(&self, installer: &dyn InstallerProgram) -> Vec<(PathBuf, Stamp)> {
         existing(self.folders().iter().map(|folder| folder.join(installer.name())))
     }
 

@@ -23,7 +23,7 @@ pub const CODE_DIR: &str = "/code";
 pub const OWN_DIR: &str = "/sandbox";
 
 /// The guest runners' files.
-pub const KIT: &str = "/sandbox/lib";
+pub const GUEST_DIR: &str = "/sandbox/lib";
 
 /// The path of one of our commands, which are on `PATH`.
 pub fn command_path(name: &str) -> OsString {
@@ -31,7 +31,7 @@ pub fn command_path(name: &str) -> OsString {
 }
 
 pub fn kit_path(name: &str) -> OsString {
-    format!("{KIT}/{name}").into()
+    format!("{GUEST_DIR}/{name}").into()
 }
 
 pub fn set_all<const N: usize>(env: &mut Variables, variables: [(&str, &str); N]) {

@@ -19,8 +19,8 @@ mod system;
 mod toolchain;
 
 pub use discover::{Finder, Probed, Runtimes};
-pub use layout::{CODE_DIR, KIT, OWN_DIR, Tree, VAR_TMP, WORKSPACE};
-pub use package_manager::{Job, Manager, Refusal, Requirement};
+pub use layout::{CODE_DIR, GUEST_DIR, OWN_DIR, Tree, VAR_TMP, WORKSPACE};
+pub use package_manager::{InstallJob, Manager, NotAllowed, Requirement};
 pub use registry::{
     Language, TOOLCHAINS, add_offline_commands, dialect_named, dialects, environment, manager_named,
     managers, toolchain_named, toolchain_of,

@@ -60,7 +60,7 @@ pub trait PackageManager: Sync {
     }
 
     /// A rule of the operator's, beside `allow` and `deny`, on what may be asked for.
-    fn check_allowed(&self, _config: &Packages, _name: &str) -> Result<(), Refusal> {
+    fn check_allowed(&self, _config: &Packages, _name: &str) -> Result<(), NotAllowed> {
         Ok(())
     }
 
@@ -74,12 +74,12 @@ pub trait PackageManager: Sync {
     }
 
     /// The program that installs, if that is not the runtime.
-    fn installer(&self) -> Option<&'static dyn Installer> {
+    fn installer(&self) -> Option<&'static dyn InstallerProgram> {
         None
     }
 
     /// The files that the installer starts from.
-    fn inputs(&self, job: &Job) -> BTreeMap<String, String> {
+    fn inputs(&self, job: &InstallJob) -> BTreeMap<String, String> {
         job.lock_files.clone()
     }
 
@@ -89,7 +89,7 @@ pub trait PackageManager: Sync {
     }
 
     /// The installer's command. It fills the folder `$OUT`, and lists the packages in `$OUT/installed`.
-    fn install_command(&self, job: &Job, runtime: &Runtime, env: &mut Variables) -> Vec<OsString>;
+    fn install_command(&self, job: &InstallJob, runtime: &Runtime, env: &mut Variables) -> Vec<OsString>;
 
     /// If the installer's `output` says that a package must be built: a package that needs no build. Installing that
     /// one shows which hosts the build may reach.
@@ -120,7 +120,7 @@ pub trait PackageManager: Sync {
 }
 
 /// A separate program that installs packages.
-pub trait Installer: Sync {
+pub trait InstallerProgram: Sync {
     fn name(&self) -> &'static str;
 
     /// `runtime` is the one that it will install for, if there is one. Temporary files go in `cache`, since a
@@ -129,13 +129,13 @@ pub trait Installer: Sync {
 }
 
 /// Why a package may not be installed, and the fix.
-pub struct Refusal {
+pub struct NotAllowed {
     pub why: &'static str,
     pub hint: String,
 }
 
 /// One run of an installer.
-pub struct Job<'a> {
+pub struct InstallJob<'a> {
     /// All that has been asked for, with `new`.
     pub requested: Vec<Requirement>,
     /// With none, the environment of `installed` and `lock_files` is made again exactly.

@@ -96,7 +96,7 @@ pub fn clean_source(code: &str) -> String {
     let fenced = || {
         let (opening, rest) = code.trim().split_once('\n')?;
         let fence = &opening[..opening.find(|c| c != '`').unwrap_or(opening.len())];
-        rest.strip_suffix(fence).filter(|_| fence.len() >= 3).map(String::from)
+        if fence.len() >= 3 { rest.strip_suffix(fence).map(String::from) } else { None }
     };
     fenced().unwrap_or(code)
 }

@@ -26,15 +26,15 @@ runpy.run_module("pip", run_name="__main__", alter_sys=True)
 "#;
 
 /// In order of preference.
-const MANAGERS: [Manager; 2] = [
-    Manager {
+const DOWNLOADERS: [Downloader; 2] = [
+    Downloader {
         program: "python3",
         leading: &["-I", "-c", RUN_PIP],
         // Only the native program is kept, so the Python version that its wrapper needs does not matter.
         install: &["install", "--no-user", "--no-compile", "--ignore-requires-python"],
     },
     // A copy, because a hard link would share its mode and contents with uv's cache.
-    Manager { program: "uv", leading: &[], install: &["pip", "install", "--link-mode=copy"] },
+    Downloader { program: "uv", leading: &[], install: &["pip", "install", "--link-mode=copy"] },
 ];
 
 /// A program that [`install`] can fetch.
@@ -68,10 +68,10 @@ impl Installable {
 /// Blocks until it is done, with the package manager's progress on stderr. A failure leaves an earlier
 /// installation as it was.
 pub fn install(program: Installable, into: &Path) -> Result<PathBuf> {
-    install_with(&MANAGERS, program, into)
+    install_with(&DOWNLOADERS, program, into)
 }
 
-fn install_with(managers: &[Manager], program: Installable, into: &Path) -> Result<PathBuf> {
+fn install_with(managers: &[Downloader], program: Installable, into: &Path) -> Result<PathBuf> {
     let name = program.name();
     let manager = managers.iter().find(|manager| manager.is_present()).ok_or_else(|| {
         Error::new(format!("cannot install {name}: found neither pip nor uv to download it with")).hint(
@@ -100,7 +100,7 @@ fn open_to_all(path: &Path) -> io::Result<()> {
 }
 
 /// A package manager that takes pip's options.
-struct Manager {
+struct Downloader {
     program: &'static str,
     /// The arguments of every call.
     leading: &'static [&'static str],
@@ -108,7 +108,7 @@ struct Manager {
     install: &'static [&'static str],
 }
 
-impl Manager {
+impl Downloader {
     fn command(&self) -> Command {
         let mut command = Command::new(self.program);
         // The current folder could hold a `uv.toml`, a `.python-version` or a module named `pip`.
@@ -154,7 +154,7 @@ impl Manager {
 mod tests {
     use super::*;
 
-    const ABSENT: Manager = Manager { program: "false", leading: &[], install: &[] };
+    const ABSENT: Downloader = Downloader { program: "false", leading: &[], install: &[] };
 
     /// Unpacks a private `deno` that holds the requirement it was given, then exits with the status in `$1`.
     const FAKE: &str = r#"
@@ -162,8 +162,8 @@ mod tests {
         umask 077 && mkdir -p "$6/bin" && cp "$8" "$6/bin/deno" && exit "$1"
     "#;
 
-    fn fake(install: &'static [&'static str]) -> Manager {
-        Manager { program: "sh", leading: &["-c", FAKE, "sh"], install }
+    fn fake(install: &'static [&'static str]) -> Downloader {
+        Downloader { program: "sh", leading: &["-c", FAKE, "sh"], install }
     }
 
     fn names(folder: &Path) -> Vec<std::ffi::OsString> {

@@ -348,7 +348,10 @@ mod the_host_trusts_nothing_a_run_made {
         let mut client = home.mcp(&[]);
         for (reply, error) in [
             ("b'not json'", "the result cannot be read"),
-            ("b'{\"result\":' + b'[' * 100_000", "the result is nested more than 100 deep"),
+            (
+                "b'{\"result\":' + b'[' * 100_000 + b']' * 100_000 + b'}'",
+                "the result is nested more than 100 deep",
+            ),
             ("b'x' * (5 << 20)", "the result is larger than 4MiB"),
         ] {
             let code = format!("with open(4, 'wb', closefd=False) as pipe: pipe.write({reply})");

@@ -36,17 +36,17 @@ pub enum Breach {
 pub struct DiskWatch {
     workspace: Option<Lease>,
     /// The workspace's place is first.
-    places: Vec<Place>,
+    places: Vec<WritableFolder>,
     limit: Usage,
     floor: Floor,
     next_walk: Instant,
     changed: bool,
     /// From the last check that found a disk shrinking near its floor.
-    last_writes: Option<Writes>,
+    last_writes: Option<WriteTotals>,
 }
 
 /// A host folder that the run can write.
-struct Place {
+struct WritableFolder {
     path: PathBuf,
     is_workspace: bool,
     /// At the last check.
@@ -55,14 +55,14 @@ struct Place {
 
 /// What a run is known to have written so far.
 #[derive(Clone, Copy)]
-struct Writes {
+struct WriteTotals {
     /// By the kernel's count.
     bytes: Option<u64>,
     /// For what that count misses: empty files, and all writes to some file systems.
     workspace: Option<Usage>,
 }
 
-impl Writes {
+impl WriteTotals {
     fn exceeds(self, earlier: Self) -> bool {
         // The count also falls, when a child goes that no one waits for.
         let more_bytes = self.bytes.zip(earlier.bytes).is_some_and(|(now, then)| now != then);
@@ -103,7 +103,7 @@ impl DiskWatch {
         limit: Usage,
         floor: impl Into<Floor>,
     ) -> Self {
-        let place = |path: PathBuf, is_workspace| Place {
+        let place = |path: PathBuf, is_workspace| WritableFolder {
             free: Usage::free_at(&path).unwrap_or_default(),
             path,
             is_workspace,
@@ -171,7 +171,9 @@ impl DiskWatch {
         let mut shrunk = Vec::new();
         for (index, place) in self.places.iter_mut().enumerate() {
             let free = Usage::free_at(&place.path).unwrap_or(place.free);
-            if let Some(workspace) = self.workspace.as_ref().filter(|_| place.is_workspace) {
+            if let Some(workspace) = &self.workspace
+                && place.is_workspace
+            {
                 workspace.assume_growth(place.free.minus(free));
                 self.changed |= free != place.free;
             }
@@ -199,7 +201,8 @@ impl DiskWatch {
     }
 
     async fn walk(&mut self) -> Option<Usage> {
-        let (workspace, started) = (self.workspace.clone()?, Instant::now());
+        let workspace = self.workspace.clone()?;
+        let started = Instant::now();
         let usage = blocking(move || workspace.measure()).await.inspect_err(|error| tracing::warn!(%error));
         self.next_walk = Instant::now() + WALK_ANYWAY.max(20 * started.elapsed());
         usage.ok()
@@ -225,7 +228,7 @@ impl DiskWatch {
         let count = count.await;
         let bytes = if let WriteCount::Bytes(bytes) = count { Some(bytes) } else { None };
         let workspace = if self.places[near[0]].is_workspace { self.walk().await } else { None };
-        let now = Writes { bytes, workspace };
+        let now = WriteTotals { bytes, workspace };
         let has_written = self.last_writes.replace(now).is_some_and(|earlier| now.exceeds(earlier));
         for index in near {
             let place = &self.places[index];

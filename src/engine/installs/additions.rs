@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::background::Background;
 use super::environments::{Environments, Retry};
-use super::installer::Target;
+use super::installer::InstallTarget;
 use super::records::Records;
 use super::rules;
 use crate::blocking::blocking;
@@ -104,7 +104,7 @@ impl Additions {
         let runtimes = environments.installer.installed.runtimes(Some(toolchain_of(manager))).await;
         let mut update = self.records.update(grant).await?;
         let base: Arc<Lock> = update.locks.get(&manager).cloned().unwrap_or_default();
-        let target = Target { grant, manager, runtime: runtimes.get(toolchain_of(manager))? };
+        let target = InstallTarget { grant, manager, runtime: runtimes.get(toolchain_of(manager))? };
 
         // The new environment starts from the old one, so that its versions stay.
         let mut old = None;

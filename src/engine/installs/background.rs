@@ -13,10 +13,10 @@ use crate::engine::admission::{Grant, Progress};
 use crate::error::{Error, Result};
 
 /// The installs under way that end in a `T`, by a key that covers the caller and all that it asked for.
-pub struct Background<T>(Arc<Mutex<HashMap<String, Task<T>>>>);
+pub struct Background<T>(Arc<Mutex<HashMap<String, InstallTask<T>>>>);
 
 #[derive(Clone)]
-struct Task<T> {
+struct InstallTask<T> {
     progress: watch::Receiver<String>,
     result: watch::Receiver<Option<T>>,
 }
@@ -56,14 +56,14 @@ impl<T: Clone + Send + Sync + 'static> Background<T> {
                 drop(turn);
                 finish.send_replace(result);
             });
-            Task { progress, result }
+            InstallTask { progress, result }
         };
         let task = self.0.lock().entry(key).or_insert_with_key(start).clone();
         task.join(&grant.progress).await
     }
 }
 
-impl<T: Clone> Task<T> {
+impl<T: Clone> InstallTask<T> {
     async fn join(mut self, progress: &Progress) -> Result<T> {
         // The entry's receivers have seen nothing, so a call that joins late first hears the latest activity.
         while self.progress.changed().await.is_ok() {

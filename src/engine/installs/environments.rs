@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::background::Background;
 use super::damage::Repairs;
-use super::installer::{Installer, Target};
+use super::installer::{InstallTarget, Installer};
 use crate::blocking::blocking;
 use crate::error::{Context, Error, Result};
 use crate::languages::Requirement;
@@ -47,7 +47,11 @@ struct Keys {
 }
 
 impl Keys {
-    fn new(Target { grant, manager, runtime }: Target, base: &Lock, new: &[Requirement]) -> Self {
+    fn new(
+        InstallTarget { grant, manager, runtime }: InstallTarget,
+        base: &Lock,
+        new: &[Requirement],
+    ) -> Self {
         let mirrors = manager.mirrors(&grant.config().packages);
         let key = |caller: Option<&str>| {
             format!(
@@ -74,14 +78,14 @@ impl Environments {
         &self.installer.cache
     }
 
-    pub fn cached(&self, target: Target, lock: &Arc<Lock>) -> Option<Environment> {
+    pub fn cached(&self, target: InstallTarget, lock: &Arc<Lock>) -> Option<Environment> {
         self.cache().get(target.manager, target.runtime, lock)
     }
 
     /// Like [`Self::get`], but an install goes on if this call is cancelled.
     pub async fn get_for_run(
         self: &Arc<Self>,
-        target: Target<'_>,
+        target: InstallTarget<'_>,
         base: &Arc<Lock>,
         new: &[Requirement],
         retry: Retry,
@@ -96,7 +100,7 @@ impl Environments {
         let base = base.clone();
         let new = new.to_vec();
         let install = async move |grant| {
-            let target = Target { grant: &grant, manager, runtime: &runtime };
+            let target = InstallTarget { grant: &grant, manager, runtime: &runtime };
             own.get(target, &base, &new, retry).await.map(Arc::new)
         };
         self.restores.run(key, &self.installer, target.grant, install).await?
@@ -105,7 +109,7 @@ impl Environments {
     /// The environment of `base` with `new` added. With nothing new, that of `base` exactly.
     pub async fn get(
         &self,
-        target: Target<'_>,
+        target: InstallTarget<'_>,
         base: &Arc<Lock>,
         new: &[Requirement],
         retry: Retry,
@@ -133,7 +137,7 @@ impl Environments {
     /// The environment if it is in the cache, or the error if its install has just failed.
     async fn known(
         &self,
-        target: Target<'_>,
+        target: InstallTarget<'_>,
         base: &Arc<Lock>,
         new: &[Requirement],
         retry: Retry,
@@ -159,7 +163,7 @@ impl Environments {
         }
     }
 
-    fn answer(&self, target: Target, request: &str) -> Result<Option<Environment>, Damage> {
+    fn answer(&self, target: InstallTarget, request: &str) -> Result<Option<Environment>, Damage> {
         let mut answers = self.answers.lock();
         if let Some(environment) = answers.get(request).and_then(|lock| self.cached(target, lock)) {
             return Ok(Some(environment));
@@ -170,7 +174,7 @@ impl Environments {
     }
 
     /// Looks at every file of the environment of `lock`, and sets it aside if it is damaged.
-    pub async fn check(&self, target: Target<'_>, lock: &Arc<Lock>) -> Result<()> {
+    pub async fn check(&self, target: InstallTarget<'_>, lock: &Arc<Lock>) -> Result<()> {
         let cache = self.cache().clone();
         let manager = target.manager;
         let runtime = target.runtime.clone();
@@ -183,12 +187,12 @@ impl Environments {
 
     async fn install(
         &self,
-        target: Target<'_>,
+        target: InstallTarget<'_>,
         base: &Arc<Lock>,
         new: &[Requirement],
         keys: &Keys,
     ) -> Result<Environment> {
-        let Target { grant, manager, runtime } = target;
+        let InstallTarget { grant, manager, runtime } = target;
         let action = || "add it to the cache";
         let (staging, was_built) = self.installer.install(target, base, new).await?;
         let built_for = was_built.then(|| grant.caller.clone()).or(base.built_for.clone());

@@ -13,7 +13,7 @@ use crate::engine::spec::Spec;
 use crate::engine::toolchains::{BuildCaches, Installed};
 use crate::engine::turns::CallerTurns;
 use crate::error::{Context, Error, Result};
-use crate::languages::{Job, Manager, Requirement, Runtime, toolchain_of};
+use crate::languages::{InstallJob, Manager, Requirement, Runtime, toolchain_of};
 use crate::packages::{BASE, Cache, Lock, Staging};
 use crate::policy::Span;
 use crate::policy::network::Network;
@@ -35,7 +35,7 @@ pub struct Installer {
 
 /// Who wants which manager's packages.
 #[derive(Clone, Copy)]
-pub struct Target<'a> {
+pub struct InstallTarget<'a> {
     pub grant: &'a Grant,
     pub manager: Manager,
     pub runtime: &'a Runtime,
@@ -66,7 +66,7 @@ impl Installer {
     /// Returns the filled folder, and whether packages' own code had to run for it.
     pub(super) async fn install(
         &self,
-        target: Target<'_>,
+        target: InstallTarget<'_>,
         base: &Arc<Lock>,
         new: &[Requirement],
     ) -> Result<(Staging, bool)> {
@@ -101,7 +101,12 @@ impl Installer {
     }
 
     /// A build reaches only the hosts that the installer uses: those it `tried`, and those that `sample` comes from.
-    async fn build_network(&self, target: Target<'_>, tried: &HelperReport, sample: &str) -> Result<Network> {
+    async fn build_network(
+        &self,
+        target: InstallTarget<'_>,
+        tried: &HelperReport,
+        sample: &str,
+    ) -> Result<Network> {
         let sample = [Requirement::parse(target.manager, sample, None)?];
         let (_, fetched) =
             self.attempt(target, &Arc::default(), &sample, Purpose::Install, open_network()?).await?;
@@ -116,14 +121,14 @@ impl Installer {
 
     pub(super) async fn attempt(
         &self,
-        target: Target<'_>,
+        target: InstallTarget<'_>,
         base: &Arc<Lock>,
         new: &[Requirement],
         purpose: Purpose,
         network: Network,
     ) -> Result<(Staging, HelperReport)> {
-        let Target { grant, manager, runtime } = target;
-        let job = Job {
+        let InstallTarget { grant, manager, runtime } = target;
+        let job = InstallJob {
             requested: base.requested_with(new),
             new,
             installed: &base.installed,
@@ -148,7 +153,11 @@ impl Installer {
     }
 
     /// A sandbox with the installer, its mirrors and `network`.
-    async fn spec(&self, Target { grant, manager, runtime }: Target<'_>, network: &Network) -> Result<Spec> {
+    async fn spec(
+        &self,
+        InstallTarget { grant, manager, runtime }: InstallTarget<'_>,
+        network: &Network,
+    ) -> Result<Spec> {
         let runtimes = self.installed.runtimes(None).await;
         let policy = helper_policy();
         let mut spec = Spec::new(self.host.machine, &grant.caller, &policy, runtimes.tree.clone());
@@ -180,10 +189,15 @@ impl Installer {
         Ok(spec)
     }
 
-    async fn stage(&self, target: Target<'_>, base: &Arc<Lock>, job: &Job<'_>) -> std::io::Result<Staging> {
-        let Target { manager, runtime, .. } = target;
+    async fn stage(
+        &self,
+        target: InstallTarget<'_>,
+        base: &Arc<Lock>,
+        job: &InstallJob<'_>,
+    ) -> std::io::Result<Staging> {
+        let InstallTarget { manager, runtime, .. } = target;
         let extends = manager.extends_in_place() && !job.new.is_empty();
-        let seed = self.cache.get(manager, runtime, base).filter(|_| extends);
+        let seed = if extends { self.cache.get(manager, runtime, base) } else { None };
         let cache = self.cache.clone();
         let folders = manager.folders(runtime);
         let inputs = manager.inputs(job);
@@ -205,7 +219,7 @@ impl Installer {
 }
 
 /// Why an installer failed, without the mirrors' passwords.
-pub fn explain(target: Target, report: &HelperReport) -> String {
+pub fn explain(target: InstallTarget, report: &HelperReport) -> String {
     let failure = report.failure.as_deref().unwrap_or_default();
     let unreached =
         report.network.failed.iter().map(|failed| format!("\n{}: {}", failed.target, failed.cause));

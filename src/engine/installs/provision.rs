@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::additions::{Added, Additions, Reason};
 use super::damage::Repairs;
 use super::environments::{Environments, Retry};
-use super::installer::{Installer, Target};
+use super::installer::{InstallTarget, Installer};
 use super::records::Records;
 use super::rules;
 use crate::blocking::blocking;
@@ -43,7 +43,7 @@ pub struct Provided {
 
 /// What a run gets, and why it does not get the rest.
 #[derive(Default)]
-struct Found {
+struct RunPackages {
     environments: Vec<(Manager, Arc<Environment>)>,
     failures: Vec<Error>,
 }
@@ -128,15 +128,15 @@ impl Installs {
         runtimes: &Runtimes,
         used: Option<Manager>,
         retry: Retry,
-    ) -> Result<Found> {
+    ) -> Result<RunPackages> {
         let environments = &self.additions.environments;
         let mut locks = self.additions.records.locks(grant).await?;
         let preloads = preloads(&grant.policy)?;
-        let mut found = Found::default();
+        let mut found = RunPackages::default();
         for (toolchain, runtime) in runtimes.available() {
             let Some(manager) = toolchain.package_manager() else { continue };
             let is_used = used.is_none_or(|used| used == manager);
-            let target = Target { grant, manager, runtime };
+            let target = InstallTarget { grant, manager, runtime };
             let mut note =
                 |made: Result<Arc<Environment>>| made.map_err(|error| found.failures.push(error)).ok();
             let mut environment = match locks.remove(&manager) {

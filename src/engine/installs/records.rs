@@ -32,7 +32,7 @@ pub struct Records {
     parsed: Mutex<LruCache<PathBuf, (Stamp, Locks)>>,
 }
 
-enum Contents {
+enum Parsed {
     Sound(Locks),
     /// With the cause.
     Damaged(String),
@@ -95,8 +95,8 @@ impl Records {
 
     async fn read_or_set_aside(&self, caller: &str, workspace: &str) -> Result<Locks> {
         match self.read(&self.file(caller, workspace))? {
-            Contents::Sound(locks) => Ok(locks),
-            Contents::Damaged(_) => Ok(self.open(caller, workspace).await?.locks),
+            Parsed::Sound(locks) => Ok(locks),
+            Parsed::Damaged(_) => Ok(self.open(caller, workspace).await?.locks),
         }
     }
 
@@ -105,8 +105,8 @@ impl Records {
         let turn =
             take_turn(&file.with_extension("lock")).await.cannot(|| "lock the workspace's packages")?;
         let locks = match self.read(&file)? {
-            Contents::Sound(locks) => locks,
-            Contents::Damaged(cause) => {
+            Parsed::Sound(locks) => locks,
+            Parsed::Damaged(cause) => {
                 self.repairs.set_aside(Damage { path: file.clone(), cause }).await?;
                 self.repairs.notify(caller, workspace, RECORD_LOST);
                 Locks::new()
@@ -115,26 +115,26 @@ impl Records {
         Ok(Update { locks, record: Some((file, turn)) })
     }
 
-    fn read(&self, file: &Path) -> Result<Contents> {
-        let Some(stamp) = stamp(file) else { return Ok(Contents::Sound(Locks::new())) };
+    fn read(&self, file: &Path) -> Result<Parsed> {
+        let Some(stamp) = stamp(file) else { return Ok(Parsed::Sound(Locks::new())) };
         let mut parsed = self.parsed.lock();
         if let Some((_, locks)) = parsed.get(file).filter(|(known, _)| *known == stamp) {
-            return Ok(Contents::Sound(locks.clone()));
+            return Ok(Parsed::Sound(locks.clone()));
         }
         let text = match std::fs::read(file) {
             // Another engine has just set it aside.
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Contents::Sound(Locks::new())),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Parsed::Sound(Locks::new())),
             Err(error) if error.kind() == ErrorKind::IsADirectory => {
-                return Ok(Contents::Damaged(error.to_string()));
+                return Ok(Parsed::Damaged(error.to_string()));
             }
             text => text.cannot(|| format!("read {}", file.display()))?,
         };
         match serde_json::from_slice::<Locks>(without_bom(&text)) {
             Ok(locks) => {
                 parsed.insert(file.into(), (stamp, locks.clone()));
-                Ok(Contents::Sound(locks))
+                Ok(Parsed::Sound(locks))
             }
-            Err(error) => Ok(Contents::Damaged(error.to_string())),
+            Err(error) => Ok(Parsed::Damaged(error.to_string())),
         }
     }
 }

@@ -1,15 +1,15 @@
 //! The operator's lists of what may be installed.
 
 use crate::config::Packages;
-use crate::error::{Error, Result};
-use crate::languages::{Refusal, Requirement};
+use crate::error::{Error, ErrorKind, Result};
+use crate::languages::{NotAllowed, Requirement};
 
 /// For a package that was asked for by name, or guessed at.
 pub fn check_asked(config: &Packages, package: &Requirement) -> Result<()> {
     check_dependency(config, package)?;
     if config.allow.as_deref().is_some_and(|allowed| !is_listed(package, allowed)) {
         let hint = format!("add \"{}\" to `packages.allow` in the config", package.name);
-        return Err(refuse(package, Refusal { why: "it is not on the operator's list", hint }));
+        return Err(refuse(package, NotAllowed { why: "it is not on the operator's list", hint }));
     }
     package.manager.check_allowed(config, &package.name).map_err(|refusal| refuse(package, refusal))
 }
@@ -18,7 +18,7 @@ pub fn check_asked(config: &Packages, package: &Requirement) -> Result<()> {
 pub fn check_dependency(config: &Packages, package: &Requirement) -> Result<()> {
     if is_listed(package, &config.deny) {
         let hint = "take it out of `packages.deny` in the config".into();
-        return Err(refuse(package, Refusal { why: "the operator denies it", hint }));
+        return Err(refuse(package, NotAllowed { why: "the operator denies it", hint }));
     }
     Ok(())
 }
@@ -33,8 +33,10 @@ fn is_listed(package: &Requirement, patterns: &[String]) -> bool {
     patterns.iter().any(|pattern| package.matches(pattern))
 }
 
-fn refuse(package: &Requirement, Refusal { why, hint }: Refusal) -> Error {
-    Error::new(format!("`{}` may not be installed: {why}", package.name)).hint(hint)
+fn refuse(package: &Requirement, NotAllowed { why, hint }: NotAllowed) -> Error {
+    Error::new(format!("`{}` may not be installed: {why}", package.name))
+        .hint(hint)
+        .or_kind(ErrorKind::Refused)
 }
 
 #[cfg(test)]

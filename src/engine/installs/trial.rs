@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::installer::{Installer, Purpose, TRIAL_TIMEOUT, Target, explain, open_network};
+use super::installer::{InstallTarget, Installer, Purpose, TRIAL_TIMEOUT, explain, open_network};
 use super::rules;
 use crate::blocking::blocking;
 use crate::engine::admission::Grant;
@@ -28,7 +28,7 @@ pub async fn try_install(installer: &Installer, grant: &Grant, sample: Requireme
     }
 
     let _turn = installer.take_turn(grant).await;
-    let target = Target { grant, manager, runtime };
+    let target = InstallTarget { grant, manager, runtime };
     let new = [sample];
     let (staging, report) =
         installer.attempt(target, &Arc::default(), &new, Purpose::Trial, open_network()?).await?;

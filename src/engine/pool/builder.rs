@@ -22,13 +22,13 @@ const SUITS_TEMPLATE: u8 = b'T';
 
 /// A spec, with the parts of its grant that outlive the call.
 #[derive(Clone)]
-pub struct Job {
+pub struct BuildOrder {
     pub spec: Arc<Spec>,
     pub policy: Arc<Policy>,
     pub settings: Arc<Settings>,
 }
 
-impl Job {
+impl BuildOrder {
     pub fn new(spec: Arc<Spec>, grant: &Grant) -> Self {
         Self { spec, policy: grant.policy.clone(), settings: grant.settings.clone() }
     }
@@ -52,68 +52,68 @@ pub struct Builder {
 
 impl Builder {
     /// Leaves the spec's imports undone.
-    pub async fn build(&self, job: &Job, timing: Timing) -> Result<Run, Failure> {
-        let metered = timing == Timing::Now || job.spec.has_imports();
-        if let Some(key) = self.template_key(job, false)
+    pub async fn build(&self, order: &BuildOrder, timing: Timing) -> Result<Run, Failure> {
+        let metered = timing == Timing::Now || order.spec.has_imports();
+        if let Some(key) = self.template_key(order, false)
             && let Some(template) =
                 self.templates.get(&self.host.launcher, key, timing == Timing::Ahead).await
-            && let Some(run) = self.fork(&template, job, metered).await
+            && let Some(run) = self.fork(&template, order, metered).await
         {
             return Ok(run);
         }
-        let mut run = Run::start(&self.host, &job.spec, None, metered).await?;
-        if job.spec.command.runner {
-            run.await_runner(&job.policy).await?;
+        let mut run = Run::start(&self.host, &order.spec, None, metered).await?;
+        if order.spec.command.runner {
+            run.await_runner(&order.policy).await?;
         }
         Ok(run)
     }
 
     /// Builds a sandbox with the spec's imports done, once they have passed a trial in another.
-    pub async fn build_with_imports(&self, job: &Job, trial: &ImportTrial) -> Result<Run, Failure> {
+    pub async fn build_with_imports(&self, order: &BuildOrder, trial: &ImportTrial) -> Result<Run, Failure> {
         let try_imports = async || {
-            if self.has_template_with_imports(job) {
+            if self.has_template_with_imports(order) {
                 return Ok::<_, Failure>(true);
             }
-            Ok(self.import(TRY_IMPORTS, job).await?.1 == SUITS_TEMPLATE)
+            Ok(self.import(TRY_IMPORTS, order).await?.1 == SUITS_TEMPLATE)
         };
         if *trial.get_or_try_init(try_imports).await?
-            && let Some(key) = self.template_key(job, true)
+            && let Some(key) = self.template_key(order, true)
             && let Some(template) = self.templates.get(&self.host.launcher, key, true).await
-            && let Some(run) = self.fork(&template, job, false).await
+            && let Some(run) = self.fork(&template, order, false).await
         {
             return Ok(run);
         }
-        Ok(self.import(DO_IMPORTS, job).await?.0)
+        Ok(self.import(DO_IMPORTS, order).await?.0)
     }
 
     /// Returns the runner's answer too. Fails if the imports do, or are not fit to be done ahead.
-    async fn import(&self, order: char, job: &Job) -> Result<(Run, u8), Failure> {
-        let mut run = self.build(job, Timing::Ahead).await?;
-        run.tell_runner(&format!("{order}{}", job.spec.imports.join(";"))).await;
-        let answer = run.await_runner(&job.policy).await?;
+    async fn import(&self, prefix: char, order: &BuildOrder) -> Result<(Run, u8), Failure> {
+        let mut run = self.build(order, Timing::Ahead).await?;
+        run.tell_runner(&format!("{prefix}{}", order.spec.imports.join(";"))).await;
+        let answer = run.await_runner(&order.policy).await?;
         Ok((run, answer))
     }
 
     /// Whether a sandbox with the spec's imports done takes only a fork.
-    pub fn has_template_with_imports(&self, job: &Job) -> bool {
-        self.template_key(job, true).is_some_and(|key| self.templates.is_proven(&key))
+    pub fn has_template_with_imports(&self, order: &BuildOrder) -> bool {
+        self.template_key(order, true).is_some_and(|key| self.templates.is_proven(&key))
     }
 
-    fn template_key(&self, job: &Job, with_imports: bool) -> Option<TemplateKey> {
-        if !job.settings.config.templates {
+    fn template_key(&self, order: &BuildOrder, with_imports: bool) -> Option<TemplateKey> {
+        if !order.settings.config.templates {
             return None;
         }
-        let plan = template_plan(&job.spec, &job.policy, &self.installed.known().tree, with_imports)?;
-        Some(TemplateKey { caller: job.spec.caller.clone(), plan })
+        let plan = template_plan(&order.spec, &order.policy, &self.installed.known().tree, with_imports)?;
+        Some(TemplateKey { caller: order.spec.caller.clone(), plan })
     }
 
     /// A child that fails has seen no code, so an ordinary start can take its place.
-    async fn fork(&self, template: &Arc<Template>, job: &Job, metered: bool) -> Option<Run> {
-        let start = Run::start(&self.host, &job.spec, Some(template.clone()), metered);
+    async fn fork(&self, template: &Arc<Template>, order: &BuildOrder, metered: bool) -> Option<Run> {
+        let start = Run::start(&self.host, &order.spec, Some(template.clone()), metered);
         let forked = tokio::time::timeout(RUNNER_START, start).await;
         self.templates.report(template, matches!(forked, Ok(Ok(_))));
         match forked {
-            Ok(Ok(mut run)) => match run.await_runner(&job.policy).await {
+            Ok(Ok(mut run)) => match run.await_runner(&order.policy).await {
                 Ok(_) => return Some(run),
                 Err(failure) => tracing::debug!(?failure, "a template's child did not start"),
             },

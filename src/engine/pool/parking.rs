@@ -11,7 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::builder::{Builder, ImportTrial, Job, Timing};
+use super::builder::{BuildOrder, Builder, ImportTrial, Timing};
 use super::shelves::{Item, QUIET, Shelves};
 use super::templates::Templates;
 use crate::engine::admission::Grant;
@@ -69,13 +69,13 @@ impl Pool {
         with_imports: Option<Spec>,
         grant: &Grant,
     ) -> Result<Ready, Failure> {
-        let job = Job::new(spec.clone(), grant);
+        let order = BuildOrder::new(spec.clone(), grant);
         if may_park(spec, grant) {
             let mut taken =
-                with_imports.and_then(|spec| self.take_with_imports(&Job::new(spec.into(), grant)));
+                with_imports.and_then(|spec| self.take_with_imports(&BuildOrder::new(spec.into(), grant)));
             if taken.is_none() {
                 taken = self.shelves.lock().take(spec, false);
-                self.restock(&job);
+                self.restock(&order);
             }
             if let Some(parked) = taken
                 && let Some(ready) = self.claim(parked).await
@@ -83,19 +83,19 @@ impl Pool {
                 return Ok(ready);
             }
         }
-        Ok(Ready { run: self.builder.build(&job, Timing::Now).await?, was_parked: false })
+        Ok(Ready { run: self.builder.build(&order, Timing::Now).await?, was_parked: false })
     }
 
     /// A sandbox that no other call could use, so none is parked after it.
     pub async fn build(&self, spec: &Arc<Spec>, grant: &Grant) -> Result<Run, Failure> {
-        self.builder.build(&Job::new(spec.clone(), grant), Timing::Now).await
+        self.builder.build(&BuildOrder::new(spec.clone(), grant), Timing::Now).await
     }
 
     /// Has a sandbox parked for a call that is likely to come. Returns whether the grant allows that.
     pub fn expect(&self, spec: &Arc<Spec>, grant: &Grant) -> bool {
         let may_park = may_park(spec, grant);
         if may_park {
-            self.restock(&Job::new(spec.clone(), grant));
+            self.restock(&BuildOrder::new(spec.clone(), grant));
         }
         may_park
     }
@@ -109,25 +109,30 @@ impl Pool {
     }
 
     /// One that is still importing is left, since a plain sandbox is as quick. A template's child is worth the wait.
-    fn take_with_imports(&self, job: &Job) -> Option<Parked> {
-        let mut taken = self.shelves.lock().take(&job.spec, true);
-        if taken.is_none() && self.builder.has_template_with_imports(job) {
-            self.restock(job);
-            taken = self.shelves.lock().take(&job.spec, false);
+    fn take_with_imports(&self, order: &BuildOrder) -> Option<Parked> {
+        let mut taken = self.shelves.lock().take(&order.spec, true);
+        if taken.is_none() && self.builder.has_template_with_imports(order) {
+            self.restock(order);
+            taken = self.shelves.lock().take(&order.spec, false);
         }
-        self.restock(job);
+        self.restock(order);
         taken
     }
 
-    fn restock(&self, job: &Job) {
+    fn restock(&self, order: &BuildOrder) {
         let start = |trial: &Arc<ImportTrial>| {
             let (unclaimed, claimed) = oneshot::channel();
             let is_ready = Arc::<AtomicBool>::default();
-            let parking = park(self.builder.clone(), job.clone(), trial.clone(), claimed, is_ready.clone());
+            let parking = park(self.builder.clone(), order.clone(), trial.clone(), claimed, is_ready.clone());
             let task = AbortOnDropHandle::new(self.builder.host.tasks.spawn_until_closing(parking));
             Parked { unclaimed, is_ready, task }
         };
-        self.shelves.lock().stock(job.spec.clone(), job.settings.config.max_parked, Instant::now(), start);
+        self.shelves.lock().stock(
+            order.spec.clone(),
+            order.settings.config.max_parked,
+            Instant::now(),
+            start,
+        );
         self.grew.notify_one();
     }
 
@@ -180,16 +185,16 @@ fn may_park(spec: &Spec, grant: &Grant) -> bool {
 /// Builds a sandbox, and looks after it until it is `claimed`. If that fails, a call starts its own and reports why.
 async fn park(
     builder: Arc<Builder>,
-    job: Job,
+    order: BuildOrder,
     trial: Arc<ImportTrial>,
     mut claimed: oneshot::Receiver<()>,
     is_ready: Arc<AtomicBool>,
 ) -> Option<Run> {
     let was_claimed = tokio::time::timeout(REFILL_DELAY, &mut claimed).await.is_ok();
-    let built = if job.spec.has_imports() {
-        builder.build_with_imports(&job, &trial).await
+    let built = if order.spec.has_imports() {
+        builder.build_with_imports(&order, &trial).await
     } else {
-        builder.build(&job, Timing::Ahead).await
+        builder.build(&order, Timing::Ahead).await
     };
     let mut run = built.ok()?;
     is_ready.store(true, Ordering::Relaxed);
@@ -199,14 +204,14 @@ async fn park(
     tokio::select! {
         biased;
         _ = claimed => Some(run),
-        is_alive = wait(&mut run, &job) => is_alive.then_some(run),
+        is_alive = wait(&mut run, &order) => is_alive.then_some(run),
     }
 }
 
 /// Has the runner take its steps ahead of a request, which would cost a waiting call more than they save. Returns
 /// whether the run is still of use.
-async fn wait(run: &mut Run, job: &Job) -> bool {
-    let Job { spec, policy, settings } = job;
+async fn wait(run: &mut Run, order: &BuildOrder) -> bool {
+    let BuildOrder { spec, policy, settings } = order;
     if spec.has_imports() {
         let floor = settings.config.min_free_disk.0;
         *run.disk() = DiskWatch::new(None, spec.writable_folders(), disk::limit_of(policy), floor);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::egress::Egress;
-use crate::engine::spec::{Machine, Spec};
+use crate::engine::spec::{HostFacts, Spec};
 use crate::engine::tasks::Tasks;
 use crate::error::Result;
 use crate::policy::network::Network;
@@ -11,7 +11,7 @@ use crate::sandbox::{Cgroups, Launcher, Metering};
 
 pub struct Host {
     pub launcher: Launcher,
-    pub machine: Machine,
+    pub machine: HostFacts,
     pub tasks: Tasks,
     pub(super) egress: Egress,
 }
@@ -22,7 +22,7 @@ impl Host {
         let launcher = Launcher::new(Cgroups::claim());
         // It takes a while to load, which it can do meanwhile.
         launcher.start_early();
-        let machine = Machine {
+        let machine = HostFacts {
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             metering: if launcher.cgroups().is_some() { Metering::Cgroup } else { Metering::Watchdog },
             host_id: nix::unistd::geteuid().is_root().then_some(payload_uid),

@@ -13,5 +13,5 @@ pub use ended::Ended;
 pub use helper::{HelperReport, helper_policy, run_helper};
 pub use host::Host;
 pub use lifecycle::{RUNNER_START, Run};
-pub use reply::{Answer, output_limits, read_answer};
+pub use reply::{RunnerAnswer, output_limits, read_answer};
 pub use supervisor::Watch;

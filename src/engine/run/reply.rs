@@ -23,7 +23,7 @@ const MAX_NOTICE: u64 = 4096;
 /// What a runner says when the code has run. It comes from inside the sandbox, so it is only ever data for the same caller.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Reply {
+struct RunnerReply {
     /// As JSON.
     #[serde(skip)]
     result: Option<String>,
@@ -38,7 +38,7 @@ struct Reply {
 }
 
 /// What came of giving a runner its code.
-pub enum Answer {
+pub enum RunnerAnswer {
     Done(Box<Outcome>),
     /// It ran nothing, for want of these.
     Needs(Needs),
@@ -52,17 +52,17 @@ pub fn output_limits(policy: &Policy) -> [u64; 3] {
 }
 
 /// What a run left in its pipes, decoded.
-struct Output {
+struct Decoded {
     /// Each with the number of bytes that it leaves out.
     stdout: (String, u64),
     stderr: (String, u64),
     /// The lines of a handler's standard output.
     logs: Option<Vec<String>>,
-    reply: Option<Reply>,
+    reply: Option<RunnerReply>,
     images: Vec<Image>,
 }
 
-impl Output {
+impl Decoded {
     fn decode(
         [stdout, stderr, reply_pipe]: [Capture; 3],
         handler: bool,
@@ -73,8 +73,8 @@ impl Output {
         let mut reply = None;
         let mut images = Vec::new();
         if by_itself && reply_pipe.size() > 0 {
-            let unusable = |why| Reply { error: Some(why), exit: 1, ..Reply::default() };
-            let reply = reply.insert(Reply::decode(reply_pipe).unwrap_or_else(unusable));
+            let unusable = |why| RunnerReply { error: Some(why), exit: 1, ..RunnerReply::default() };
+            let reply = reply.insert(RunnerReply::decode(reply_pipe).unwrap_or_else(unusable));
             reply.error = reply.error.take().map(|text| Capture::cut(&text, 0, max_error).0);
             reply.notice = reply.notice.take().map(|text| Capture::cut(&text, 0, MAX_NOTICE).0);
             let texts = std::mem::take(&mut reply.images);
@@ -85,7 +85,7 @@ impl Output {
     }
 }
 
-impl Reply {
+impl RunnerReply {
     fn decode(reply_pipe: Capture) -> Result<Self, String> {
         let (text, left_out) = reply_pipe.finish();
         if left_out > 0 {
@@ -113,27 +113,28 @@ pub async fn read_answer(
     handler: bool,
     policy: &Policy,
     spec: &Spec,
-) -> Answer {
+) -> RunnerAnswer {
     let size = captures.iter().map(Capture::size).sum();
     let by_itself = ended.by_itself();
     let max_error = policy.limits.output.0.max(4096);
-    let output = json::offload(size, move || Output::decode(captures, handler, by_itself, max_error)).await;
+    let output = json::offload(size, move || Decoded::decode(captures, handler, by_itself, max_error)).await;
     interpret(ended, output, policy, spec)
 }
 
-fn interpret(mut ended: Ended, output: Output, policy: &Policy, spec: &Spec) -> Answer {
-    let Output { stdout: (stdout, stdout_cut), stderr: (stderr, stderr_cut), logs, reply, images } = output;
+fn interpret(mut ended: Ended, output: Decoded, policy: &Policy, spec: &Spec) -> RunnerAnswer {
+    let Decoded { stdout: (stdout, stdout_cut), stderr: (stderr, stderr_cut), logs, reply, images } = output;
     let handler = logs.is_some();
     // Code that spoils the reply and exits by itself has not succeeded either.
     if let (Some(reply), Status::Finished | Status::Exited(0)) = (&reply, ended.ending.status) {
         ended.ending.status = Status::Exited(reply.exit);
     }
-    let Reply { result, error: raised, notice, needs, timed_out, shadowed, .. } = reply.unwrap_or_default();
+    let RunnerReply { result, error: raised, notice, needs, timed_out, shadowed, .. } =
+        reply.unwrap_or_default();
     if let Some(needs) = needs {
-        return Answer::Needs(needs);
+        return RunnerAnswer::Needs(needs);
     }
     if shadowed {
-        return Answer::Shadowed;
+        return RunnerAnswer::Shadowed;
     }
     if timed_out {
         ended.time_out();
@@ -176,5 +177,5 @@ fn interpret(mut ended: Ended, output: Output, policy: &Policy, spec: &Spec) -> 
     let notices = [spec.lacking.clone(), notice].into_iter().flatten();
     outcome.notice = notices.reduce(|first, second| format!("{first}\n{second}"));
     outcome.images = images;
-    Answer::Done(Box::new(outcome))
+    RunnerAnswer::Done(Box::new(outcome))
 }

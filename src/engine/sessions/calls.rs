@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::interpreter::Interpreter;
-use super::registry::{Key, Registry};
-use super::session::{Keepers, Session, State};
+use super::registry::{Registry, SessionKey};
+use super::session::{Keepers, Session, SessionState};
 use crate::engine::admission::{Admission, Call, Caller, Grant, Reservation};
 use crate::engine::planner::Planner;
 use crate::engine::pool::Pool;
 use crate::engine::request::Request;
-use crate::engine::run::{Answer, Watch, read_answer};
+use crate::engine::run::{RunnerAnswer, Watch, read_answer};
 use crate::engine::workspaces::WriteLog;
 use crate::languages::{Manager, RunnerOptions};
 use crate::policy::is_plain_name;
@@ -45,16 +45,16 @@ impl Sessions {
         name: &str,
         grant: &Grant,
         may_ask: bool,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<RunnerAnswer, Failure> {
         let toolchain = request.dialect.toolchain;
-        let manager = toolchain.package_manager().filter(|_| request.is_handler() && is_plain_name(name));
-        let manager = manager.ok_or_else(|| {
-            Failure::refused(
+        let may_have_one = request.is_handler() && is_plain_name(name);
+        let (Some(manager), true) = (toolchain.package_manager(), may_have_one) else {
+            return Err(Failure::refused(
                 "a session is for Python, JavaScript or TypeScript, and its name is 1 to 64 letters, digits, `.`, `_` \
                 or `-`",
-            )
-        })?;
-        let claim = self.keepers.claim(self.registry.entry(Key {
+            ));
+        };
+        let claim = self.keepers.claim(self.registry.entry(SessionKey {
             caller: grant.caller.clone(),
             workspace: grant.workspace.clone(),
             policy: grant.policy.name.clone(),
@@ -80,8 +80,8 @@ impl Sessions {
 
         let mut answer = read_answer(ended, run.take_outputs(), true, &grant.policy, spec).await;
         state.lost = match &mut answer {
-            Answer::Needs(_) | Answer::Shadowed => earlier,
-            Answer::Done(outcome) => {
+            RunnerAnswer::Needs(_) | RunnerAnswer::Shadowed => earlier,
+            RunnerAnswer::Done(outcome) => {
                 writes.end(&self.planner.leases, grant, run.disk(), outcome).await;
                 add_notices(outcome, name, earlier, survived);
                 let last_line = outcome.error.as_deref().and_then(|error| error.lines().last());
@@ -98,7 +98,7 @@ impl Sessions {
         request: &Request,
         manager: Manager,
         session: &Session,
-        state: &mut State,
+        state: &mut SessionState,
         grant: &Grant,
     ) -> Result<RunnerOptions, Failure> {
         let (spec, disk) = self.planner.plan(grant, Some(request.runner())).await?;
@@ -159,7 +159,7 @@ impl Sessions {
     ) -> Result<usize, Failure> {
         let grant = self.keepers.admission.grant(caller, terms)?;
         let any_policy = terms.policy.is_none() && caller.pinned.policy.is_none();
-        let is_named = |key: &Key| {
+        let is_named = |key: &SessionKey| {
             key.caller == caller.name && key.name == name && (any_policy || key.policy == grant.policy.name)
         };
         let holders: BTreeSet<String> =
@@ -181,7 +181,7 @@ impl Sessions {
         self.close_where(|key| key.caller == caller && name.is_none_or(|name| name == key.name)).await
     }
 
-    async fn close_where(&self, is_chosen: impl Fn(&Key) -> bool) -> usize {
+    async fn close_where(&self, is_chosen: impl Fn(&SessionKey) -> bool) -> usize {
         let claims: Vec<_> =
             self.registry.all(is_chosen).into_iter().map(|it| self.keepers.claim(it)).collect();
         let mut closed = 0;

@@ -11,7 +11,7 @@ use super::session::Session;
 const MAX_REMEMBERED: usize = 1024;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct SessionKey {
     pub caller: String,
     pub workspace: String,
     pub policy: String,
@@ -20,10 +20,10 @@ pub struct Key {
 }
 
 #[derive(Default)]
-pub struct Registry(Mutex<HashMap<Key, Arc<Session>>>);
+pub struct Registry(Mutex<HashMap<SessionKey, Arc<Session>>>);
 
 impl Registry {
-    pub fn entry(&self, key: Key) -> Arc<Session> {
+    pub fn entry(&self, key: SessionKey) -> Arc<Session> {
         let mut sessions = self.0.lock();
         if sessions.len() >= MAX_REMEMBERED {
             sessions.retain(|_, session| Arc::strong_count(session) > 1);
@@ -31,12 +31,12 @@ impl Registry {
         sessions.entry(key).or_default().clone()
     }
 
-    pub fn all(&self, is_chosen: impl Fn(&Key) -> bool) -> Vec<Arc<Session>> {
+    pub fn all(&self, is_chosen: impl Fn(&SessionKey) -> bool) -> Vec<Arc<Session>> {
         self.0.lock().iter().filter(|(key, _)| is_chosen(key)).map(|(_, session)| session.clone()).collect()
     }
 
     /// The keys of those that have an interpreter.
-    pub fn live(&self, is_chosen: impl Fn(&Key) -> bool) -> Vec<Key> {
+    pub fn live(&self, is_chosen: impl Fn(&SessionKey) -> bool) -> Vec<SessionKey> {
         let sessions = self.0.lock();
         let live = sessions.iter().filter(|(key, session)| is_chosen(key) && session.is_live());
         live.map(|(key, _)| key.clone()).collect()

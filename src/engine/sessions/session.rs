@@ -17,7 +17,7 @@ const KEEP_AFTER: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Session {
-    pub state: tokio::sync::Mutex<State>,
+    pub state: tokio::sync::Mutex<SessionState>,
     /// Calls that want it, for which the keeper lets go.
     wanted: watch::Sender<usize>,
     /// Held by the interpreter alone, so that live sessions can be counted without the lock.
@@ -25,7 +25,7 @@ pub struct Session {
 }
 
 #[derive(Default)]
-pub struct State {
+pub struct SessionState {
     pub interpreter: Option<Interpreter>,
     /// Why the last interpreter ended, until a result has said so.
     pub lost: Option<String>,
@@ -39,7 +39,7 @@ pub struct Keepers {
 }
 
 /// Has the keeper let go. However the wait ends, an interpreter that is left then gets a keeper again.
-pub struct Claim {
+pub struct Wanted {
     pub session: Arc<Session>,
     keepers: Keepers,
 }
@@ -51,9 +51,9 @@ impl Session {
 }
 
 impl Keepers {
-    pub fn claim(&self, session: Arc<Session>) -> Claim {
+    pub fn claim(&self, session: Arc<Session>) -> Wanted {
         session.wanted.send_modify(|count| *count += 1);
-        Claim { session, keepers: self.clone() }
+        Wanted { session, keepers: self.clone() }
     }
 
     async fn keep(self, session: Arc<Session>) {
@@ -78,7 +78,7 @@ impl Keepers {
     }
 }
 
-impl Drop for Claim {
+impl Drop for Wanted {
     fn drop(&mut self) {
         self.session.wanted.send_modify(|count| *count -= 1);
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {

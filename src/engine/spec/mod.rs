@@ -4,5 +4,5 @@ mod sandbox_spec;
 mod template;
 mod view;
 
-pub use sandbox_spec::{Machine, Spec};
+pub use sandbox_spec::{HostFacts, Spec};
 pub use template::template_plan;

@@ -30,7 +30,7 @@ const USUAL_CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 /// What every spec takes from the host.
 #[derive(Clone, Copy)]
-pub struct Machine {
+pub struct HostFacts {
     pub cores: usize,
     pub metering: Metering,
     /// The payload's uid, when we are root.
@@ -69,7 +69,7 @@ impl Hash for Spec {
 
 impl Spec {
     /// The system, the runtimes in `tree` and the policy's limits, with no workspace, other view or command.
-    pub fn new(machine: Machine, caller: &str, policy: &Policy, mut tree: Tree) -> Self {
+    pub fn new(machine: HostFacts, caller: &str, policy: &Policy, mut tree: Tree) -> Self {
         let limits = Limits {
             memory: policy.limits.memory.0,
             tasks: policy.limits.processes.get().min(1 << 22),
@@ -287,7 +287,7 @@ mod tests {
     use crate::languages::{Language, Mode};
     use crate::policy::{EnvName, EnvValue, Size};
 
-    const MACHINE: Machine = Machine { cores: 64, metering: Metering::Watchdog, host_id: None };
+    const MACHINE: HostFacts = HostFacts { cores: 64, metering: Metering::Watchdog, host_id: None };
 
     fn python(policy: &Policy) -> Spec {
         let mut spec = Spec::new(MACHINE, "caller", policy, Tree::new());

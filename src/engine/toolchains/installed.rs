@@ -12,15 +12,15 @@ use crate::store::Store;
 
 pub struct Installed {
     store: Store,
-    current: RwLock<Current>,
+    current: RwLock<Discovered>,
 }
 
-struct Current {
+struct Discovered {
     finder: Arc<Finder>,
     runtimes: Arc<Runtimes>,
 }
 
-impl Current {
+impl Discovered {
     /// Blocks.
     fn find(configured: RuntimePaths, store: &Store, afresh: bool) -> Result<Self> {
         let finder = Finder::new(configured, store)?;
@@ -31,12 +31,12 @@ impl Current {
 impl Installed {
     /// Blocks.
     pub fn new(configured: RuntimePaths, store: &Store) -> Result<Self> {
-        Ok(Self { current: RwLock::new(Current::find(configured, store, false)?), store: store.clone() })
+        Ok(Self { current: RwLock::new(Discovered::find(configured, store, false)?), store: store.clone() })
     }
 
     pub async fn reload(&self, configured: RuntimePaths) -> Result<()> {
         let store = self.store.clone();
-        let found = blocking(move || Current::find(configured, &store, true)).await?;
+        let found = blocking(move || Discovered::find(configured, &store, true)).await?;
         *self.current.write() = found;
         Ok(())
     }

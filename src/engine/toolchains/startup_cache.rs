@@ -16,7 +16,7 @@ use crate::engine::admission::Caller;
 use crate::engine::run::{Host, RUNNER_START, Run, Watch, helper_policy};
 use crate::engine::spec::Spec;
 use crate::error::{Context, Result};
-use crate::languages::{KIT, Mode, Runner, Runtimes, StartupCache, Toolchain, Tree};
+use crate::languages::{GUEST_DIR, Mode, Runner, Runtimes, StartupCache, Toolchain, Tree};
 use crate::policy::Span;
 use crate::sandbox::{Access, Entry, Owner};
 use crate::store::Usage;
@@ -85,7 +85,7 @@ impl StartupCaches {
         let (source, place) = match cache {
             StartupCache::InKit { folder, disabled_by } => {
                 spec.command.env.remove(*disabled_by);
-                (runtimes.kit.join(folder), format!("{KIT}/{folder}"))
+                (runtimes.kit.join(folder), format!("{GUEST_DIR}/{folder}"))
             }
             StartupCache::Copied { place } => (draft.path().to_owned(), place.to_string()),
         };

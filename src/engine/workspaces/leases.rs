@@ -45,7 +45,9 @@ impl Leases {
     /// The host folder that a run's `/workspace` is, made if it is new. `None` if it is an empty one in memory.
     pub async fn open(&self, grant: &Grant) -> Result<Option<Lease>, Failure> {
         let Some(owner) = self.owner(grant) else { return Ok(None) };
-        if let Some(max) = grant.quota.workspaces.filter(|_| owner == grant.caller) {
+        if let Some(max) = grant.quota.workspaces
+            && owner == grant.caller
+        {
             let names = self.workspaces.names(owner);
             if names.len() >= max && !names.contains(&grant.workspace) {
                 let error =

@@ -11,7 +11,7 @@ use super::installation::DENO_DIR;
 use crate::config::Packages;
 use crate::languages::layout::{Tree, Variables, command_path};
 use crate::languages::package_manager::{
-    Job, Manager, Mounting, PackageManager, is_word, listed_words, made_of,
+    InstallJob, Manager, Mounting, PackageManager, is_word, listed_words, made_of,
 };
 use crate::languages::runner::bash;
 use crate::languages::runtime::Runtime;
@@ -88,7 +88,7 @@ impl PackageManager for Npm {
         Some("ms")
     }
 
-    fn inputs(&self, job: &Job) -> BTreeMap<String, String> {
+    fn inputs(&self, job: &InstallJob) -> BTreeMap<String, String> {
         let mut files = job.lock_files.clone();
         if job.new.is_empty() {
             return files;
@@ -106,7 +106,7 @@ impl PackageManager for Npm {
         files
     }
 
-    fn install_command(&self, _: &Job, _: &Runtime, _: &mut Variables) -> Vec<OsString> {
+    fn install_command(&self, _: &InstallJob, _: &Runtime, _: &mut Variables) -> Vec<OsString> {
         bash(include_str!("install.sh"), "installer")
     }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use crate::config::Packages;
 use crate::languages::layout::{Tree, Variables};
-use crate::languages::package_manager::{Job, Mounting, PackageManager, Refusal, is_word};
+use crate::languages::package_manager::{InstallJob, Mounting, NotAllowed, PackageManager, is_word};
 use crate::languages::runner::bash;
 use crate::languages::runtime::Runtime;
 use crate::sandbox::{Access, Entry, Owner};
@@ -42,13 +42,13 @@ impl PackageManager for Modules {
     }
 
     /// A proxy fetches from whatever host a module's path names, which would carry data out.
-    fn check_allowed(&self, config: &Packages, name: &str) -> Result<(), Refusal> {
+    fn check_allowed(&self, config: &Packages, name: &str) -> Result<(), NotAllowed> {
         let host = name.split('/').next().unwrap_or_default();
         if config.go_hosts.iter().any(|allowed| allowed == host) {
             return Ok(());
         }
         let hint = format!("add \"{host}\" to `packages.go_hosts` in the config");
-        Err(Refusal { why: "its host is not on the operator's list", hint })
+        Err(NotAllowed { why: "its host is not on the operator's list", hint })
     }
 
     fn mirror_settings<'a>(
@@ -58,7 +58,7 @@ impl PackageManager for Modules {
         vec![(&config.go_proxy, &["GOPROXY"]), (&config.go_sumdb, &["GOSUMDB"])]
     }
 
-    fn install_command(&self, job: &Job, _: &Runtime, env: &mut Variables) -> Vec<OsString> {
+    fn install_command(&self, job: &InstallJob, _: &Runtime, env: &mut Variables) -> Vec<OsString> {
         let names: Vec<&str> = job.requested.iter().map(|wanted| &*wanted.name).collect();
         env.insert("PACKAGES".into(), names.join(" "));
         let mut argv = bash(include_str!("install.sh"), "installer");

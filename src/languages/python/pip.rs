@@ -9,7 +9,9 @@ use super::uv::Uv;
 use crate::config::Packages;
 use crate::error::{Context, Result};
 use crate::languages::layout::{Tree, Variables};
-use crate::languages::package_manager::{Installer, Job, Mounting, PackageManager, is_word, made_of};
+use crate::languages::package_manager::{
+    InstallJob, InstallerProgram, Mounting, PackageManager, is_word, made_of,
+};
 use crate::languages::runner::bash;
 use crate::languages::runtime::Runtime;
 use crate::sandbox::{Access, Entry, Owner};
@@ -125,7 +127,7 @@ impl PackageManager for Pip {
         Some("six")
     }
 
-    fn installer(&self) -> Option<&'static dyn Installer> {
+    fn installer(&self) -> Option<&'static dyn InstallerProgram> {
         Some(&Uv)
     }
 
@@ -134,7 +136,7 @@ impl PackageManager for Pip {
         true
     }
 
-    fn install_command(&self, job: &Job, runtime: &Runtime, env: &mut Variables) -> Vec<OsString> {
+    fn install_command(&self, job: &InstallJob, runtime: &Runtime, env: &mut Variables) -> Vec<OsString> {
         env.insert("SITE".into(), format!("{}/{}", env["OUT"], site_packages(runtime)));
         // The packages' commands name it in their `#!` lines.
         env.insert("PYTHON".into(), runtime.program.display().to_string());

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::error::Context;
-use crate::languages::package_manager::Installer;
+use crate::languages::package_manager::InstallerProgram;
 use crate::languages::probe::{self, Unusable};
 use crate::languages::runtime::Runtime;
 
@@ -16,7 +16,7 @@ const OLDEST: &str = "0.6";
 
 pub struct Uv;
 
-impl Installer for Uv {
+impl InstallerProgram for Uv {
     fn name(&self) -> &'static str {
         "uv"
     }

@@ -66,10 +66,11 @@ fn a_record_has_16_kib_of_code_and_of_output() {
 }
 
 #[test]
-fn an_object_with_a_reserved_first_key_is_read_as_what_it_spells() {
+fn an_object_with_a_reserved_first_key_comes_back_unchanged() {
     let code = "[{'$serde_json::private::Number': '12'}, {'$serde_json::private::RawValue': '[true]'},
         {'a': 1, '$serde_json::private::Number': '12'}]";
-    // As text, since this test's own parser would do the same.
+    // As text, since this test's own parser would read them as a number and a list.
     let printed = Home::new().ctl(&["run", "python", "-c", code]).ok();
-    assert_eq!(printed, "[12,[true],{\"a\":1,\"$serde_json::private::Number\":\"12\"}]\n");
+    let expected = code.replace('\'', "\"").replace([' ', '\n'], "");
+    assert_eq!(printed.trim_end(), expected);
 }

@@ -99,7 +99,8 @@ fn data_work() {
 /// A successful call's result object, and the width and height of each of its images.
 #[track_caller]
 fn draw(client: &mut Client, code: &str, session: Option<&str>) -> (Value, Vec<[u32; 2]>) {
-    let call = json!({ "name": "run_python", "arguments": { "code": code, "session": session } });
+    let arguments = json!({ "code": code, "session": session });
+    let call = json!({ "name": "run_python", "arguments": arguments, "_meta": { "sandboxd/whole": true } });
     let mut reply = client.request("tools/call", call)["result"].take();
     let sizes = reply["content"].as_array().unwrap()[1..].iter().map(|block| {
         assert_eq!((&block["type"], &block["mimeType"]), (&json!("image"), &json!("image/png")));
