@@ -47,6 +47,7 @@ mod sandbox;
 mod skills;
 mod store;
 mod sys;
+mod tools;
 mod upstream;
 
 pub use config::Config;

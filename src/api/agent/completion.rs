@@ -8,14 +8,14 @@ pub struct Completion {
     /// The model's message, fit to be sent back. Some servers need their own extra keys returned.
     pub message: Value,
     pub text: String,
-    pub calls: Vec<ToolCall>,
+    pub calls: Vec<RequestedCall>,
     /// Why the message is not all that the model had to say.
     pub cut_short: Option<&'static str>,
     /// How many tokens of the conversation the model was given, if the endpoint is Ollama.
     pub ollama_prompt_tokens: Option<u64>,
 }
 
-pub struct ToolCall {
+pub struct RequestedCall {
     pub id: String,
     pub name: String,
     /// Or what to tell the model of them.
@@ -51,7 +51,7 @@ impl Completion {
             None | Some(Value::Null) => {}
             Some(Value::Array(sent)) => {
                 for (place, call) in sent.iter_mut().enumerate() {
-                    calls.push(ToolCall::read(call, format!("call_{serial}_{place}"), key)?);
+                    calls.push(RequestedCall::read(call, format!("call_{serial}_{place}"), key)?);
                 }
             }
             Some(_) => return Err("its `tool_calls` is not a list"),
@@ -75,7 +75,7 @@ fn text_of(content: &Value) -> String {
     content.as_str().map_or_else(parts, String::from)
 }
 
-impl ToolCall {
+impl RequestedCall {
     /// Also mends `call`, since servers refuse a conversation that holds a broken one.
     fn read(call: &mut Value, spare_id: String, key: &Key) -> Result<Self, &'static str> {
         let name = call["function"]["name"].as_str().ok_or("a tool call has no `function.name`")?.to_owned();

@@ -1,15 +1,15 @@
 //! The rounds between the model and the tools.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::completion::ToolCall;
+use super::completion::RequestedCall;
 use super::context::ContextWatch;
 use super::endpoint::Endpoint;
 use super::report::Report;
-use crate::api::mcp::toolbox::{self, Reply};
 use crate::engine::{Call, Caller, Engine, Progress};
 use crate::protocol::{Failure, Terms, Verdict};
+use crate::tools::{self, Audience, ToolCall};
 
 const INSTRUCTIONS: &str = "\
 You carry out the user's request by running code in sandboxes, with the tools given. No one can answer a question, \
@@ -53,8 +53,8 @@ impl<'a> Conversation<'a> {
         max_rounds: u32,
     ) -> Result<(), Failure> {
         self.report.metrics.model_name.clone_from(&endpoint.model);
-        toolbox::prepare(self.engine, self.caller);
-        let tools = Vec::from_iter(toolbox::describe(self.engine, self.caller).into_iter().map(|tool| {
+        tools::prepare(self.engine, self.caller);
+        let tools = Vec::from_iter(tools::describe(self.engine, self.caller, Audience::Program).into_iter().map(|tool| {
             let function = json!({ "name": tool.name, "description": tool.description, "parameters": tool.input_schema });
             json!({ "type": "function", "function": function })
         }));
@@ -99,26 +99,30 @@ impl<'a> Conversation<'a> {
     }
 
     /// Makes the call and counts it. Returns what the model is told.
-    async fn call(&mut self, ToolCall { name, arguments, .. }: ToolCall) -> String {
-        let reply = match arguments {
-            Ok(arguments) => {
-                self.progress.say(format!("calling {name:.64}"));
-                let progress = Progress::default();
-                let calling =
-                    toolbox::call(self.engine, self.caller, &name, arguments, progress, self.cancel);
-                calling.await.map_err(|error| error.message)
-            }
+    async fn call(&mut self, RequestedCall { name, arguments, .. }: RequestedCall) -> String {
+        let result = match arguments {
+            Ok(arguments) => self.call_tool(&name, arguments).await,
             Err(error) => Err(error),
         };
-        let Reply { mut object, pictures } = reply.unwrap_or_else(|error| Reply {
-            object: json!({ "success": false, "outcome": Verdict::Refused, "error": error }),
-            pictures: Vec::new(),
-        });
-        self.count(&name, &object);
-        if !pictures.is_empty() {
-            object["pictures_not_shown"] = pictures.len().into();
+        let result = result
+            .unwrap_or_else(|error| json!({ "success": false, "outcome": Verdict::Refused, "error": error }));
+        self.count(&name, &result);
+        result.to_string()
+    }
+
+    /// The result object, or why the call reached no tool.
+    async fn call_tool(&self, name: &str, arguments: Map<String, Value>) -> Result<Value, String> {
+        self.progress.say(format!("calling {name:.64}"));
+        let arguments = Value::from(arguments).to_string().into();
+        let call = ToolCall { name, arguments, audience: Audience::Agent, progress: Progress::default() };
+        let output =
+            tools::call(self.engine, self.caller, call, self.cancel).await.map_err(|error| error.message)?;
+        let mut result = crate::json::to_value(&output.object)
+            .map_err(|error| format!("cannot read the result: {error}"))?;
+        if !output.pictures.is_empty() {
+            result["pictures_not_shown"] = output.pictures.len().into();
         }
-        object.to_string()
+        Ok(result)
     }
 
     fn count(&mut self, tool: &str, result: &Value) {

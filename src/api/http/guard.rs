@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::connection::{Connection, Current, Pass};
 use super::{App, Failure, Site, State};
-use crate::api::mcp::lines::LONGEST;
+use crate::api::mcp::lines::MAX_MESSAGE_BYTES;
 use crate::connections::{Full, Reservation, SMALL_REQUEST, Share};
 use crate::engine::Caller;
 use crate::error::Error;
@@ -119,10 +119,14 @@ async fn read_body(
     share: &Share,
     mut body: Body,
 ) -> Result<(Bytes, Option<Reservation>), Failure> {
-    let too_large =
-        || Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over {} MiB", LONGEST >> 20));
+    let too_large = || {
+        Failure::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is over {} MiB", MAX_MESSAGE_BYTES >> 20),
+        )
+    };
     let announced = body.size_hint();
-    if announced.lower() > LONGEST as u64 {
+    if announced.lower() > MAX_MESSAGE_BYTES as u64 {
         return Err(too_large());
     }
     let patience = app.site().config.client_timeout;
@@ -136,12 +140,13 @@ async fn read_body(
             Failure::new(StatusCode::BAD_REQUEST, format!("cannot read the body: {error}"))
         })?;
         let Some(piece) = frame.data_ref() else { continue };
-        if whole.len() + piece.len() > LONGEST {
+        if whole.len() + piece.len() > MAX_MESSAGE_BYTES {
             return Err(too_large());
         }
         if whole.len() + piece.len() > SMALL_REQUEST && reservation.is_none() {
             let waiting_since = Instant::now();
-            reservation = Some(share.reserve(announced.exact().map_or(LONGEST, |size| size as usize)).await);
+            reservation =
+                Some(share.reserve(announced.exact().map_or(MAX_MESSAGE_BYTES, |size| size as usize)).await);
             // That wait is not the client's doing.
             deadline += waiting_since.elapsed();
             whole.reserve_exact((announced.lower() as usize).saturating_sub(whole.len()));

@@ -6,15 +6,17 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::{State, rest, routes};
-use crate::api::mcp::{Picture, toolbox};
 use crate::engine::Caller;
 use crate::protocol::Outcome;
+use crate::tools::{self, Audience, Picture};
 
 pub async fn document(app: State, caller: Extension<Caller>) -> Json<Value> {
     let mut paths = json!({});
     for route in routes::all() {
-        for tool in
-            (route.path == rest::TOOL).then(|| toolbox::describe(&app.engine, &caller)).into_iter().flatten()
+        for tool in (route.path == rest::TOOL)
+            .then(|| tools::describe(&app.engine, &caller, Audience::Program))
+            .into_iter()
+            .flatten()
         {
             paths[route.path.replace("{tool}", &tool.name)]["post"] = json!({
                 "operationId": tool.name,

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 
 use super::{Failure, State, until_hang_up};
 use crate::api::control::survey::{self, SURVEY};
-use crate::api::mcp::{Answer, Audience, toolbox};
 use crate::engine::{Caller, Detail, Progress, Request};
 use crate::protocol::Terms;
+use crate::tools::{self, Audience, ToolCall, ToolOutput};
 
 pub const TOOL: &str = "/api/v1/tools/{tool}";
 pub const USUAL_RUNS: u32 = 50;
@@ -45,8 +45,8 @@ impl From<QueryRejection> for Failure {
 }
 
 pub async fn tools(app: State, caller: Extension<Caller>) -> Json<Value> {
-    toolbox::prepare(&app.engine, &caller);
-    Json(json!({ "tools": toolbox::describe(&app.engine, &caller) }))
+    tools::prepare(&app.engine, &caller);
+    Json(json!({ "tools": tools::describe(&app.engine, &caller, Audience::Program) }))
 }
 
 pub async fn call(
@@ -58,25 +58,34 @@ pub async fn call(
 ) -> Result<impl IntoResponse, Failure> {
     let Path(name) = name.map_err(|why| Failure::new(why.status(), why.body_text()))?;
     caller.pinned.policy = choice?.0.policy;
-    let is_upstream = name.contains("__") && toolbox::reaches_upstream(&app.engine, &caller);
+    let is_upstream = name.contains("__") && tools::reaches_upstream(&app.engine, &caller);
     let arguments = crate::json::offload(body.len(), move || arguments(&body)).await?;
     let engine = app.engine.clone();
     let answer = until_hang_up(|gone| async move {
         if is_upstream {
             let outcome =
                 engine.call_tool_as(&caller, &Terms::default(), &name, arguments.into(), &gone).await;
-            return Ok(Answer::of(outcome).await);
+            return Ok(ToolOutput::of(outcome).await);
         }
-        let call = toolbox::Call {
-            name: &name,
-            arguments,
-            audience: Audience::Program,
-            progress: Progress::default(),
-        };
-        toolbox::answer(&engine, &caller, call, &gone).await
+        let call =
+            ToolCall { name: &name, arguments, audience: Audience::Program, progress: Progress::default() };
+        tools::call(&engine, &caller, call, &gone).await
     });
     let answer = answer.await.map_err(|error| Failure(StatusCode::NOT_FOUND, error))?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], answer.into_rest_body().await))
+    Ok(([(header::CONTENT_TYPE, "application/json")], result_body(answer).await))
+}
+
+/// The result object, with its pictures as `images`.
+async fn result_body(mut output: ToolOutput) -> String {
+    if output.pictures.is_empty() {
+        return output.object;
+    }
+    crate::json::offload(output.size(), move || {
+        let images = serde_json::to_string(&output.pictures).expect("plain data");
+        output.object.pop();
+        format!(r#"{},"images":{images}}}"#, output.object)
+    })
+    .await
 }
 
 /// The JSON object in the body, as text.
@@ -125,7 +134,7 @@ pub async fn status(app: State, caller: Extension<Caller>) -> Json<Value> {
     status["admin"] = engine.is_admin(&caller).into();
     let offer = engine.offer(&caller);
     let details = offer.policies.iter().map(|policy| {
-        json!({ "name": policy.name, "summary": toolbox::surroundings(policy), "limits": policy.limits })
+        json!({ "name": policy.name, "summary": tools::surroundings(policy), "limits": policy.limits })
     });
     status["policy_details"] = details.collect();
     Json(status)
@@ -138,7 +147,7 @@ pub async fn servers(
 ) -> Reply {
     let terms = Terms { policy: choice?.0.policy, ..Terms::default() };
     let access = app.engine.tools(&caller, &terms).map_err(|error| Failure(StatusCode::FORBIDDEN, error))?;
-    let Some(access) = access.filter(|_| toolbox::reaches_upstream(&app.engine, &caller)) else {
+    let Some(access) = access.filter(|_| tools::reaches_upstream(&app.engine, &caller)) else {
         return Ok(Json(json!({ "servers": [] })));
     };
     let servers = access.by_server().await.into_iter().map(|(name, tools)| match tools {

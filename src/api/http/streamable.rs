@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::State;
-use crate::api::mcp::Server;
+use crate::api::mcp::McpServer;
 use crate::api::mcp::message::{self, Aside};
 use crate::engine::Caller;
 use crate::json;
@@ -66,7 +66,7 @@ pub async fn serve(app: State, Extension(caller): Extension<Caller>, head: Parts
         }
     }
 
-    let server = Server { engine: app.engine.clone(), caller, aside: Some(aside.clone()) };
+    let server = McpServer { engine: app.engine.clone(), caller, aside: Some(aside.clone()) };
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)

@@ -9,7 +9,7 @@ use tokio::net::unix::OwnedReadHalf;
 
 use crate::connections::{Reservation, SMALL_REQUEST, Share};
 
-pub const LONGEST: usize = 16 << 20;
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 const CHUNK: usize = 64 << 10;
 
@@ -115,14 +115,14 @@ impl Lines {
             if self.partial.len() <= SMALL_REQUEST {
                 self.reservation = None;
             } else if self.reservation.is_none() {
-                self.reservation = Some(self.share.reserve(LONGEST).await);
+                self.reservation = Some(self.share.reserve(MAX_MESSAGE_BYTES).await);
             }
             let mut chunk = self.reader.fill_buf().await.unwrap_or_default();
             let at_end = chunk.is_empty();
             let taken = std::io::BufRead::read_until(&mut chunk, b'\n', &mut self.partial).unwrap_or(0);
             self.reader.consume(taken);
             let complete = at_end || self.partial.ends_with(b"\n");
-            if self.skipping.is_some() || self.partial.len() > LONGEST + usize::from(complete) {
+            if self.skipping.is_some() || self.partial.len() > MAX_MESSAGE_BYTES + usize::from(complete) {
                 self.skipping.get_or_insert_default();
                 self.unsearched = (std::mem::take(&mut self.partial).into(), complete);
             } else if complete {

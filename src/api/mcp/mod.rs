@@ -1,17 +1,9 @@
 //! The MCP server: tool calls in, result objects out.
 
-mod annotations;
-mod answer;
-mod arguments;
-mod code_mode;
-mod cut;
-mod files;
+mod content;
 pub mod lines;
 pub mod message;
-mod picture;
 mod resources;
-pub mod toolbox;
-mod tools;
 mod transport;
 
 use std::sync::Arc;
@@ -28,13 +20,12 @@ use tokio::io::AsyncWrite;
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::{Caller, Engine, Progress};
-pub use answer::{Answer, Audience, Picture};
+use crate::json;
+pub use crate::tools::check_lists;
+use crate::tools::{self, Audience, ToolCall};
 use lines::Source;
 use message::Aside;
-pub use tools::check_lists;
-
-/// A program sets this to true in a call's `_meta`, for a result that is not made to suit a model.
-pub const WHOLE: &str = "sandboxd/whole";
+pub use message::WHOLE;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
@@ -48,7 +39,7 @@ pub async fn serve(
 ) {
     let (transport, written) = transport::open(lines, writer, gone.clone());
     let service = async {
-        match (Server { engine, caller, aside: None }).serve_with_ct(transport, gone.child_token()).await {
+        match (McpServer { engine, caller, aside: None }).serve_with_ct(transport, gone.child_token()).await {
             Ok(service) => drop(service.waiting().await),
             Err(error) => tracing::debug!(%error, "a connection ended before its first request"),
         }
@@ -57,20 +48,20 @@ pub async fn serve(
 }
 
 #[derive(Clone)]
-pub struct Server {
+pub struct McpServer {
     pub engine: Engine,
     pub caller: Caller,
     /// Where the server is made for a single request. Otherwise each request brings its own.
     pub aside: Option<Arc<Aside>>,
 }
 
-impl Server {
+impl McpServer {
     fn aside<'a>(&'a self, context: &'a RequestContext<RoleServer>) -> &'a Aside {
         self.aside.as_ref().or(context.extensions.get()).expect("every transport gives one")
     }
 }
 
-impl ServerHandler for Server {
+impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_resources().build())
             .with_server_info(Implementation::new("sandboxd", env!("CARGO_PKG_VERSION")))
@@ -81,8 +72,8 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        toolbox::prepare(&self.engine, &self.caller);
-        Ok(ListToolsResult::with_all_items(toolbox::describe_to(Audience::Model, &self.engine, &self.caller)))
+        tools::prepare(&self.engine, &self.caller);
+        Ok(ListToolsResult::with_all_items(tools::describe(&self.engine, &self.caller, Audience::Model)))
     }
 
     async fn list_resources(
@@ -121,9 +112,8 @@ impl ServerHandler for Server {
         let wants_whole = context.meta.get(WHOLE).is_some_and(|whole| *whole == true);
         let audience = if wants_whole { Audience::Program } else { Audience::Model };
         let answering = with_progress(&context, |progress| {
-            let call =
-                toolbox::Call { name: &call.name, arguments: aside.take_arguments(), audience, progress };
-            toolbox::answer(&self.engine, &self.caller, call, &cancel)
+            let call = ToolCall { name: &call.name, arguments: aside.take_arguments(), audience, progress };
+            tools::call(&self.engine, &self.caller, call, &cancel)
         });
         let pass_on = async {
             aside.cancel.cancelled().await;
@@ -137,7 +127,8 @@ impl ServerHandler for Server {
         } else {
             CallToolResult::error(Vec::new())
         };
-        aside.put_reply(r#""content":[]"#, answer.into_mcp_members(audience).await);
+        let members = json::offload(answer.size(), move || content::result_members(&answer, audience)).await;
+        aside.put_reply(r#""content":[]"#, members);
         Ok(result.into())
     }
 }

@@ -8,16 +8,16 @@ use rmcp::model::{
     ListResourceTemplatesResult, ListResourcesResult, Resource, ResourceContents, ResourceTemplate,
 };
 
-use super::files::{self, BASE64, escape, unescape};
 use crate::engine::{Caller, Engine, workspace_path};
 use crate::policy::Size;
 use crate::protocol::{Outcome, Terms, Verdict};
 use crate::store::{Excerpt, Range, Scope};
+use crate::tools::files::{BASE64, escape, list_page, unescape};
 
 const SCHEME: &str = "workspace://";
 
 /// A resource has no ranges, and common clients stop at 10 MiB a message.
-const LARGEST: Size = Size(4 << 20);
+const MAX_RESOURCE: Size = Size(4 << 20);
 
 pub fn templates() -> ListResourceTemplatesResult {
     let template = ResourceTemplate::new(format!("{SCHEME}{{workspace}}/{{+path}}"), "Workspace file");
@@ -32,7 +32,7 @@ pub async fn list(
 ) -> Result<ListResourcesResult, ErrorData> {
     let files = engine.files(caller, &Terms::default()).map_err(|cause| failure(cause.into()))?;
     let page =
-        match files::list(&files, Path::new(""), Scope::Files, unescape(&cursor.unwrap_or_default())).await {
+        match list_page(&files, Path::new(""), Scope::Files, unescape(&cursor.unwrap_or_default())).await {
             // Clients ask unprompted, and a policy that keeps no files has none.
             Err(failure) if failure.verdict() == Verdict::Refused => Default::default(),
             listed => listed.map_err(|cause| failure(cause.into()))?,
@@ -64,10 +64,10 @@ pub async fn read(engine: &Engine, caller: &Caller, uri: String) -> Result<Strin
 }
 
 fn contents(file: &std::fs::File, uri: String) -> std::io::Result<ResourceContents> {
-    let mut whole = Excerpt::read(file, Range::WHOLE, LARGEST.0 as usize)?;
+    let mut whole = Excerpt::read(file, Range::WHOLE, MAX_RESOURCE.0 as usize)?;
     if whole.cut {
         return Err(std::io::Error::other(format!(
-            "it is over {LARGEST}; use read_file, which takes a range"
+            "it is over {MAX_RESOURCE}; use read_file, which takes a range"
         )));
     }
     let kind = whole.image_type().unwrap_or("application/octet-stream");

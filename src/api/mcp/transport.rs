@@ -19,20 +19,19 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::files::FileTool;
-use super::lines::{IdFinder, LONGEST, Line, Source};
+use super::lines::{IdFinder, Line, MAX_MESSAGE_BYTES, Source};
 use super::message::{self, Aside, rejection};
 use crate::connections::{Reservation, Unread};
 use crate::json;
 
 /// Reading pauses while more than this many bytes of replies wait for the client.
-const LARGEST_BACKLOG: usize = 16 << 20;
+const MAX_BACKLOG_TO_READ: usize = 16 << 20;
 /// Requests that were read by then still add their replies. Past this many bytes we hang up.
-const HOPELESS_BACKLOG: usize = 128 << 20;
+const MAX_BACKLOG: usize = 128 << 20;
 
 /// Reading also pauses while this many requests for files are under way. They pass through no queue, and each can
 /// hold megabytes before any of them has reached the backlog.
-const MOST_FILE_REQUESTS: usize = 8;
+const MAX_FILE_REQUESTS: usize = 8;
 
 pub struct Transport<S> {
     lines: S,
@@ -85,9 +84,7 @@ pub fn open<S>(
 
 fn is_for_files(request: &ClientRequest) -> bool {
     match request {
-        ClientRequest::CallToolRequest(call) => [FileTool::Write, FileTool::Read, FileTool::List]
-            .iter()
-            .any(|tool| tool.name() == call.params.name),
+        ClientRequest::CallToolRequest(call) => crate::tools::is_file_tool(&call.params.name),
         other => {
             matches!(other, ClientRequest::ReadResourceRequest(_) | ClientRequest::ListResourcesRequest(_))
         }
@@ -118,8 +115,8 @@ impl<S: Source> Transport<S> {
         if self.gone.is_cancelled() {
             return;
         }
-        if *self.backlog.borrow() > HOPELESS_BACKLOG {
-            tracing::warn!("hanging up on a client that has left {} MiB unread", HOPELESS_BACKLOG >> 20);
+        if *self.backlog.borrow() > MAX_BACKLOG {
+            tracing::warn!("hanging up on a client that has left {} MiB unread", MAX_BACKLOG >> 20);
             return self.gone.cancel();
         }
         let mut line = serde_json::to_vec(message).expect("a reply is JSON");
@@ -188,7 +185,7 @@ impl<S: Source> rmcp::transport::Transport<RoleServer> for Transport<S> {
 
     /// rmcp drops this future to send, and then asks again; that is when a wait for open requests ends.
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
-        while !self.at_end && self.for_files.len() < MOST_FILE_REQUESTS {
+        while !self.at_end && self.for_files.len() < MAX_FILE_REQUESTS {
             if let Some(parsing) = &mut self.parsing {
                 let parsed = parsing.await;
                 self.parsing = None;
@@ -201,11 +198,11 @@ impl<S: Source> rmcp::transport::Transport<RoleServer> for Transport<S> {
             if let Some(read) = &self.arguments_read {
                 read.cancelled().await;
             }
-            let _ = self.backlog.subscribe().wait_for(|bytes| *bytes <= LARGEST_BACKLOG).await;
+            let _ = self.backlog.subscribe().wait_for(|bytes| *bytes <= MAX_BACKLOG_TO_READ).await;
             match self.lines.next().await {
                 None => self.at_end = true,
                 Some(Line::TooLong(id)) => {
-                    let why = format!("the line is longer than {} MiB", LONGEST >> 20);
+                    let why = format!("the line is longer than {} MiB", MAX_MESSAGE_BYTES >> 20);
                     self.write(&rejection(id, ErrorCode::INVALID_REQUEST, &why), None);
                 }
                 Some(Line::Whole(line)) => {

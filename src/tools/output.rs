@@ -1,4 +1,4 @@
-//! What a tool answers, and its form for each kind of client.
+//! What a tool answers, and who reads it.
 
 use std::time::Duration;
 
@@ -47,7 +47,7 @@ impl Audience {
     }
 }
 
-pub struct Answer {
+pub struct ToolOutput {
     /// The result object, as JSON on one line.
     pub object: String,
     pub success: bool,
@@ -62,14 +62,7 @@ pub struct Picture {
     pub data: String,
 }
 
-#[derive(Serialize)]
-#[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
-enum Block<'a> {
-    Text { text: &'a str },
-    Image { data: &'a str, mime_type: &'a str },
-}
-
-impl Answer {
+impl ToolOutput {
     pub async fn of(outcome: Outcome) -> Self {
         json::offload(outcome.size(), move || {
             let pictures = outcome
@@ -105,37 +98,8 @@ impl Answer {
         }
     }
 
-    fn size(&self) -> usize {
+    /// About how many bytes it takes to send.
+    pub fn size(&self) -> usize {
         self.object.len() + self.pictures.iter().map(|picture| picture.data.len()).sum::<usize>()
-    }
-
-    /// The members of an MCP result that hold it.
-    pub async fn into_mcp_members(self, audience: Audience) -> String {
-        json::offload(self.size(), move || {
-            let mut blocks = vec![Block::Text { text: &self.object }];
-            blocks.extend(
-                self.pictures.iter().map(|Picture { mime_type, data }| Block::Image { data, mime_type }),
-            );
-            let content = serde_json::to_string(&blocks).expect("plain data");
-            // Given structured content, Codex, opencode and Claude Code show a model none of the blocks.
-            if audience != Audience::Program && !self.pictures.is_empty() {
-                return format!(r#""content":{content}"#);
-            }
-            format!(r#""content":{content},"structuredContent":{}"#, self.object)
-        })
-        .await
-    }
-
-    /// The result object, with its pictures as `images`.
-    pub async fn into_rest_body(mut self) -> String {
-        if self.pictures.is_empty() {
-            return self.object;
-        }
-        json::offload(self.size(), move || {
-            let images = serde_json::to_string(&self.pictures).expect("plain data");
-            self.object.pop();
-            format!(r#"{},"images":{images}}}"#, self.object)
-        })
-        .await
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::answer::Answer;
+use super::output::ToolOutput;
 use crate::engine::{Caller, Engine};
 use crate::json;
 use crate::languages::WORKSPACE;
@@ -26,8 +26,8 @@ struct Uncut {
     was_truncated: bool,
 }
 
-pub async fn cut(engine: &Engine, caller: &Caller, terms: &Terms, mut answer: Answer) -> Answer {
-    let object = std::mem::take(&mut answer.object);
+pub async fn cut(engine: &Engine, caller: &Caller, terms: &Terms, mut output: ToolOutput) -> ToolOutput {
+    let object = std::mem::take(&mut output.object);
     let (mut members, uncut) = json::offload(object.len(), move || cut_object(&object)).await;
 
     let mut notes = Vec::from_iter(members.get::<String>("notice"));
@@ -35,7 +35,7 @@ pub async fn cut(engine: &Engine, caller: &Caller, terms: &Terms, mut answer: An
     let mut saved = BTreeMap::new();
     let mut places = Vec::new();
     for Uncut { key, extension, content, was_truncated } in uncut {
-        let path = crate::engine::Files::result_path(&answer.run_id, &format!("{key}.{extension}"));
+        let path = crate::engine::Files::result_path(&output.run_id, &format!("{key}.{extension}"));
         let how_much = if was_truncated { "all that was kept" } else { "all" };
         places.push(format!("{how_much} of `{key}` ({} bytes) is in {WORKSPACE}/{path}", content.len()));
         files.push((path.clone().into(), content.into()));
@@ -59,7 +59,7 @@ pub async fn cut(engine: &Engine, caller: &Caller, terms: &Terms, mut answer: An
         ),
     });
     members.set("notice", &notes.join("\n"));
-    Answer { object: json::object(members.0), ..answer }
+    ToolOutput { object: json::object(members.0), ..output }
 }
 
 fn cut_object(object: &str) -> (Members, Vec<Uncut>) {
@@ -115,25 +115,30 @@ fn fair_share(mut sizes: Vec<usize>) -> usize {
     CUT_TO
 }
 
-/// As much of `text` as `encode` fits in `most` bytes, and how many bytes that leaves out, `earlier` included.
-fn head_and_tail(text: &str, earlier: u64, most: usize, encode: impl Fn(&str) -> String) -> (String, u64) {
-    let mut limit = most.min(text.len());
+/// As much of `text` as `encode` fits in `max_bytes` bytes, and how many bytes that leaves out, `earlier` included.
+fn head_and_tail(
+    text: &str,
+    earlier: u64,
+    max_bytes: usize,
+    encode: impl Fn(&str) -> String,
+) -> (String, u64) {
+    let mut limit = max_bytes.min(text.len());
     loop {
         limit = limit * 9 / 10;
         let (kept, left_out) = Capture::cut(text, earlier, limit as u64);
         let short = encode(&kept);
-        if short.len() <= most {
+        if short.len() <= max_bytes {
             return (short, left_out);
         }
     }
 }
 
-fn first_items(list: &str, most: usize) -> (String, u64) {
-    let mut items = json::first_items(list, most).unwrap_or_default();
+fn first_items(list: &str, max_bytes: usize) -> (String, u64) {
+    let mut items = json::first_items(list, max_bytes).unwrap_or_default();
     let mut size = 1;
     items.retain(|item| {
         size += item.len() + 1;
-        size <= most
+        size <= max_bytes
     });
     let short = format!("[{}]", items.join(","));
     let left_out = list.len() - short.len();

@@ -1,0 +1,146 @@
+//! What a model is told of the tools.
+
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::{Map, Value, json};
+
+use super::arguments::{ArgumentRules, SharedArguments};
+use super::definition::{Category, DynTool};
+use crate::engine::Offer;
+use crate::languages::{Language, WORKSPACE};
+use crate::policy::{Policy, Workspace, Writes};
+use crate::protocol::Terms;
+
+/// In code mode the list is longer, so what the tools that run code share is said of the first one only.
+pub fn describe_all(tools: &[&dyn DynTool], offer: &Offer, pinned: &Terms) -> Vec<rmcp::model::Tool> {
+    let mut generator =
+        SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true).into_generator();
+    let shared = shared_properties(&mut generator, offer, pinned);
+    let is_code_mode = tools.iter().any(|tool| tool.category() == Category::CodeMode);
+    let mut described = Vec::new();
+    for (place, tool) in tools.iter().enumerate() {
+        let refers_to_first =
+            is_code_mode && place > 0 && tools[0].argument_rules().shared == ArgumentRules::RUN.shared;
+
+        let mut schema = tool.schema(&mut generator);
+        let required = schema.remove("required").unwrap_or(json!([]));
+        let mut properties = plain_properties(schema);
+        for name in tool.argument_rules().shared {
+            let Some(mut property) = shared.get(*name).cloned() else { continue };
+            if refers_to_first && let Value::Object(keywords) = &mut property {
+                keywords.shift_remove("description");
+            }
+            properties.insert((*name).into(), property);
+        }
+        let input = Map::from_iter([
+            ("type".into(), "object".into()),
+            ("properties".into(), properties.into()),
+            ("required".into(), required),
+        ]);
+
+        let mut description = tool.description(offer);
+        if tool.category() == Category::RunsCode
+            && let Some(policy) = offer.policies.first()
+        {
+            if refers_to_first {
+                description += &format!(" Sandbox as for {}.", tools[0].name());
+            } else {
+                description += &format!(" {}", surroundings(policy));
+            }
+        }
+        described
+            .push(rmcp::model::Tool::new(tool.name(), description, input).annotate(tool.annotations(offer)));
+    }
+    described
+}
+
+/// Those that the caller has a choice in.
+fn shared_properties(generator: &mut SchemaGenerator, offer: &Offer, pinned: &Terms) -> Map<String, Value> {
+    let mut properties = plain_properties(SharedArguments::json_schema(generator));
+    if let Some(Policy { limits, .. }) = offer.policies.first().map(|policy| &**policy) {
+        properties["timeout"]["description"] =
+            format!("Seconds; default {}, at most {}", limits.timeout, limits.max_timeout).into();
+    }
+    if offer.policies.len() < 2 {
+        properties.shift_remove("policy");
+    } else {
+        properties["policy"]["enum"] = offer.policies.iter().map(|policy| policy.name.clone()).collect();
+    }
+    if pinned.workspace.is_some() {
+        properties.shift_remove("workspace");
+    }
+    properties
+}
+
+/// A struct's properties, with one type each and only the keywords that every model API accepts.
+fn plain_properties(mut schema: Schema) -> Map<String, Value> {
+    let Some(Value::Object(mut properties)) = schema.remove("properties") else { return Map::new() };
+    for property in properties.values_mut() {
+        let mut plain = Map::new();
+        for keyword in ["type", "description", "enum", "items"] {
+            let value = match (keyword, property.get_mut(keyword).map(Value::take)) {
+                (_, None) => continue,
+                // An `Option` adds null after the real type. To be optional, it is enough not to be `required`.
+                ("type", Some(Value::Array(mut types))) => types.swap_remove(0),
+                ("enum", Some(Value::Array(choices))) => {
+                    choices.into_iter().filter(|choice| !choice.is_null()).collect()
+                }
+                (_, Some(value)) => value,
+            };
+            plain.insert(keyword.into(), value);
+        }
+        *property = plain.into();
+    }
+    properties
+}
+
+/// The name and the version of the runtime that runs `language`.
+pub fn runtime_of(language: Language, offer: &Offer) -> String {
+    let name = language.dialect().toolchain.name();
+    match offer.versions.get(name) {
+        Some(version) => format!("{name} {version}"),
+        None => format!("{name}, NOT INSTALLED here"),
+    }
+}
+
+/// What the code will find under a policy.
+pub fn surroundings(policy: &Policy) -> String {
+    let kept = match policy.filesystem.workspace {
+        Workspace::Persistent => "only files in /workspace last",
+        Workspace::Ephemeral => "/workspace starts empty",
+    };
+    let start = policy.start_in.as_deref().map_or(WORKSPACE.into(), |folder| folder.to_string_lossy());
+    let mounts: Vec<String> = policy
+        .views()
+        .map(|mount| {
+            let access = match mount.writes {
+                Writes::Refused => "read-only",
+                Writes::Discarded => "writes discarded",
+                Writes::Kept => "writable",
+            };
+            format!("{} ({access})", mount.inside.unwrap_or(mount.host).display())
+        })
+        .collect();
+    let host =
+        if mounts.is_empty() { "No host files".into() } else { format!("Host files: {}", mounts.join(", ")) };
+    let packages = match (policy.packages.install, &policy.packages.preload[..]) {
+        (true, _) => {
+            "Widely used packages are installed when imported; use install_package for others".into()
+        }
+        (false, []) => "Standard libraries only".into(),
+        (false, preloaded) => format!("Packages: only {}", preloaded.join(", ")),
+    };
+    let allowed: Vec<String> = policy.network.allow.iter().take(20).map(ToString::to_string).collect();
+    let mut network = if allowed.is_empty() {
+        "No network".into()
+    } else {
+        format!("Network: TCP to {} only", allowed.join(", "))
+    };
+    for secret in &policy.network.secrets {
+        network += &format!("; ${} works in request headers to {}", secret.env, secret.host);
+    }
+    format!(
+        "Each call is a new sandbox that starts in {start}; {kept}. {host}. {network}. {packages}. Memory: {}.",
+        policy.limits.memory
+    )
+}

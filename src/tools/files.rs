@@ -1,0 +1,87 @@
+//! What the tools for a workspace's files share with each other, and with MCP's resources.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use schemars::JsonSchema;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::definition::{Dispatch, ToolContext};
+use super::output::{Picture, ToolOutput};
+use crate::engine::{Files, workspace_path};
+use crate::protocol::{Failure, Terms};
+use crate::store::{Page, Scope};
+use crate::{json, paths};
+
+/// What a result takes beside its content or its entries, with a path or a cursor of any usual length.
+pub(super) const OTHER_KEYS_BYTES: usize = 6000;
+
+const MAX_PAGE_ENTRIES: usize = 200;
+
+pub const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+
+#[derive(PartialEq, JsonSchema)]
+pub(super) enum Encoding {
+    #[schemars(rename = "utf-8")]
+    Utf8,
+    #[schemars(rename = "base64")]
+    Base64,
+}
+
+impl<'de> Deserialize<'de> for Encoding {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match String::deserialize(deserializer)?.to_lowercase().as_str() {
+            "utf-8" | "utf8" | "text" => Ok(Self::Utf8),
+            "base64" => Ok(Self::Base64),
+            other => Err(D::Error::custom(format!("unknown encoding `{other:.64}`; use utf-8 or base64"))),
+        }
+    }
+}
+
+/// The result's own keys, and a picture.
+pub(super) type FileOutput = (Value, Option<Picture>);
+
+/// Does `work` as a recorded call. It gets the workspace, and `path` as a path within it.
+pub(super) async fn call<F: Future<Output = Result<FileOutput, Failure>>>(
+    context: ToolContext<'_>,
+    path: &str,
+    terms: &Terms,
+    work: impl FnOnce(Files, PathBuf) -> F,
+) -> Dispatch {
+    let path = paths::from_text(path);
+    let work = async |files| work(files, workspace_path(&path)?).await;
+    let (outcome, done) =
+        context.engine.file_call(context.caller, (context.tool.name(), &path), terms, work).await;
+    let (own, picture) = done.unwrap_or_default();
+    let size = own["content"].as_str().map_or(0, str::len);
+    Dispatch::Done(json::offload(size, || ToolOutput::with_keys(outcome, own, picture)).await)
+}
+
+/// A path as part of a URI or as a cursor, which keeps a name that is not UTF-8.
+pub fn escape(path: &Path) -> String {
+    percent_encode(path.as_os_str().as_bytes(), ESCAPED).to_string()
+}
+
+pub fn unescape(text: &str) -> PathBuf {
+    OsStr::from_bytes(&percent_decode_str(text).collect::<Vec<u8>>()).into()
+}
+
+/// A page of the folder at `path`. A workspace that has not been made yet is empty.
+pub async fn list_page(files: &Files, path: &Path, scope: Scope, from: PathBuf) -> Result<Page, Failure> {
+    let listed = files.look("list", path, move |workspace, path| match workspace {
+        Some(workspace) => Ok(workspace.subfolder(path)?.list(scope, &from, MAX_PAGE_ENTRIES)?),
+        None if path == Path::new("") => Ok(Page::default()),
+        None => Err(std::io::Error::from_raw_os_error(libc::ENOENT)),
+    });
+    Ok(listed.await?.0)
+}

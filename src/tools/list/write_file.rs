@@ -1,0 +1,73 @@
+//! `write_file`, which creates or replaces a file in a workspace.
+
+use base64::Engine as _;
+use rmcp::model::ToolAnnotations;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::engine::Offer;
+use crate::error::{Context, Error, Result};
+use crate::paths;
+use crate::protocol::Terms;
+use crate::tools::annotations;
+use crate::tools::arguments::ArgumentRules;
+use crate::tools::definition::{Category, Dispatch, ResultShape, Tool, ToolContext};
+use crate::tools::files::{self, BASE64, Encoding};
+
+pub struct WriteFile;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct WriteArguments {
+    path: String,
+    content: String,
+    encoding: Option<Encoding>,
+}
+
+pub struct PreparedWrite {
+    path: String,
+    content: Vec<u8>,
+}
+
+impl Tool for WriteFile {
+    type Arguments = WriteArguments;
+    type Prepared = PreparedWrite;
+
+    const CATEGORY: Category = Category::Files;
+    const RESULT: ResultShape = ResultShape::OwnKeys;
+    const ARGUMENT_RULES: ArgumentRules = ArgumentRules::FILES.with_large(&["content"]);
+
+    fn name(&self) -> &'static str {
+        "write_file"
+    }
+
+    fn description(&self, _: &Offer) -> String {
+        "Create or replace a file in /workspace.".into()
+    }
+
+    fn annotations(&self, _: &Offer) -> ToolAnnotations {
+        annotations::changes_sandbox_state()
+    }
+
+    fn prepare(&self, arguments: WriteArguments) -> Result<PreparedWrite> {
+        if arguments.path.ends_with('/') {
+            return Err(Error::new("`path` ends in `/`; name the file too"));
+        }
+        let mut content = arguments.content.into_bytes();
+        if arguments.encoding == Some(Encoding::Base64) {
+            content.retain(|byte| !byte.is_ascii_whitespace());
+            content = BASE64.decode(content).cannot(|| "read `content` as base64")?;
+        }
+        Ok(PreparedWrite { path: arguments.path, content })
+    }
+
+    async fn run(&self, prepared: PreparedWrite, terms: Terms, context: ToolContext<'_>) -> Result<Dispatch> {
+        let PreparedWrite { path, content } = prepared;
+        let written = files::call(context, &path, &terms, |files, path| async move {
+            let upload = files.begin_upload(&path).await?;
+            let size = files.finish_upload(upload, content.into(), 0o644).await?;
+            Ok((json!({ "size": size, "path": paths::to_text(&path) }), None))
+        });
+        Ok(written.await)
+    }
+}

@@ -1,0 +1,109 @@
+//! One caller's tools: which it has, and a call of one of them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio_util::sync::CancellationToken;
+
+use super::cut::cut;
+use super::definition::{Category, Dispatch, DynTool, ToolContext};
+use super::describe::describe_all;
+use super::list::TOOLS;
+use super::output::{Audience, ToolOutput};
+use crate::config::Config;
+use crate::engine::{Caller, Engine, Progress};
+use crate::error::{Error, Result};
+use crate::languages::{Language, Mode, Runner, SHELL};
+use crate::protocol::{Outcome, Terms, Verdict};
+
+pub struct ToolCall<'a> {
+    pub name: &'a str,
+    /// A JSON object, or nothing.
+    pub arguments: Bytes,
+    pub audience: Audience,
+    pub progress: Progress,
+}
+
+/// The tools that the config gives this caller.
+fn offered(engine: &Engine, caller: &Caller) -> impl Iterator<Item = &'static dyn DynTool> {
+    TOOLS
+        .iter()
+        .copied()
+        .filter(|tool| engine.offers(caller, tool.name(), tool.category() == Category::CodeMode))
+}
+
+/// Checks the names in the config's `tools` lists.
+pub fn check_lists(config: &Config) -> Result<()> {
+    let lists = config.callers.values().map(|rule| &rule.tools).chain([&config.tools]);
+    let known = Vec::from_iter(TOOLS.iter().map(|tool| tool.name()));
+    match lists.flatten().flatten().find(|name| !known.contains(&name.as_str())) {
+        Some(name) => Err(Error::new(format!("the config's `tools` has the unknown tool `{name}`"))
+            .hint(format!("the tools are {}; rules for upstream tools go in a policy", known.join(", ")))),
+        None => Ok(()),
+    }
+}
+
+/// The caller's tools, as `audience` is told of them.
+pub fn describe(engine: &Engine, caller: &Caller, audience: Audience) -> Vec<rmcp::model::Tool> {
+    let mut offer = engine.offer(caller);
+    if caller.pinned.timeout.is_none() {
+        for policy in &mut offer.policies {
+            let limits = &mut Arc::make_mut(policy).limits;
+            limits.timeout = audience.default_timeout(limits.timeout);
+        }
+    }
+    describe_all(&Vec::from_iter(offered(engine, caller)), &offer, &caller.pinned)
+}
+
+pub fn is_file_tool(name: &str) -> bool {
+    TOOLS.iter().any(|tool| tool.category() == Category::Files && tool.name() == name)
+}
+
+/// Upstream tools are for code to call, so a caller that may run none has none.
+pub fn reaches_upstream(engine: &Engine, caller: &Caller) -> bool {
+    offered(engine, caller).any(|tool| tool.category() == Category::RunsCode)
+}
+
+/// Parks sandboxes, in the background, for what a caller that is about to use its tools is likely to run.
+pub fn prepare(engine: &Engine, caller: &Caller) {
+    let handler =
+        |language: Language| Runner { toolchain: language.dialect().toolchain, mode: Mode::Handler };
+    let shell = Runner { toolchain: SHELL.toolchain, mode: Mode::Program };
+    engine.expect(caller, vec![handler(Language::Python), shell, handler(Language::JavaScript)]);
+}
+
+/// Fails only if the caller has no such tool. Anything else that goes wrong is in the output, and in the history.
+pub async fn call(
+    engine: &Engine,
+    caller: &Caller,
+    call: ToolCall<'_>,
+    cancel: &CancellationToken,
+) -> Result<ToolOutput> {
+    let ToolCall { name, arguments, audience, progress } = call;
+    let tool = offered(engine, caller).find(|tool| tool.name() == name).ok_or_else(|| {
+        let names = Vec::from_iter(offered(engine, caller).map(|tool| tool.name())).join(", ");
+        Error::new(format!("there is no tool of that name; the tools are {names}"))
+    })?;
+    let context = ToolContext { engine, caller, audience, tool };
+    let dispatch = match tool.start(arguments, context).await {
+        Ok(dispatch) => dispatch,
+        Err(error) => context.finish(Outcome::failed(Verdict::Refused, error)).await,
+    };
+    let (output, terms) = match dispatch {
+        Dispatch::Done(output) => (output, Terms::default()),
+        Dispatch::Run(mut request) => {
+            request.progress = progress;
+            let has_timeout = tool.argument_rules().shared.contains(&"timeout");
+            if has_timeout && request.terms.timeout.or(caller.pinned.timeout).is_none() {
+                let of_policy = engine.timeout(caller, &request.terms);
+                request.terms.timeout = of_policy.map(|timeout| audience.default_timeout(timeout));
+            }
+            let terms = request.terms.clone();
+            (ToolOutput::of(engine.run_as(caller, *request, cancel).await).await, terms)
+        }
+    };
+    if output.object.len() > audience.max_result() {
+        return Ok(Box::pin(cut(engine, caller, &terms, output)).await);
+    }
+    Ok(output)
+}
