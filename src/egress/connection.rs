@@ -9,12 +9,12 @@ use tokio_rustls::server::StartHandshake;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::dial::dial;
-use super::http::Session;
+use super::hello;
+use super::http::{BUFFER, Session};
 use super::meter::Metered;
 use super::report::Problem;
 use super::run::Run;
 use super::secrets::Secrets;
-use super::{BUFFER, hello};
 use crate::error::Context;
 use crate::policy::network::Endpoint;
 

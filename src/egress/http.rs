@@ -23,13 +23,15 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::BUFFER;
 use super::dial::{DIAL_TIMEOUT, dial};
 use super::report::Problem;
 use super::run::Run;
 use super::secrets::Secrets;
 use crate::error::Context;
 use crate::policy::network::Endpoint;
+
+/// Bytes held for each direction of a connection.
+pub(super) const BUFFER: usize = 64 * 1024;
 
 type Body = BoxBody<Bytes, hyper::Error>;
 

@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, OnceCell, Semaphore};
 use super::proxy::Proxies;
 use super::trust::Trust;
 use crate::blocking::blocking;
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::policy::network::{HTTP_PORT, Name, TLS_PORT};
 
 /// `getaddrinfo` cannot be cancelled and outlives its run, so this keeps it from filling the blocking pool.

@@ -42,9 +42,6 @@ use crate::error::Result;
 use crate::policy::network::Network;
 pub use trust::provider;
 
-/// Bytes held for each direction of a connection.
-const BUFFER: usize = 64 * 1024;
-
 /// What an engine's relays share. It reads nothing of the host until the first one is made.
 #[derive(Default)]
 pub struct Egress {

@@ -17,8 +17,9 @@ use std::time::{Duration, SystemTime};
 use super::contents;
 use super::environment::{Environment, UNSYNCED, unless_missing};
 use super::eviction::{Cached, evict};
+use super::folders::{STAGING, remove};
 use super::lock::{Lock, hash};
-use super::staging::{STAGING, Staging, remove};
+use super::staging::Staging;
 use crate::languages::{Manager, Runtime};
 use crate::store::{Usage, make_private, write_atomically};
 

@@ -1,17 +1,12 @@
 //! Shares one environment's files with another folder, without copying them. No run may be able to change either
 //! tree meanwhile, and every function here blocks.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 
-use super::staging::remove;
-
-pub fn hand_over(folder: &Path, owner: Option<u32>) -> io::Result<()> {
-    fs::set_permissions(folder, Permissions::from_mode(0o755))?;
-    lchown(folder, owner, owner)
-}
+use super::folders::{hand_over, remove};
 
 /// Fills `to` with symlinks to the files of `from`, which an installer sees, read-only, at `inside`.
 ///

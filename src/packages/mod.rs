@@ -7,6 +7,7 @@ mod cache;
 mod contents;
 mod environment;
 mod eviction;
+mod folders;
 mod links;
 mod lock;
 mod needs;

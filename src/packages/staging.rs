@@ -6,12 +6,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use super::environment::Environment;
-use super::links::{self, hand_over};
+use super::folders::{Trash, hand_over, new_folder, remove};
+use super::links;
 use super::lock::Lock;
 use crate::languages::{Manager, Requirement};
-use crate::store::{Usage, remove_tree};
-
-pub(super) const STAGING: &str = ".staging-";
+use crate::store::Usage;
 
 /// Where an installer sees the environment that it extends.
 pub const BASE: &str = "/sandbox/packages/base";
@@ -110,42 +109,10 @@ impl Staging {
 impl Drop for Staging {
     fn drop(&mut self) {
         // A trim removes whatever this leaves.
-        if let Ok(doomed) = Doomed::take(&self.folder) {
-            let _ = std::thread::Builder::new().spawn(move || doomed.remove());
+        if let Ok(trash) = Trash::take(&self.folder) {
+            let _ = std::thread::Builder::new().spawn(move || trash.remove());
         }
     }
-}
-
-fn new_folder(parent: &Path) -> io::Result<(PathBuf, File)> {
-    let folder = tempfile::Builder::new().prefix(STAGING).tempdir_in(parent)?.keep();
-    let held = File::open(&folder)?;
-    held.lock_shared()?;
-    Ok((folder, held))
-}
-
-/// A tree that is out of sight, so that no one finds half of it.
-struct Doomed {
-    bin: PathBuf,
-    _held: File,
-}
-
-impl Doomed {
-    fn take(folder: &Path) -> io::Result<Self> {
-        // Moving a folder needs the right to write it, which a build may have taken away.
-        hand_over(folder, None)?;
-        let (bin, held) = new_folder(folder.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
-        fs::rename(folder, bin.join("doomed"))?;
-        Ok(Self { bin, _held: held })
-    }
-
-    fn remove(self) -> io::Result<()> {
-        Ok(remove_tree(&self.bin)?)
-    }
-}
-
-/// Removes a folder that a sandbox has written. Blocks.
-pub(super) fn remove(folder: &Path) -> io::Result<()> {
-    Doomed::take(folder)?.remove()
 }
 
 #[cfg(test)]

@@ -10,7 +10,9 @@
 //! Each link is a socket from [`wire`]. The launcher and init exit when theirs to the engine closes, and the
 //! kernel ends a pid namespace with its init, so nothing outlives the engine.
 
+mod async_wire;
 mod cgroup;
+mod client;
 mod confinement;
 mod failure;
 mod handle;
@@ -19,12 +21,15 @@ mod launcher;
 mod plan;
 mod protocol;
 pub mod seccomp;
+mod streams;
 mod veil;
 mod views;
 mod wire;
 
 pub use cgroup::Cgroups;
-pub use handle::*;
+pub use client::Launcher;
+pub use handle::{Event, Sandbox, Template};
 pub use plan::{Access, Bind, Command, Entry, Limits, Metering, Owner, Plan, TemplatePlan, USER_ID};
 pub use protocol::{Ending, Limit, Order, PathRefusal, Status, SyscallRefusal};
+pub use streams::{Streams, fill_stdin};
 pub use veil::Veiled;

@@ -8,8 +8,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::seccomp::Overrides;
-
 /// The uid and gid that a payload sees as its own.
 pub const USER_ID: u32 = 1000;
 
@@ -93,6 +91,13 @@ pub struct Limits {
     pub cpu_time: Option<Duration>,
     /// A share in cores. Needs a cgroup.
     pub cpus: Option<f64>,
+}
+
+/// A policy's changes to the built-in seccomp rules, by system call name.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Overrides {
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
 }
 
 /// Who enforces the memory limit.

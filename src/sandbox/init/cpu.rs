@@ -11,7 +11,7 @@ use nix::time::ClockId;
 use nix::unistd::Pid;
 use procfs::process::Stat;
 
-use super::meter::{last_pid, stats};
+use super::processes::{last_pid, stats};
 
 /// USER_HZ is 100 on every supported architecture. Asking for it takes a call that init's filter refuses.
 const TICK_MILLIS: u64 = 10;

@@ -11,7 +11,7 @@ use nix::unistd::{SysconfVar, sysconf};
 use procfs::ProcError;
 use procfs::process::MMapPath;
 
-use super::meter::{Member, last_pid, stats};
+use super::processes::{Member, last_pid, stats};
 use crate::sys::memory::sysinfo;
 
 const PAGE: u64 = 4096;

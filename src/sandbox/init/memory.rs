@@ -11,7 +11,7 @@ use nix::sys::statvfs::statvfs;
 
 use super::mappings::Mappings;
 use super::memfds::Memfds;
-use super::meter::{EXIT_TAKES, Member};
+use super::processes::{EXIT_TAKES, Member};
 use super::sockets::{self, Census};
 use crate::sys::process::share_memory;
 

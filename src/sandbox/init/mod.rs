@@ -7,9 +7,11 @@ mod mappings;
 mod memfds;
 mod memory;
 mod meter;
+mod namespaces;
 mod network;
 mod notify;
 mod payload;
+mod processes;
 mod root;
 mod sockets;
 mod stdin;
@@ -17,24 +19,23 @@ mod supervise;
 pub mod template;
 mod trace;
 
-use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, OwnedFd};
 
 use caps::CapSet;
 use nix::errno::Errno;
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::CloneFlags;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
-use nix::unistd::{Gid, Uid, read, sethostname, setresgid, setresuid};
+use nix::unistd::{Gid, Uid, read, setresgid, setresuid};
 
+use self::namespaces::enter_namespaces;
 use super::confinement::{Confinement, follow};
 use super::failure::{During, Failure, Step};
 use super::plan::{Metering, Plan, USER_ID};
 use super::protocol::Report;
 use super::views::Views;
 use super::wire;
-use crate::sys::{net, process};
+use crate::sys::process;
 
 /// What init is forked with.
 pub struct Inheritance<'a> {
@@ -114,17 +115,6 @@ fn run(
         pid,
         supervise::Links { control, gate, listener, signals, timer, machine },
     )
-}
-
-fn enter_namespaces() -> Result<(), Failure> {
-    use CloneFlags as F;
-    unshare(F::CLONE_NEWNS | F::CLONE_NEWNET | F::CLONE_NEWIPC | F::CLONE_NEWUTS | F::CLONE_NEWCGROUP)
-        .and_then(|()| sethostname("sandbox"))
-        .during(Step::Namespaces)?;
-    // getaddrinfo's AI_ADDRCONFIG finds no IPv4 name, not even localhost, while 127.0.0.1 is the only address.
-    socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
-        .and_then(|socket| net::raise_loopback(socket.as_fd(), Ipv4Addr::new(127, 0, 0, 2)))
-        .during(Step::Loopback)
 }
 
 pub fn await_mapping(mapped: OwnedFd) -> nix::Result<()> {

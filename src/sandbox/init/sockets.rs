@@ -9,7 +9,7 @@ use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 use procfs::process::FDTarget;
 
-use super::meter::Member;
+use super::processes::Member;
 use crate::sys::{net, process};
 
 /// The most that a socket can queue: a full default buffer and one more message.

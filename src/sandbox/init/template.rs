@@ -18,7 +18,8 @@ use nix::sys::stat::Mode;
 use nix::unistd::{Pid, chdir, pipe2, setresgid, setresuid};
 use serde_json::json;
 
-use super::{enter_namespaces, meter, payload, root};
+use super::namespaces::enter_namespaces;
+use super::{payload, processes, root};
 use crate::sandbox::confinement::Confinement;
 use crate::sandbox::failure::{During, Failure, Step};
 use crate::sandbox::plan::{Plan, TemplatePlan};
@@ -111,7 +112,7 @@ pub fn inspect(plan: &Plan) -> io::Result<OwnedFd> {
         .iter()
         .all(|name| link("3", name).is_some_and(|theirs| Some(theirs) == link("1", name)));
     let is_limited = process::limit_of(PAYLOAD, libc::RLIMIT_NPROC)? <= plan.limits.tasks + 1;
-    let is_alone = meter::pids()?.all(|pid| pid == PAYLOAD.as_raw() || pid == GO_BETWEEN.as_raw());
+    let is_alone = processes::pids()?.all(|pid| pid == PAYLOAD.as_raw() || pid == GO_BETWEEN.as_raw());
     // What a preloaded module mapped as shared, such as a lock, would be a way between runs.
     let maps = std::fs::read(format!("/proc/{PAYLOAD}/maps"))?;
     let shares_memory = String::from_utf8_lossy(&maps)

@@ -1,6 +1,6 @@
 //! The allow-list. A name that an architecture lacks is skipped there.
 
-use super::{Action, Rule};
+use super::rule::{Action, Rule};
 
 const fn allow(why: &'static str, calls: &'static [&'static str]) -> Rule {
     Rule { calls, when: &[], action: Action::Allow, why }

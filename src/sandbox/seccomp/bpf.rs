@@ -9,7 +9,8 @@ use libc::{
     sock_filter,
 };
 
-use super::{Action, Rule, Table, Test};
+use super::rule::{Action, Rule, Test};
+use super::table::Table;
 
 // Offsets in `seccomp_data`. Both architectures are little-endian, so an argument's low half comes first.
 const NUMBER: u32 = 0;
@@ -24,7 +25,13 @@ pub fn return_value(action: Action) -> u32 {
     }
 }
 
-pub fn compile(table: &Table) -> Vec<sock_filter> {
+impl Table {
+    pub fn compile(&self) -> Vec<sock_filter> {
+        compile(self)
+    }
+}
+
+fn compile(table: &Table) -> Vec<sock_filter> {
     let mut program = Program::default();
     let otherwise = program.finish_with(table.otherwise.action);
 

@@ -2,11 +2,11 @@
 
 use nix::errno::Errno::{EAFNOSUPPORT, ENOSYS, EOPNOTSUPP, EPERM, EPROTONOSUPPORT};
 
-use super::Action::{
+use super::rule::Action::{
     self, Allow, AllowWithinProcess, CountMapping, GiveMemfd, Refuse, RefuseProbe, Return, TracePath,
 };
-use super::Rule;
-use super::Test::{self, HasAny, In};
+use super::rule::Rule;
+use super::rule::Test::{self, HasAny, In};
 
 const fn rule(
     calls: &'static [&'static str],

@@ -1,6 +1,11 @@
 //! Runs the compiled programs, for both architectures, against the rules that they came from.
 
+use nix::errno::Errno;
+
+use super::arch::Arch;
+use super::rule::Test;
 use super::*;
+use crate::sandbox::plan::Metering;
 
 const ARCHES: [Arch; 2] = [Arch::X86_64, Arch::Aarch64];
 

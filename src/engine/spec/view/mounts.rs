@@ -10,7 +10,8 @@ use std::fs::Metadata;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use super::{View, enclosing};
+use super::host_path::View;
+use super::tree::enclosing;
 use crate::error::{Context, Error, Result};
 use crate::languages::Tree;
 use crate::sandbox::{Access, Entry};

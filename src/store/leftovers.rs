@@ -10,9 +10,9 @@ const DRAFTS: [&str; 2] = [".tmp", ".staging-"];
 
 /// Paths that nothing will use again, since no such name is given twice.
 #[derive(Debug, Default)]
-pub struct Litter(Vec<PathBuf>);
+pub struct Leftovers(Vec<PathBuf>);
 
-impl Litter {
+impl Leftovers {
     /// No engine may be running on the state folder at `root`.
     pub(super) fn find(root: &Path) -> Self {
         let caches = ["cache", "cache/packages", "cache/packages/answers"];

@@ -1,0 +1,173 @@
+//! The engine's end of the launcher: starts that process, and sends it plans.
+
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Stdio};
+use std::sync::Arc;
+
+use nix::fcntl::OFlag;
+use nix::unistd::{fchown, pipe2};
+use tokio::io::unix::AsyncFd;
+use tokio_util::task::TaskTracker;
+
+use super::async_wire::{has_hung_up, register, send};
+use super::cgroup::{Cgroup, Cgroups};
+use super::handle::{Sandbox, Template};
+use super::launcher::Job;
+use super::plan::{Limits, Plan, TemplatePlan};
+use super::streams::Streams;
+use super::{launcher, wire};
+use crate::error::{Context, Result};
+
+/// Starts sandboxes, through a launcher process that it starts again if that dies.
+pub struct Launcher {
+    process: tokio::sync::Mutex<Option<LauncherProcess>>,
+    cgroups: Option<Cgroups>,
+    teardowns: TaskTracker,
+}
+
+struct LauncherProcess {
+    child: Child,
+    socket: AsyncFd<OwnedFd>,
+}
+
+impl Launcher {
+    pub fn new(cgroups: Option<Cgroups>) -> Self {
+        Self { process: tokio::sync::Mutex::default(), cgroups, teardowns: TaskTracker::new() }
+    }
+
+    /// A failure shows at the first launch, which tries again.
+    pub fn start_early(&self) {
+        if let Ok(mut process) = self.process.try_lock() {
+            *process = LauncherProcess::start().ok();
+        }
+    }
+
+    /// Whether the launcher has exited. Its sandboxes follow, but may not have yet.
+    pub fn has_died(&self) -> bool {
+        self.process
+            .try_lock()
+            .is_ok_and(|process| process.as_ref().is_some_and(|process| has_hung_up(&process.socket)))
+    }
+
+    pub fn cgroups(&self) -> Option<&Cgroups> {
+        self.cgroups.as_ref()
+    }
+
+    /// Has a sandbox built. This returns at once; a failure to build it is its first event.
+    pub async fn launch(
+        &self,
+        plan: &Plan,
+        stdin_is_file: bool,
+        template: Option<Arc<Template>>,
+    ) -> Result<(Sandbox, Streams)> {
+        let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.create(&plan.limits)).transpose()?;
+        self.try_launch(plan, stdin_is_file, cgroup, template).await.cannot(|| "start a sandbox")
+    }
+
+    /// Starts a template and its launcher. A failure shows when a sandbox is asked of it.
+    pub async fn start_template(&self, template: &TemplatePlan) -> Result<Template> {
+        // Its children are here until they are moved, and it must not be taken for one of them.
+        let limits =
+            Limits { tasks: template.plan.limits.tasks.max(256), cpus: None, ..template.plan.limits.clone() };
+        let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.create(&limits)).transpose()?;
+        let start = async {
+            let (ours, theirs) = wire::pair()?;
+            let folder = cgroup.as_ref().map(Cgroup::open).transpose()?;
+            let fds: Vec<_> = [theirs.as_fd()].into_iter().chain(folder.as_ref().map(AsFd::as_fd)).collect();
+            self.submit(&Job::Template(Cow::Borrowed(template)), &fds).await?;
+            Sandbox::new(register(ours)?, cgroup, None, self.teardowns.clone())
+        };
+        start.await.map(Template::new).cannot(|| "start a template")
+    }
+
+    async fn try_launch(
+        &self,
+        plan: &Plan,
+        stdin_is_file: bool,
+        cgroup: Option<Cgroup>,
+        template: Option<Arc<Template>>,
+    ) -> io::Result<(Sandbox, Streams)> {
+        let pipe = || {
+            let (reader, writer) = pipe2(OFlag::O_CLOEXEC)?;
+            // Opening /dev/stdout checks the pipe's owner.
+            plan.host_id.map_or(Ok(()), |id| fchown(&reader, Some(id.into()), Some(id.into())))?;
+            nix::Result::Ok((reader, writer))
+        };
+        let stdin = if stdin_is_file { wire::pair()? } else { pipe()? };
+        let (stdout, stderr, request, reply) = (pipe()?, pipe()?, pipe()?, pipe()?);
+        let (control, their_control) = wire::pair()?;
+        let cgroup_folder = cgroup.as_ref().map(Cgroup::open).transpose()?;
+        let sandbox = Sandbox::new(register(control)?, cgroup, template.clone(), self.teardowns.clone())?;
+
+        let mut fds = vec![their_control.as_fd(), sandbox.timer()];
+        fds.extend([&stdin.0, &stdout.1, &stderr.1, &request.0, &reply.1].map(AsFd::as_fd));
+        fds.extend(cgroup_folder.as_ref().map(AsFd::as_fd));
+        let plan = Cow::Borrowed(plan);
+        match template.as_ref().map(|template| template.socket()) {
+            None => self.submit(&Job::Sandbox(plan), &fds).await?,
+            Some(nested) if plan.host_id.is_none() => send(nested, &Job::Sandbox(plan), &fds).await?,
+            Some(nested) => self.submit(&Job::Nested(plan), &[&fds[..], &[nested.as_fd()]].concat()).await?,
+        }
+        Ok((
+            sandbox,
+            Streams {
+                stdin: stdin.1,
+                stdout: stdout.0,
+                stderr: stderr.0,
+                request: request.1,
+                reply: reply.0,
+            },
+        ))
+    }
+
+    async fn submit(&self, job: &Job<'_>, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let mut process = self.process.lock().await;
+        if let Some(running) = &*process {
+            match send(&running.socket, job, fds).await {
+                Err(error)
+                    if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) =>
+                {
+                    tracing::warn!("the launcher has died; starting another");
+                }
+                other => return other,
+            }
+        }
+        send(&process.insert(LauncherProcess::start()?).socket, job, fds).await
+    }
+
+    /// Waits until the cgroups of dropped sandboxes are gone. Without cgroups there is nothing to clean up.
+    pub async fn settle(&self) {
+        if self.cgroups.is_none() {
+            return;
+        }
+        self.teardowns.close();
+        self.teardowns.wait().await;
+    }
+}
+
+impl LauncherProcess {
+    fn start() -> io::Result<Self> {
+        let (ours, theirs) = wire::pair()?;
+        // This link leads to the running program even after an upgrade has replaced its file.
+        let child = std::process::Command::new("/proc/self/exe")
+            .arg0(OsStr::from_bytes(launcher::NAME.to_bytes()))
+            .env_clear()
+            .current_dir("/")
+            .stdin(theirs)
+            .stdout(Stdio::null())
+            .spawn()?;
+        Ok(Self { child, socket: register(ours)? })
+    }
+}
+
+impl Drop for LauncherProcess {
+    fn drop(&mut self) {
+        // Only an exited launcher fails to take the signal.
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}

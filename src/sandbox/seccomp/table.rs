@@ -1,0 +1,81 @@
+//! The rules that apply to one process, by call number.
+
+use std::collections::BTreeMap;
+
+use super::arch::Arch;
+use super::rule::{Rule, Test};
+use super::rules::PATH_CALLS;
+use super::{allowed, rules};
+use crate::sandbox::plan::{Metering, Overrides, Plan};
+
+/// The rules for each call number. The first that matches decides.
+pub struct Table {
+    pub(super) arch: Arch,
+    pub(super) calls: BTreeMap<u32, Vec<&'static Rule>>,
+    pub(super) otherwise: &'static Rule,
+}
+
+impl Table {
+    pub fn for_payload(plan: &Plan) -> Self {
+        let mut table = Self::build(Arch::NATIVE, &plan.syscalls, plan.metering, plan.trace_paths);
+        if plan.relay.is_some() && !plan.syscalls.deny.iter().any(|name| name == "connect") {
+            table.calls.extend(table.arch.number("connect").map(|number| (number, vec![&rules::RELAYED])));
+        }
+        table
+    }
+
+    pub fn for_init() -> Self {
+        let mut table = Self { arch: Arch::NATIVE, calls: BTreeMap::new(), otherwise: &rules::UNKNOWN };
+        table.extend([&allowed::INIT]);
+        table
+    }
+
+    /// What a payload may do at most, so that its own filter decides. What would be held here fails.
+    pub fn for_template() -> Self {
+        let mut table = Self { arch: Arch::NATIVE, calls: BTreeMap::new(), otherwise: &rules::UNLISTED };
+        table.extend(rules::TEMPLATE.iter().chain(rules::GUARDS).chain(allowed::GROUPS));
+        table
+    }
+
+    pub(super) fn build(arch: Arch, overrides: &Overrides, metering: Metering, trace_paths: bool) -> Self {
+        let watchdog = metering == Metering::Watchdog;
+        let mut table = Self { arch, calls: BTreeMap::new(), otherwise: &rules::UNLISTED };
+        table.add(&overrides.deny, &rules::DENIED_BY_POLICY);
+        // The limits rest on these, so they come before anything that a policy allows.
+        table.extend(rules::PROTECT_INIT);
+        table.extend(rules::COUNT_MEMORY.iter().filter(|_| watchdog));
+        table.add(&overrides.allow, &rules::ALLOWED_BY_POLICY);
+        table.extend(rules::UNCOUNTABLE.iter().filter(|_| watchdog));
+        table.extend([&rules::SYSINFO]);
+        table.extend(rules::GUARDS);
+        for (names, _) in PATH_CALLS.iter().filter(|_| trace_paths) {
+            table.add(names, &rules::TRACED);
+        }
+        table.extend(allowed::GROUPS);
+        table
+    }
+
+    fn extend(&mut self, rules: impl IntoIterator<Item = &'static Rule>) {
+        rules.into_iter().for_each(|rule| self.add(rule.calls, rule));
+    }
+
+    fn add(&mut self, names: &[impl AsRef<str>], rule: &'static Rule) {
+        for number in names.iter().filter_map(|name| self.arch.number(name.as_ref())) {
+            let rules = self.calls.entry(number).or_default();
+            if rules.last().is_none_or(|last| !last.when.is_empty()) {
+                rules.push(rule);
+            }
+        }
+    }
+
+    /// A call's name, and the rule that decides it.
+    pub fn decide(&self, number: u32, args: &[u64; 6]) -> (&'static str, &'static Rule) {
+        let holds = |test: &Test| match *test {
+            Test::In(arg, mask, values) => values.contains(&(args[arg] as u32 & mask)),
+            Test::HasAny(arg, bits) => args[arg] as u32 & bits != 0,
+        };
+        let Some(name) = self.arch.name(number) else { return ("", &rules::UNKNOWN) };
+        let mut rules = self.calls.get(&number).into_iter().flatten().copied();
+        (name, rules.find(|rule| rule.when.iter().all(holds)).unwrap_or(self.otherwise))
+    }
+}
