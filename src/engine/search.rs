@@ -9,7 +9,7 @@ use crate::blocking::blocking;
 use crate::error::Result;
 use crate::protocol::Terms;
 use crate::skills::Skill;
-use crate::upstream::{Index, Listed, Text};
+use crate::upstream::{Index, Listed, SearchHit, SearchText};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -23,7 +23,7 @@ pub enum Detail {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Found {
+pub struct SearchResults {
     /// The best first.
     pub matches: Vec<Value>,
     /// Why any server's tools are missing.
@@ -42,18 +42,22 @@ impl Detail {
     }
 
     pub fn of_tool(self, listed: &Listed) -> Value {
-        let (tool, definition) = (&listed.tool, &listed.tool.definition);
+        let tool = &listed.tool;
+        let definition = &listed.tool.definition;
         let mut entry = match self {
             Self::Name => return json!({ "name": tool.id }),
             Self::Summary => json!({ "name": tool.id, "description": tool.summary() }),
             Self::Full => {
                 let mut entry = json!({ "name": tool.id, "description": definition.description, "input_schema": definition.input_schema });
-                tool.returns.iter().for_each(|schema| entry["output_schema"] = schema.clone());
+                if let Some(schema) = &tool.returns {
+                    entry["output_schema"] = schema.clone();
+                }
                 entry["typescript"] = listed.typescript().into();
                 entry
             }
         };
-        (entry["signature"], entry["python"]) = (listed.signature().into(), listed.python().into());
+        entry["signature"] = listed.signature().into();
+        entry["python"] = listed.python().into();
         entry
     }
 
@@ -79,29 +83,31 @@ impl Engine {
         terms: &Terms,
         query: String,
         detail: Detail,
-    ) -> Result<Found> {
+    ) -> Result<SearchResults> {
         let (skills, _) = self.skills(caller, terms).await?;
-        let text = |skill: &Skill| Text {
+        let text = |skill: &Skill| SearchText {
             name: skill.name.clone(),
             description: skill.description.clone(),
             other: "skill".into(),
         };
-        let (guests, most) = (skills.iter().map(text).collect(), detail.max_matches());
-        let (places, unavailable) = match self.tools(caller, terms)? {
+        let extras = skills.iter().map(text).collect();
+        let max_hits = detail.max_matches();
+        let (hits, unavailable) = match self.tools(caller, terms)? {
             Some(access) => {
                 let unavailable = access.list_all(false).await;
-                (access.search(query, guests, most).await?, unavailable)
+                (access.search(query, extras, max_hits).await?, unavailable)
             }
             None => {
-                let places =
-                    blocking(move || Index::new(std::iter::empty())?.search(&query, guests, most, |_| true));
-                (places.await?.into_iter().map(Err).collect(), Vec::new())
+                let places = blocking(move || {
+                    Index::new(std::iter::empty())?.search(&query, extras, max_hits, |_| true)
+                });
+                (places.await?.into_iter().map(SearchHit::Extra).collect(), Vec::new())
             }
         };
-        let describe = |found: &Result<Listed, usize>| match found {
-            Ok(listed) => detail.of_tool(listed),
-            Err(place) => detail.of_skill(&skills[*place]),
+        let describe = |hit: &SearchHit| match hit {
+            SearchHit::Tool(listed) => detail.of_tool(listed),
+            SearchHit::Extra(place) => detail.of_skill(&skills[*place]),
         };
-        Ok(Found { matches: places.iter().map(describe).collect(), unavailable })
+        Ok(SearchResults { matches: hits.iter().map(describe).collect(), unavailable })
     }
 }

@@ -6,15 +6,38 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
-use super::{MANIFEST, Skill, front_matter};
+use super::front_matter;
 use crate::error::{Context, Error, Result};
+use crate::languages::Dialect;
 use crate::languages::script::dialect_of;
 
-const LARGEST: u64 = 1 << 20;
-const MOST_ENTRIES: usize = 4096;
+pub const MANIFEST: &str = "SKILL.md";
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_ENTRIES: usize = 4096;
 
 /// The stems that mark the script to run, among several.
-const USUAL: [&str; 3] = ["workflow", "main", "run"];
+const MAIN_STEMS: [&str; 3] = ["workflow", "main", "run"];
+
+pub struct Skill {
+    pub name: String,
+    pub description: String,
+    /// `SKILL.md` after its front matter.
+    pub instructions: String,
+    /// Its real path, or why there is none to run.
+    pub script: Result<(PathBuf, &'static Dialect)>,
+    /// Its real folder, if there is anything else in it.
+    pub extras: Option<PathBuf>,
+    pub is_saved: bool,
+}
+
+impl Skill {
+    pub fn code(&self) -> Result<(String, &'static Dialect)> {
+        let (file, dialect) = self.script.clone()?;
+        let code = dialect.toolchain.clean_script(read(&file)?.as_bytes());
+        Ok((String::from_utf8_lossy(&code).into(), dialect))
+    }
+}
 
 pub struct Project {
     root: PathBuf,
@@ -23,10 +46,12 @@ pub struct Project {
 
 impl Project {
     /// The project of `PROJECT/.claude/skills`. Any other folder of skills is its own.
-    pub fn around(shelf: &Path, private: &[PathBuf]) -> Result<Self> {
-        let root =
-            shelf.ancestors().nth(if shelf.ends_with(".claude/skills") { 2 } else { 0 }).unwrap_or(shelf);
-        let root = root.canonicalize().cannot(|| format!("read the skills in {}", shelf.display()))?;
+    pub fn around(skills_dir: &Path, private: &[PathBuf]) -> Result<Self> {
+        let root = skills_dir
+            .ancestors()
+            .nth(if skills_dir.ends_with(".claude/skills") { 2 } else { 0 })
+            .unwrap_or(skills_dir);
+        let root = root.canonicalize().cannot(|| format!("read the skills in {}", skills_dir.display()))?;
         let private = private.iter().filter_map(|path| path.canonicalize().ok());
         // Skills may be kept within our own folders.
         Ok(Self { private: private.filter(|path| !root.starts_with(path)).collect(), root })
@@ -34,18 +59,18 @@ impl Project {
 
     fn resolve(&self, path: &Path) -> Result<PathBuf> {
         let real = path.canonicalize().cannot(|| format!("read {}", path.display()))?;
-        let fault = match () {
-            _ if !real.starts_with(&self.root) => format!("leads out of {}", self.root.display()),
-            _ if self.private.iter().any(|private| real.starts_with(private)) => {
-                "leads to a hidden file".into()
-            }
-            // Such as a script that is really the project's `.env`.
-            _ if real.is_file() && real.extension() != path.extension() => {
-                "leads to another kind of file".into()
-            }
-            _ => return Ok(real),
-        };
-        Err(Error::new(format!("{} {fault}", path.display())))
+        let refuse = |fault: &str| Err(Error::new(format!("{} {fault}", path.display())));
+        if !real.starts_with(&self.root) {
+            return refuse(&format!("leads out of {}", self.root.display()));
+        }
+        if self.private.iter().any(|private| real.starts_with(private)) {
+            return refuse("leads to a hidden file");
+        }
+        // Such as a script that is really the project's `.env`.
+        if real.is_file() && real.extension() != path.extension() {
+            return refuse("leads to another kind of file");
+        }
+        Ok(real)
     }
 
     pub fn skill(&self, folder: &Path) -> Result<Skill> {
@@ -79,7 +104,7 @@ fn choose_script(name: &str, folder: &Path, files: &[PathBuf]) -> Result<PathBuf
     let scripts: Vec<&PathBuf> =
         files.iter().chain(&nested).filter(|file| dialect_of(file).is_some()).collect();
     let own = [name.to_owned(), name.replace('-', "_")];
-    let mut stems = USUAL.into_iter().chain(own.iter().map(String::as_str));
+    let mut stems = MAIN_STEMS.into_iter().chain(own.iter().map(String::as_str));
     let marked =
         stems.find_map(|stem| scripts.iter().find(|file| file.file_stem().is_some_and(|its| its == stem)));
     match (marked, &scripts[..]) {
@@ -93,26 +118,27 @@ fn choose_script(name: &str, folder: &Path, files: &[PathBuf]) -> Result<PathBuf
 
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let listed =
-        folder.read_dir().and_then(|all| all.take(MOST_ENTRIES + 1).map(|entry| Ok(entry?.path())).collect());
+        folder.read_dir().and_then(|all| all.take(MAX_ENTRIES + 1).map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = listed.cannot(|| format!("list {}", folder.display()))?;
-    if paths.len() > MOST_ENTRIES {
-        return Err(Error::new(format!("{} has more than {MOST_ENTRIES} entries", folder.display())));
+    if paths.len() > MAX_ENTRIES {
+        return Err(Error::new(format!("{} has more than {MAX_ENTRIES} entries", folder.display())));
     }
     paths.sort();
     Ok(paths)
 }
 
 /// `real` was checked without symlinks, so one that has appeared since is refused.
-pub fn read(real: &Path) -> Result<String> {
+fn read(real: &Path) -> Result<String> {
     let how = OpenHow::new()
         .flags(OFlag::O_RDONLY | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)
         .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     let read = || {
-        let (file, mut text) = (File::from(openat2(AT_FDCWD, real, how)?), String::new());
-        if !file.metadata().is_ok_and(|found| found.is_file() && found.len() <= LARGEST) {
+        let file = File::from(openat2(AT_FDCWD, real, how)?);
+        let mut text = String::new();
+        if !file.metadata().is_ok_and(|found| found.is_file() && found.len() <= MAX_FILE_BYTES) {
             return Err(std::io::Error::other("it is not a file of at most 1 MiB"));
         }
-        file.take(LARGEST).read_to_string(&mut text).map(|_| text)
+        file.take(MAX_FILE_BYTES).read_to_string(&mut text).map(|_| text)
     };
     read().cannot(|| format!("read {}", real.display()))
 }

@@ -34,7 +34,9 @@ fn by_line(block: &str) -> BTreeMap<String, String> {
 
 /// By events, since loading a document would expand its aliases without bound.
 fn scalars(yaml: &str) -> Option<BTreeMap<String, String>> {
-    let (mut parser, mut depth, mut items) = (Parser::new_from_str(yaml), 0, Vec::new());
+    let mut parser = Parser::new_from_str(yaml);
+    let mut depth = 0;
+    let mut items = Vec::new();
     loop {
         match parser.next_token().ok()?.0 {
             Event::StreamEnd => break,

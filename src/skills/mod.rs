@@ -16,35 +16,14 @@ use crate::languages::{Dialect, dialects};
 use crate::policy::document::nearest;
 use crate::policy::is_plain_name;
 use crate::store::{lock_folder, make_private, write_atomically};
-use folder::Project;
+pub use folder::Skill;
+use folder::{MANIFEST, Project};
 pub use saved::set_aside_damaged;
 
-const MANIFEST: &str = "SKILL.md";
-
 /// For each caller.
-const MOST_SAVED: usize = 256;
-const LARGEST_SAVED: usize = 256 << 10;
-const LONGEST_DESCRIPTION: usize = 1024;
-
-pub struct Skill {
-    pub name: String,
-    pub description: String,
-    /// `SKILL.md` after its front matter.
-    pub instructions: String,
-    /// Its real path, or why there is none to run.
-    pub script: Result<(PathBuf, &'static Dialect)>,
-    /// Its real folder, if there is anything else in it.
-    pub extras: Option<PathBuf>,
-    pub is_saved: bool,
-}
-
-impl Skill {
-    pub fn code(&self) -> Result<(String, &'static Dialect)> {
-        let (file, dialect) = self.script.clone()?;
-        let code = dialect.toolchain.clean_script(folder::read(&file)?.as_bytes());
-        Ok((String::from_utf8_lossy(&code).into(), dialect))
-    }
-}
+const MAX_SAVED_SKILLS: usize = 256;
+const MAX_CODE_BYTES: usize = 256 << 10;
+const MAX_DESCRIPTION_BYTES: usize = 1024;
 
 /// The skills that one caller has. Every method blocks.
 pub struct Library {
@@ -55,23 +34,44 @@ pub struct Library {
     pub private: Vec<PathBuf>,
 }
 
+/// Why skills could not be read.
+struct Unreadable {
+    /// The skill's folder, if it concerns only one.
+    folder: Option<PathBuf>,
+    error: Error,
+}
+
 impl Library {
     /// The skills, and what is wrong with each folder that is not one.
     pub fn list(&self) -> (Vec<Skill>, Vec<Error>) {
-        let (mut skills, mut faults) = (Vec::<Skill>::new(), Vec::new());
+        let (skills, faults) = self.scan();
+        (skills, faults.into_iter().map(|fault| fault.error).collect())
+    }
+
+    fn scan(&self) -> (Vec<Skill>, Vec<Unreadable>) {
+        let mut skills = Vec::<Skill>::new();
+        let mut faults = Vec::new();
         // They are in STATE/skills/CALLER.
-        if let Some(state) = self.saved.ancestors().nth(2) {
-            faults.extend(set_aside_damaged(state, &self.saved).err());
+        if let Some(state) = self.saved.ancestors().nth(2)
+            && let Err(error) = set_aside_damaged(state, &self.saved)
+        {
+            faults.push(Unreadable { folder: None, error });
         }
-        for shelf in self.shared.iter().chain(Some(&self.saved).filter(|saved| saved.exists())) {
-            let found = Project::around(shelf, &self.private)
-                .and_then(|project| Ok((folder::entries(shelf)?, project)));
-            let Ok((folders, project)) = found.map_err(|error| faults.push(error)) else { continue };
+        for skills_dir in self.shared.iter().chain(self.saved.exists().then_some(&self.saved)) {
+            let opened = Project::around(skills_dir, &self.private)
+                .and_then(|project| Ok((folder::entries(skills_dir)?, project)));
+            let (folders, project) = match opened {
+                Ok(opened) => opened,
+                Err(error) => {
+                    faults.push(Unreadable { folder: None, error });
+                    continue;
+                }
+            };
             for folder in folders.iter().filter(|folder| folder.join(MANIFEST).symlink_metadata().is_ok()) {
                 match project.skill(folder) {
                     Ok(skill) if skills.iter().any(|earlier| earlier.name == skill.name) => {}
-                    Ok(skill) => skills.push(Skill { is_saved: *shelf == self.saved, ..skill }),
-                    Err(error) => faults.push(error),
+                    Ok(skill) => skills.push(Skill { is_saved: *skills_dir == self.saved, ..skill }),
+                    Err(error) => faults.push(Unreadable { folder: Some(folder.clone()), error }),
                 }
             }
         }
@@ -79,7 +79,7 @@ impl Library {
     }
 
     pub fn find(&self, name: &str) -> Result<Skill> {
-        let (mut skills, faults) = self.list();
+        let (mut skills, faults) = self.scan();
         if let Some(place) = skills.iter().position(|skill| skill.name == name) {
             return Ok(skills.swap_remove(place));
         }
@@ -87,31 +87,15 @@ impl Library {
             "" => Error::new(format!("there is no skill `{name:.64}`, nor any other")),
             guess => Error::new(format!("there is no skill `{name:.64}`; did you mean `{guess}`?")),
         };
-        let its_own = format!("/{name}/{MANIFEST}");
-        Err(faults.into_iter().find(|fault| fault.message.contains(&its_own)).unwrap_or_else(unknown))
+        let is_its_own = |fault: &Unreadable| {
+            fault.folder.as_ref().is_some_and(|folder| folder.file_name() == Some(name.as_ref()))
+        };
+        Err(faults.into_iter().find(is_its_own).map_or_else(unknown, |fault| fault.error))
     }
 
     /// Replaces the caller's own skill of that name, if it has one.
     pub fn save(&self, name: &str, description: &str, dialect: &Dialect, code: &str) -> Result<()> {
-        let skills = self.list().0;
-        let others = skills.iter().filter(|skill| skill.is_saved && skill.name != name).count();
-        let fault = match () {
-            _ if !is_plain_name(name) => {
-                "a skill's name is 1 to 64 letters, digits, `.`, `_` or `-`, and starts with neither `.` nor `-`".into()
-            }
-            _ if !(1..=LONGEST_DESCRIPTION).contains(&description.trim().len()) => {
-                format!("a skill's description is 1 to {LONGEST_DESCRIPTION} bytes")
-            }
-            _ if code.len() > LARGEST_SAVED => format!("a skill's code is at most {LARGEST_SAVED} bytes"),
-            _ if skills.iter().any(|skill| skill.name == name && !skill.is_saved) => {
-                format!("the operator's skill `{name}` cannot be replaced; choose another name")
-            }
-            _ if others >= MOST_SAVED => format!("you have {MOST_SAVED} saved skills; reuse one's name"),
-            _ => String::new(),
-        };
-        if !fault.is_empty() {
-            return Err(Error::new(fault));
-        }
+        self.check_new(name, description, code)?;
         let folder = self.saved.join(name);
         let script = |extension: &str| format!("main.{extension}");
         let own = script(dialect.endings[0]);
@@ -122,7 +106,7 @@ impl Library {
         let manifest = format!("---\nname: \"{name}\"\ndescription: {description}\nscript: {own}\n---\n");
         let write = || {
             make_private(&self.saved)?;
-            let _turn = lock_folder(&self.saved)?;
+            let _lock = lock_folder(&self.saved)?;
             make_private(&folder)?;
             write_atomically(&folder.join(&own), code.as_bytes(), true)?;
             write_atomically(&folder.join(MANIFEST), manifest.as_bytes(), true)?;
@@ -135,12 +119,35 @@ impl Library {
         write().cannot(|| format!("save the skill `{name}`"))
     }
 
-    pub fn remove(&self, name: &str) -> Result<()> {
-        match self.find(name)?.is_saved {
-            true => lock_folder(&self.saved)
-                .and_then(|_turn| fs::remove_dir_all(self.saved.join(name)))
-                .cannot(|| format!("remove the skill `{name}`")),
-            false => Err(Error::new(format!("`{name}` is the operator's skill, and not a saved one"))),
+    fn check_new(&self, name: &str, description: &str, code: &str) -> Result<()> {
+        let (skills, _) = self.scan();
+        if !is_plain_name(name) {
+            return Err(Error::new(
+                "a skill's name is 1 to 64 letters, digits, `.`, `_` or `-`, and starts with neither `.` nor `-`",
+            ));
         }
+        if !(1..=MAX_DESCRIPTION_BYTES).contains(&description.trim().len()) {
+            return Err(Error::new(format!("a skill's description is 1 to {MAX_DESCRIPTION_BYTES} bytes")));
+        }
+        if code.len() > MAX_CODE_BYTES {
+            return Err(Error::new(format!("a skill's code is at most {MAX_CODE_BYTES} bytes")));
+        }
+        if skills.iter().any(|skill| skill.name == name && !skill.is_saved) {
+            return Err(Error::new(format!(
+                "the operator's skill `{name}` cannot be replaced; choose another name"
+            )));
+        }
+        if skills.iter().filter(|skill| skill.is_saved && skill.name != name).count() >= MAX_SAVED_SKILLS {
+            return Err(Error::new(format!("you have {MAX_SAVED_SKILLS} saved skills; reuse one's name")));
+        }
+        Ok(())
+    }
+
+    pub fn remove(&self, name: &str) -> Result<()> {
+        if !self.find(name)?.is_saved {
+            return Err(Error::new(format!("`{name}` is the operator's skill, and not a saved one")));
+        }
+        let removed = lock_folder(&self.saved).and_then(|_lock| fs::remove_dir_all(self.saved.join(name)));
+        removed.cannot(|| format!("remove the skill `{name}`"))
     }
 }

@@ -4,19 +4,20 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use super::{MANIFEST, front_matter};
+use super::folder::MANIFEST;
+use super::front_matter;
 use crate::error::{Context, Result};
 use crate::store::{entries, lock_folder, set_aside};
 
-/// Sets aside each damaged skill in `shelf`, one caller's folder within the state folder `state`. Blocks.
-pub fn set_aside_damaged(state: &Path, shelf: &Path) -> Result<()> {
+/// Sets aside each damaged skill in `skills_dir`, one caller's folder within the state folder `state`. Blocks.
+pub fn set_aside_damaged(state: &Path, skills_dir: &Path) -> Result<()> {
     let check = || {
         // A skill that is being saved or removed looks damaged.
-        let _turn = match lock_folder(shelf) {
+        let _lock = match lock_folder(skills_dir) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             locked => locked?,
         };
-        for folder in entries(shelf).filter(|path| path.is_dir()) {
+        for folder in entries(skills_dir).filter(|path| path.is_dir()) {
             // A save that failed at its first step has left nothing to keep.
             if entries(&folder).next().is_some()
                 && let Some(cause) = damage(&folder)?
@@ -26,7 +27,7 @@ pub fn set_aside_damaged(state: &Path, shelf: &Path) -> Result<()> {
         }
         io::Result::Ok(())
     };
-    check().cannot(|| format!("check the skills in {}", shelf.display()))
+    check().cannot(|| format!("check the skills in {}", skills_dir.display()))
 }
 
 fn damage(folder: &Path) -> io::Result<Option<String>> {

@@ -31,19 +31,23 @@ pub struct ArgumentRules {
     pub shared: &'static [&'static str],
     /// Those that it also accepts, since models pass them to every tool.
     pub unlisted: &'static [&'static str],
+    /// Those of `unlisted` whose value is not even read.
+    pub ignored: &'static [&'static str],
     /// Its own arguments that carry data, and so may have any size.
     pub large: &'static [&'static str],
 }
 
 impl ArgumentRules {
     /// For a tool that runs code.
-    pub const RUN: Self = Self { shared: &["timeout", "policy", "workspace"], unlisted: &[], large: &[] };
+    pub const RUN: Self =
+        Self { shared: &["timeout", "policy", "workspace"], unlisted: &[], ignored: &[], large: &[] };
     /// For a tool that works on a workspace's files.
-    pub const FILES: Self = Self { shared: &["policy", "workspace"], unlisted: &[], large: &[] };
+    pub const FILES: Self =
+        Self { shared: &["policy", "workspace"], unlisted: &[], ignored: &[], large: &[] };
     /// For any other tool that acts on one workspace.
     pub const WORKSPACE: Self = Self { unlisted: &["timeout"], ..Self::FILES };
     /// For a tool that needs no workspace.
-    pub const NO_WORKSPACE: Self = Self { shared: &[], unlisted: Self::RUN.shared, large: &[] };
+    pub const NO_WORKSPACE: Self = Self { shared: &[], unlisted: Self::RUN.shared, ignored: &[], large: &[] };
 
     pub const fn with_large(self, large: &'static [&'static str]) -> Self {
         Self { large, ..self }
@@ -127,6 +131,7 @@ pub fn read<T: DeserializeOwned>(given: &[u8], rules: ArgumentRules) -> Result<(
     members.retain(|_, value| value != "null");
 
     let own = T::deserialize(StructReader { members: &mut members, rules })?;
+    members.retain(|name, _| !rules.ignored.contains(&name.as_str()));
     let SharedArguments { timeout, policy, workspace } =
         SharedArguments::deserialize(StructReader { members: &mut members, rules })?;
     let parse = |text: String| text.parse().map_err(|why| Error::new(format!("`timeout`: {why}")));

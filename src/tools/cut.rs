@@ -173,7 +173,8 @@ mod tests {
         for _ in 0..40 {
             let mut text =
                 || ["a", "\u{1}", "😀", "\"", "b\n"][random.usize(..5)].repeat(random.usize(1..20_000));
-            let (stdout, error) = (text(), text());
+            let stdout = text();
+            let error = text();
             let whole = json!({
                 "success": false,
                 "result": [text()],

@@ -144,3 +144,30 @@ pub fn surroundings(policy: &Policy) -> String {
         policy.limits.memory
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::tools::list::TOOLS;
+
+    #[test]
+    fn every_tool_has_its_own_name_and_a_schema_that_model_apis_accept() {
+        let offer = Offer { policies: Vec::new(), versions: Default::default(), servers: Vec::new() };
+        let mut names = BTreeSet::new();
+        for (tool, described) in TOOLS.iter().zip(describe_all(TOOLS, &offer, &Terms::default())) {
+            let name = tool.name();
+            assert!(names.insert(name), "{name} is listed twice");
+            let properties = described.input_schema["properties"].as_object().unwrap();
+            for (argument, schema) in properties {
+                let types = ["string", "integer", "number", "boolean", "object", "array"];
+                assert!(types.iter().any(|kind| schema["type"] == *kind), "{name} {argument}: {schema}");
+                assert!(!schema.to_string().contains("null"), "{name} {argument}: {schema}");
+            }
+            for large in tool.argument_rules().large {
+                assert!(properties.contains_key(*large), "{name} has no argument {large}");
+            }
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! The tools that a caller gets, however it reaches them: over MCP, over REST, or through the agent.
 //!
-//! A tool is one file with a type that implements [`definition::Tool`], and one line in [`list::TOOLS`].
+//! A tool is one file with a type that implements [`definition::Tool`], in `list/`, and its entry in [`list::TOOLS`].
 
 #![forbid(unsafe_code)]
 

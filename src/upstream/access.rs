@@ -7,40 +7,33 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::catalog::Tool;
-use super::reply::{Failure, Kind, Returned};
-use super::server::Server;
-use super::{Upstream, clip};
+use super::reply::{CallError, CallErrorKind, Returned};
+use super::server::UpstreamServer;
+use super::servers::{Listed, Upstream};
+use super::text::clip;
 use crate::policy::{Policy, Size, Tools};
 
-const MOST_REFUSALS: usize = 16;
-const LONGEST_ID: usize = 330;
+const MAX_REFUSALS: usize = 16;
+const MAX_ID_BYTES: usize = 330;
 
 #[derive(Clone)]
-pub struct Access {
+pub struct ToolAccess {
     pub(super) upstream: Arc<Upstream>,
     pub(super) rules: Tools,
     policy: String,
 }
 
-impl PartialEq for Access {
+impl PartialEq for ToolAccess {
     fn eq(&self, other: &Self) -> bool {
         let same_servers =
             Arc::ptr_eq(&self.upstream, &other.upstream) || self.upstream.config == other.upstream.config;
-        same_servers && (&self.rules, &self.policy) == (&other.rules, &other.policy)
+        same_servers && self.rules == other.rules && self.policy == other.policy
     }
-}
-
-/// A tool, and where it is from.
-#[derive(Clone)]
-pub struct Listed {
-    pub(super) server: Arc<Server>,
-    pub tool: Arc<Tool>,
 }
 
 /// One run's calls.
 #[derive(Default)]
-pub struct Report {
+pub struct CallReport {
     pub calls: Vec<CallRecord>,
     /// Each target with its hint.
     pub refusals: Vec<(String, String)>,
@@ -53,7 +46,7 @@ pub struct Report {
 #[derive(Serialize)]
 pub struct CallRecord {
     tool: String,
-    outcome: Ending,
+    outcome: CallOutcome,
     duration_ms: f64,
     bytes_sent: usize,
     bytes_received: usize,
@@ -61,29 +54,29 @@ pub struct CallRecord {
 
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Ending {
+enum CallOutcome {
     Ok,
     /// The run ended first.
     Abandoned,
     #[serde(untagged)]
-    Failed(Kind),
+    Failed(CallErrorKind),
 }
 
-impl Report {
-    fn refuse(&mut self, target: &str, hint: String) -> Failure {
-        if self.refusals.len() < MOST_REFUSALS && self.refusals.iter().all(|(known, _)| known != target) {
+impl CallReport {
+    fn refuse(&mut self, target: &str, hint: String) -> CallError {
+        if self.refusals.len() < MAX_REFUSALS && self.refusals.iter().all(|(known, _)| known != target) {
             self.refusals.push((target.into(), hint.clone()));
         }
-        Kind::Denied.because(hint)
+        CallErrorKind::Denied.because(hint)
     }
 }
 
-impl Access {
+impl ToolAccess {
     pub fn new(upstream: Arc<Upstream>, policy: &Policy) -> Self {
         Self { upstream, rules: policy.tools.clone(), policy: policy.name.clone() }
     }
 
-    pub(super) fn servers(&self) -> impl Iterator<Item = &Arc<Server>> {
+    pub(super) fn servers(&self) -> impl Iterator<Item = &Arc<UpstreamServer>> {
         self.upstream.servers.iter().filter(|server| self.rules.reaches(&server.config.name))
     }
 
@@ -93,7 +86,7 @@ impl Access {
 
     /// Has the tools of every server within reach listed. Returns why any could not be.
     pub async fn list_all(&self, afresh: bool) -> Vec<String> {
-        let list = async |server: &Arc<Server>| {
+        let list = async |server: &Arc<UpstreamServer>| {
             if afresh { server.list_afresh().await } else { server.catalog().await }
         };
         let listed = join_all(self.servers().map(list).collect::<Vec<_>>()).await;
@@ -102,7 +95,7 @@ impl Access {
 
     /// Each server within reach, with its permitted tools or why they cannot be listed.
     pub async fn by_server(&self) -> Vec<(String, Result<Vec<Listed>, String>)> {
-        let list = async |server: &Arc<Server>| {
+        let list = async |server: &Arc<UpstreamServer>| {
             let tools = server.catalog().await.map_err(|failure| failure.message).map(|catalog| {
                 let permitted = catalog.tools.iter().filter(|tool| self.rules.permits(&tool.id));
                 permitted.map(|tool| Listed { server: server.clone(), tool: tool.clone() }).collect()
@@ -124,7 +117,7 @@ impl Access {
         if !code.contains("servers") {
             return Vec::new();
         }
-        let follows = |server: &&Arc<Server>| {
+        let follows = |server: &&Arc<UpstreamServer>| {
             let rests = code.match_indices("servers").filter_map(|(at, word)| {
                 let rest = &code[at + word.len()..];
                 rest.strip_prefix(['.', '/']).or_else(|| rest.strip_prefix(" import "))
@@ -137,52 +130,59 @@ impl Access {
         if wanted.is_empty() && code.contains("/servers") {
             wanted = self.servers().collect();
         }
-        let list = async |server: &Arc<Server>| {
+        let list = async |server: &Arc<UpstreamServer>| {
             let all = format!("{}__*", server.config.name);
-            match self.rules.reaches(&server.config.name) {
-                true => server.catalog().await.err().map(|failure| (all, failure.message)),
-                false => Some((all.clone(), self.why_not(&all))),
+            if !self.rules.reaches(&server.config.name) {
+                return Some((all.clone(), self.why_not(&all)));
             }
+            server.catalog().await.err().map(|failure| (all, failure.message))
         };
         join_all(wanted.into_iter().map(list).collect::<Vec<_>>()).await.into_iter().flatten().collect()
     }
 
     fn why_not(&self, id: &str) -> String {
         let policy = &self.policy;
-        match self.rules.denies(id) {
-            true => format!("`{id}` is denied. To allow it, take it out of tools.deny in policy `{policy}`"),
-            false => format!(
-                "`{id}` is not allowed. To allow it, add to policy `{policy}`: tools.allow = [{}]",
-                toml::Value::from(id)
-            ),
+        if self.rules.denies(id) {
+            return format!("`{id}` is denied. To allow it, take it out of tools.deny in policy `{policy}`");
         }
+        format!(
+            "`{id}` is not allowed. To allow it, add to policy `{policy}`: tools.allow = [{}]",
+            toml::Value::from(id)
+        )
     }
 
-    fn over(&self, report: &mut Report, key: &str, what: String, doubled: String) -> Failure {
+    fn over(&self, report: &mut CallReport, key: &str, what: String, doubled: String) -> CallError {
         let hint = format!("{what}. To allow it, add to policy `{}`: tools.{key} = {doubled}", self.policy);
         report.refuse(key, hint)
     }
 
-    pub(super) fn over_bytes(&self, report: &mut Report, remark: &str) -> Failure {
-        let most = self.rules.max_bytes;
-        let what = format!("the run reached its limit on tool arguments and results ({most}){remark}");
-        self.over(report, "max_bytes", what, format!("\"{}\"", Size(most.0 * 2)))
+    pub(super) fn over_bytes(&self, report: &mut CallReport, remark: &str) -> CallError {
+        let limit = self.rules.max_bytes;
+        let what = format!("the run reached its limit on tool arguments and results ({limit}){remark}");
+        self.over(report, "max_bytes", what, format!("\"{}\"", Size(limit.0 * 2)))
     }
 
     /// Counts `bytes` against the run's limit.
-    pub(super) fn spend(&self, report: &mut Report, bytes: usize, remark: &str) -> Result<(), Failure> {
+    pub(super) fn spend(&self, report: &mut CallReport, bytes: usize, remark: &str) -> Result<(), CallError> {
         report.bytes += bytes as u64;
         if report.bytes > self.rules.max_bytes.0 { Err(self.over_bytes(report, remark)) } else { Ok(()) }
     }
 
     /// Records a call, and returns its run and its place in the report.
-    fn admit(&self, report: &Mutex<Report>, name: &str, bytes_sent: usize) -> Result<(u64, usize), Failure> {
-        let (mut report, most) = (report.lock(), self.rules.max_calls);
-        if report.calls.len() >= most as usize {
-            let what = format!("the run reached its limit on tool calls ({most})");
-            return Err(self.over(&mut report, "max_calls", what, (u64::from(most) * 2).max(1).to_string()));
+    fn admit(
+        &self,
+        report: &Mutex<CallReport>,
+        name: &str,
+        bytes_sent: usize,
+    ) -> Result<(u64, usize), CallError> {
+        let mut report = report.lock();
+        let limit = self.rules.max_calls;
+        if report.calls.len() >= limit as usize {
+            let what = format!("the run reached its limit on tool calls ({limit})");
+            return Err(self.over(&mut report, "max_calls", what, (u64::from(limit) * 2).max(1).to_string()));
         }
-        let (tool, outcome) = (name.into(), Ending::Abandoned);
+        let tool = name.into();
+        let outcome = CallOutcome::Abandoned;
         report.calls.push(CallRecord { tool, outcome, duration_ms: 0.0, bytes_sent, bytes_received: 0 });
         Ok((report.run, report.calls.len() - 1))
     }
@@ -190,12 +190,13 @@ impl Access {
     /// Calls `server__tool`, or a tool that only one server has by its own name. `encode` gives the bytes to count.
     pub async fn call<T: AsRef<[u8]>>(
         &self,
-        report: &Mutex<Report>,
+        report: &Mutex<CallReport>,
         name: &str,
         arguments: Vec<u8>,
         encode: impl FnOnce(Returned) -> T,
-    ) -> Result<T, Failure> {
-        let (mut id, since) = (clip(name, LONGEST_ID).to_owned(), Instant::now());
+    ) -> Result<T, CallError> {
+        let mut id = clip(name, MAX_ID_BYTES).to_owned();
+        let since = Instant::now();
         let (run, place) = self.admit(report, &id, arguments.len())?;
         let mut received = 0;
         let attempt = async {
@@ -212,21 +213,24 @@ impl Access {
             answer
         };
         let answer = attempt.await;
-        if let Some(record) =
-            Some(&mut *report.lock()).filter(|now| now.run == run).map(|now| &mut now.calls[place])
-        {
+        let mut report = report.lock();
+        // A session's next run has a new report.
+        if report.run == run {
+            let record = &mut report.calls[place];
             record.outcome =
-                answer.as_ref().map_or_else(|failure| Ending::Failed(failure.kind), |_| Ending::Ok);
-            (record.tool, record.bytes_received) = (id, received);
+                answer.as_ref().map_or_else(|failure| CallOutcome::Failed(failure.kind), |_| CallOutcome::Ok);
+            record.tool = id;
+            record.bytes_received = received;
             record.duration_ms = since.elapsed().as_micros() as f64 / 1000.0;
         }
         answer
     }
 
-    async fn resolve(&self, name: &str) -> Result<(Arc<Server>, String), Failure> {
+    async fn resolve(&self, name: &str) -> Result<(Arc<UpstreamServer>, String), CallError> {
         let named = name.split_once("__").and_then(|(prefix, tool)| {
-            let by =
-                |own: fn(&Server) -> &str| self.upstream.servers.iter().find(|server| own(server) == prefix);
+            let by = |own: fn(&UpstreamServer) -> &str| {
+                self.upstream.servers.iter().find(|server| own(server) == prefix)
+            };
             Some((
                 by(|server| &server.config.name).or_else(|| by(|server| &server.module))?.clone(),
                 tool.into(),
@@ -239,7 +243,7 @@ impl Access {
         let unknown =
             format!("there is no tool `{name}`; the servers under policy `{}` are: {servers}", self.policy);
         if name.contains("__") {
-            return Err(Kind::NotFound.because(unknown));
+            return Err(CallErrorKind::NotFound.because(unknown));
         }
         let failures = self.list_all(false).await;
         let mut owners = Vec::new();
@@ -250,26 +254,12 @@ impl Access {
         }
         match &owners[..] {
             [(server, _)] => Ok(((*server).clone(), name.into())),
-            [] => Err(Kind::NotFound.because([vec![unknown], failures].concat().join("; "))),
+            [] => Err(CallErrorKind::NotFound.because([vec![unknown], failures].concat().join("; "))),
             several => {
                 let ids: Vec<&str> = several.iter().map(|(_, tool)| &*tool.id).collect();
-                Err(Kind::NotFound
+                Err(CallErrorKind::NotFound
                     .because(format!("several servers have `{name}`; use one of: {}", ids.join(", "))))
             }
         }
-    }
-}
-
-impl Upstream {
-    pub(super) async fn known_tools(&self) -> Vec<Listed> {
-        let mut all = Vec::new();
-        for server in &self.servers {
-            if let Some(catalog) = server.known().await {
-                all.extend(
-                    catalog.tools.iter().map(|tool| Listed { server: server.clone(), tool: tool.clone() }),
-                );
-            }
-        }
-        all
     }
 }

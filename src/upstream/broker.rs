@@ -18,8 +18,8 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::access::{Access, Report};
-use super::reply::{Failure, Kind, Returned};
+use super::access::{CallReport, ToolAccess};
+use super::reply::{CallError, CallErrorKind, Returned};
 use crate::blocking::blocking;
 use crate::egress::ACCEPT_PAUSE;
 use crate::error::Error;
@@ -28,45 +28,45 @@ use crate::policy::Size;
 /// The port is unassigned, so no program expects to have it. The guests name it too.
 pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 4));
 
-const MOST_CONNECTIONS: usize = 128;
-const MOST_AT_ONCE: usize = 16;
-const LARGEST_REQUEST: Size = Size(8 << 20);
+const MAX_CONNECTIONS: usize = 128;
+const MAX_AT_ONCE: usize = 16;
+const MAX_REQUEST: Size = Size(8 << 20);
 
 /// Serves one sandbox. Dropping it cancels the calls under way.
 pub struct Broker {
-    desk: Arc<Desk>,
+    state: Arc<BrokerState>,
     accepting: Option<AbortOnDropHandle<()>>,
 }
 
-struct Desk {
-    access: Access,
-    report: Mutex<Report>,
+struct BrokerState {
+    access: ToolAccess,
+    report: Mutex<CallReport>,
     turns: Semaphore,
     /// Bytes of requests that are not yet answered.
     held: AtomicUsize,
 }
 
-struct Reply {
+struct Frame {
     kind: String,
     body: Vec<u8>,
 }
 
-/// One request's share of [`Desk::held`].
-struct Held<'a>(&'a AtomicUsize, usize);
+/// One request's share of [`BrokerState::held`].
+struct HeldBytes<'a>(&'a AtomicUsize, usize);
 
-impl Drop for Held<'_> {
+impl Drop for HeldBytes<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(self.1, Ordering::Relaxed);
     }
 }
 
-impl AsRef<[u8]> for Reply {
+impl AsRef<[u8]> for Frame {
     fn as_ref(&self) -> &[u8] {
         &self.body
     }
 }
 
-impl From<Returned> for Reply {
+impl From<Returned> for Frame {
     fn from(returned: Returned) -> Self {
         match returned {
             Returned::Text(text) => Self { kind: "text".into(), body: text.into() },
@@ -75,49 +75,49 @@ impl From<Returned> for Reply {
     }
 }
 
-impl From<Value> for Reply {
+impl From<Value> for Frame {
     fn from(value: Value) -> Self {
         Returned::Json(value.to_string()).into()
     }
 }
 
-impl From<Failure> for Reply {
-    fn from(failure: Failure) -> Self {
+impl From<CallError> for Frame {
+    fn from(failure: CallError) -> Self {
         Self { kind: json!(failure.kind).as_str().unwrap_or_default().into(), body: failure.message.into() }
     }
 }
 
 impl Broker {
-    pub fn new(access: Access) -> Self {
-        let turns = Semaphore::new(MOST_AT_ONCE);
-        let desk = Desk { access, report: Mutex::default(), turns, held: AtomicUsize::new(0) };
-        Self { desk: Arc::new(desk), accepting: None }
+    pub fn new(access: ToolAccess) -> Self {
+        let turns = Semaphore::new(MAX_AT_ONCE);
+        let state = BrokerState { access, report: Mutex::default(), turns, held: AtomicUsize::new(0) };
+        Self { state: Arc::new(state), accepting: None }
     }
 
     pub fn serve(&mut self, listener: OwnedFd) -> io::Result<()> {
         let listener = std::net::TcpListener::from(listener);
         listener.set_nonblocking(true)?;
-        let accepting = self.desk.clone().accept(TcpListener::from_std(listener)?);
+        let accepting = self.state.clone().accept(TcpListener::from_std(listener)?);
         self.accepting = Some(AbortOnDropHandle::new(tokio::spawn(accepting)));
         Ok(())
     }
 
     /// The calls since the last report. The limits then start afresh, for a session's next run.
-    pub fn take_report(&self) -> Report {
-        let mut report = self.desk.report.lock();
+    pub fn take_report(&self) -> CallReport {
+        let mut report = self.state.report.lock();
         let taken = std::mem::take(&mut *report);
         report.run = taken.run + 1;
         taken
     }
 }
 
-impl Desk {
+impl BrokerState {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         let mut connections = JoinSet::new();
         loop {
             tokio::select! {
                 Some(_) = connections.join_next() => {}
-                accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                     Ok((stream, _)) => drop(connections.spawn(self.clone().converse(stream))),
                     Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
                 },
@@ -129,11 +129,15 @@ impl Desk {
         stream.set_nodelay(true)?;
         let mut stream = BufReader::new(stream);
         loop {
-            let mut held = Held(&self.held, 0);
+            let mut held = HeldBytes(&self.held, 0);
             let request = self.read(&mut stream, &mut held).await?;
             // Kept until the reply is written, which bounds the replies that a run can leave unread.
             let _turn = self.turns.acquire().await;
-            let reply = async { self.answer(request?).await }.await.unwrap_or_else(Reply::from);
+            let reply = match request {
+                Ok(line) => self.answer(line).await,
+                Err(failure) => Err(failure),
+            };
+            let reply = reply.unwrap_or_else(Frame::from);
             let head = format!("{} {}\n", reply.kind, reply.body.len());
             stream.write_all_buf(&mut bytes::Buf::chain(head.as_bytes(), &reply.body[..])).await?;
         }
@@ -143,8 +147,8 @@ impl Desk {
     async fn read(
         &self,
         stream: &mut BufReader<TcpStream>,
-        held: &mut Held<'_>,
-    ) -> io::Result<Result<Vec<u8>, Failure>> {
+        held: &mut HeldBytes<'_>,
+    ) -> io::Result<Result<Vec<u8>, CallError>> {
         let mut request = Ok(Vec::new());
         loop {
             let mut chunk = stream.fill_buf().await?;
@@ -157,14 +161,16 @@ impl Desk {
                 line.extend(part);
                 held.1 += part.len();
                 let all = self.held.fetch_add(part.len(), Ordering::Relaxed) as u64;
-                if line.len() as u64 > LARGEST_REQUEST.0 {
+                if line.len() as u64 > MAX_REQUEST.0 {
                     request =
-                        Err(Kind::Invalid.because(format!("a call's arguments are over {LARGEST_REQUEST}")));
+                        Err(CallErrorKind::Invalid
+                            .because(format!("a call's arguments are over {MAX_REQUEST}")));
                 } else if all > self.access.rules.max_bytes.0 {
                     request = Err(self.access.over_bytes(&mut self.report.lock(), ""));
                 }
             }
-            let (taken, is_last) = (part.len(), part.ends_with(b"\n"));
+            let taken = part.len();
+            let is_last = part.ends_with(b"\n");
             stream.consume(taken);
             if is_last {
                 return Ok(request);
@@ -172,30 +178,37 @@ impl Desk {
         }
     }
 
-    async fn answer(&self, request: Vec<u8>) -> Result<Reply, Failure> {
+    async fn answer(&self, request: Vec<u8>) -> Result<Frame, CallError> {
         let mut parts = request.trim_ascii_end().splitn(3, |byte| *byte == b'\t');
-        let (verb, name) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let verb = parts.next().unwrap_or_default();
+        let name = parts.next().unwrap_or_default();
         let name = String::from_utf8_lossy(name);
-        let unusable = |error: Error| Kind::Unreachable.because(error.message);
+        let unusable = |error: Error| CallErrorKind::Unreachable.because(error.message);
         match verb {
             b"call" => {
-                self.access.call(&self.report, &name, parts.next().unwrap_or(b"{}").into(), Reply::from).await
+                self.access.call(&self.report, &name, parts.next().unwrap_or(b"{}").into(), Frame::from).await
             }
             b"list" => {
                 self.access.spend(&mut self.report.lock(), 0, "")?;
                 self.access.list_all(false).await;
                 let tools = self.access.tools().await;
                 let list =
-                    move || Ok(Reply::from(tools.iter().map(|listed| listed.to_json()).collect::<Value>()));
-                let reply = blocking(list).await.map_err(unusable)?;
+                    move || Frame::from(tools.iter().map(|listed| listed.to_json()).collect::<Value>());
+                let reply = blocking(list).await;
                 self.access.spend(&mut self.report.lock(), reply.body.len(), "").map(|()| reply)
             }
             b"wrap" => {
                 let server = self.access.servers().find(|server| server.module == name);
-                server.ok_or_else(|| Kind::NotFound.because("there is no such server"))?.catalog().await?;
+                server
+                    .ok_or_else(|| CallErrorKind::NotFound.because("there is no such server"))?
+                    .catalog()
+                    .await?;
                 self.access.view().await.map(|_| Value::Null.into()).map_err(unusable)
             }
-            _ => Err(Kind::Invalid.because("a request starts with `call`, `list` or `wrap`, and a tab")),
+            _ => {
+                Err(CallErrorKind::Invalid
+                    .because("a request starts with `call`, `list` or `wrap`, and a tab"))
+            }
         }
     }
 }

@@ -8,20 +8,21 @@ use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::names::ToolNames;
 use super::nulls::spell_out_nullable;
-use super::{clip, wrappers};
+use super::text::clip;
 use crate::error::{Context, Result};
 use crate::json::depth;
 use crate::store::{make_private, write_atomically};
 
-const LONGEST_NAME: usize = 256;
-const MOST_FAULTS: usize = 5;
+const MAX_NAME_BYTES: usize = 256;
+const MAX_FAULTS: usize = 5;
 
 /// Of arguments whose schema may refer to itself.
 const MAX_DEPTH: usize = 16;
 
 /// Up to this many bytes are handled sooner than another thread is woken.
-const SMALL: usize = 4 << 10;
+const MAX_QUICK_BYTES: usize = 4 << 10;
 
 /// What the cache keeps of a server.
 #[derive(Default, Serialize, Deserialize)]
@@ -44,11 +45,11 @@ pub struct Definition {
     pub annotations: Value,
 }
 
-pub struct Tool {
+pub struct UpstreamTool {
     pub definition: Definition,
     /// `server__tool`.
     pub id: String,
-    pub names: wrappers::Names,
+    pub names: ToolNames,
     /// The schema of what a call returns, declared or inferred.
     pub returns: Option<Value>,
     /// Its arguments' schema has a `$ref`, so checking them can take time exponential in their depth.
@@ -56,8 +57,8 @@ pub struct Tool {
     validator: OnceLock<Option<(Schemas, SchemaIndex)>>,
 }
 
-pub struct Catalog {
-    pub tools: Vec<Arc<Tool>>,
+pub struct ToolCatalog {
+    pub tools: Vec<Arc<UpstreamTool>>,
     pub digest: blake3::Hash,
 }
 
@@ -76,22 +77,24 @@ impl Listing {
     }
 }
 
-impl Catalog {
+impl ToolCatalog {
     /// With `renames`, a declared result schema no longer names the keys that a call returns.
     pub fn new(server: &str, mut listing: Listing, renames: bool) -> Self {
         let digest = blake3::hash(&serde_json::to_vec(&(&listing, renames)).expect("plain data"));
         let mut seen = HashSet::new();
         listing.tools.retain(|Definition { name, .. }| {
-            (1..=LONGEST_NAME).contains(&name.len())
+            (1..=MAX_NAME_BYTES).contains(&name.len())
                 && !name.contains(char::is_control)
                 && seen.insert(name.clone())
         });
-        let names = wrappers::Names::of_all(listing.tools.iter().map(|tool| &*tool.name));
+        let names = ToolNames::of_all(listing.tools.iter().map(|tool| &*tool.name));
         let tools = listing.tools.into_iter().zip(names).map(|(mut definition, names)| {
             spell_out_nullable(&mut definition.input_schema);
-            definition.output_schema.iter_mut().for_each(spell_out_nullable);
-            let declared = definition.output_schema.clone().filter(|_| !renames);
-            Arc::new(Tool {
+            if let Some(schema) = &mut definition.output_schema {
+                spell_out_nullable(schema);
+            }
+            let declared = if renames { None } else { definition.output_schema.clone() };
+            Arc::new(UpstreamTool {
                 id: format!("{server}__{}", definition.name),
                 returns: declared.or_else(|| listing.inferred.remove(&definition.name)),
                 may_recur: definition.input_schema.to_string().contains("\"$ref\""),
@@ -103,14 +106,14 @@ impl Catalog {
         Self { tools: tools.collect(), digest }
     }
 
-    pub fn find(&self, name: &str) -> Option<Arc<Tool>> {
+    pub fn find(&self, name: &str) -> Option<Arc<UpstreamTool>> {
         self.tools.iter().find(|tool| tool.definition.name == name).cloned()
     }
 }
 
-impl Tool {
+impl UpstreamTool {
     pub fn checks_quickly(&self, bytes: usize) -> bool {
-        bytes <= SMALL && !self.may_recur && self.validator.get().is_some()
+        bytes <= MAX_QUICK_BYTES && !self.may_recur && self.validator.get().is_some()
     }
 
     /// Says what is wrong with `arguments`. It can take long.
@@ -130,7 +133,8 @@ impl Tool {
     fn compile(&self) -> Option<(Schemas, SchemaIndex)> {
         const PLACE: &str = "sandboxd:///arguments.json";
         let attempt = |draft| {
-            let (mut schemas, mut compiler) = (Schemas::new(), Compiler::new());
+            let mut schemas = Schemas::new();
+            let mut compiler = Compiler::new();
             // The default loader would follow a `$ref` to a file of the host's.
             compiler.use_loader(Box::new(SchemeUrlLoader::new()));
             compiler.set_default_draft(draft);
@@ -160,9 +164,11 @@ impl Tool {
 }
 
 fn describe(error: &ValidationError<'_, '_>, faults: &mut Vec<String>) {
-    if error.causes.is_empty() && faults.len() < MOST_FAULTS {
-        let (place, fault) = (error.instance_location.to_string(), error.kind.to_string());
-        let (place, fault) = (clip(place.trim_start_matches('/'), 100), clip(&fault, 300));
+    if error.causes.is_empty() && faults.len() < MAX_FAULTS {
+        let place = error.instance_location.to_string();
+        let fault = error.kind.to_string();
+        let place = clip(place.trim_start_matches('/'), 100);
+        let fault = clip(&fault, 300);
         faults.push(if place.is_empty() { fault.into() } else { format!("`{place}`: {fault}") });
     }
     error.causes.iter().for_each(|cause| describe(cause, faults));

@@ -6,7 +6,8 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::access::{Access, Listed};
+use super::access::ToolAccess;
+use super::servers::Listed;
 use crate::config::read_json;
 use crate::error::{Context, Error, Result};
 
@@ -14,25 +15,25 @@ use crate::error::{Context, Error, Result};
 pub type Samples = BTreeMap<String, Value>;
 
 const MAX_DEPTH: usize = 8;
-const MOST_ITEMS: usize = 100;
+const MAX_ITEMS: usize = 100;
 
 /// An object with more keys than this is a table, and its keys are data.
-const MOST_KEYS: usize = 64;
+const MAX_KEYS: usize = 64;
 
 #[derive(Deserialize)]
-struct File {
-    servers: BTreeMap<String, Entry>,
+struct DiscoveryConfig {
+    servers: BTreeMap<String, ServerSamples>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct ServerSamples {
     #[serde(default, rename = "safeTools")]
     safe_tools: BTreeMap<String, Map<String, Value>>,
 }
 
 /// Reads a `discovery_config.json`.
 pub fn read_samples(file: &Path) -> Result<Samples> {
-    let File { servers } =
+    let DiscoveryConfig { servers } =
         serde_path_to_error::deserialize(read_json(file)?).cannot(|| format!("read {}", file.display()))?;
     let samples = servers.into_iter().flat_map(|(server, entry)| {
         entry
@@ -58,7 +59,9 @@ pub fn draft_samples(tools: &[Listed]) -> Value {
 
 fn sample(schema: &Value, depth: usize) -> Value {
     let given = ["/default", "/const", "/examples/0", "/enum/0", "/minimum"];
-    if let Some(value) = given.iter().find_map(|place| schema.pointer(place)).filter(|_| depth > 0) {
+    if depth > 0
+        && let Some(value) = given.iter().find_map(|place| schema.pointer(place))
+    {
         return value.clone();
     }
     match schema["type"].as_str() {
@@ -67,7 +70,11 @@ fn sample(schema: &Value, depth: usize) -> Value {
         Some("boolean") => false.into(),
         Some("array") => json!([]),
         _ if depth > MAX_DEPTH => Value::Null,
-        _ if let Some(first) = schema.pointer("/anyOf/0").filter(|_| depth > 0) => sample(first, depth + 1),
+        _ if depth > 0
+            && let Some(first) = schema.pointer("/anyOf/0") =>
+        {
+            sample(first, depth + 1)
+        }
         _ => {
             let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
             Value::Object(
@@ -86,12 +93,10 @@ fn infer(values: &[&Value], depth: usize) -> Value {
     }
     if !objects.is_empty() {
         let mut members: BTreeMap<&str, Vec<&Value>> = BTreeMap::new();
-        objects
-            .iter()
-            .copied()
-            .flatten()
-            .for_each(|(key, value)| members.entry(key).or_default().push(value));
-        if members.len() > MOST_KEYS {
+        for (key, value) in objects.iter().copied().flatten() {
+            members.entry(key).or_default().push(value);
+        }
+        if members.len() > MAX_KEYS {
             members.clear();
         }
         let properties: Map<_, _> =
@@ -100,7 +105,7 @@ fn infer(values: &[&Value], depth: usize) -> Value {
     }
     if values.iter().any(|value| value.is_array()) {
         let items: Vec<_> =
-            values.iter().filter_map(|value| value.as_array()).flatten().take(MOST_ITEMS).collect();
+            values.iter().filter_map(|value| value.as_array()).flatten().take(MAX_ITEMS).collect();
         options.push(json!({ "type": "array", "items": infer(&items, depth + 1) }));
     }
     let any = |is: fn(&Value) -> bool| values.iter().any(|value| is(value));
@@ -115,7 +120,7 @@ fn infer(values: &[&Value], depth: usize) -> Value {
     if options.len() == 1 { options.remove(0) } else { json!({ "anyOf": options }) }
 }
 
-impl Access {
+impl ToolAccess {
     /// Keeps the type of `result` as that of the tool `id`.
     pub async fn learn_result(&self, id: &str, result: &Value) -> Result<()> {
         let listed = self.tools().await.into_iter().find(|listed| listed.tool.id == id);
@@ -130,7 +135,8 @@ mod tests {
 
     #[test]
     fn a_result_is_typed_to_8_levels_100_items_and_64_keys() {
-        let (integer, text) = (json!({ "type": "integer" }), json!({ "type": "string" }));
+        let integer = json!({ "type": "integer" });
+        let text = json!({ "type": "string" });
         let innermost = |depth| {
             let value = (0..depth).fold(json!(1), |item, _| json!([item]));
             infer(&[&value], 0).pointer(&"/items".repeat(depth)).cloned().unwrap()

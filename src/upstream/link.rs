@@ -14,29 +14,29 @@ use rmcp::{ClientHandler, ClientLifecycleMode, ClientServiceExt, RoleClient, Ser
 use tokio::sync::Notify;
 use tokio_util::sync::DropGuard;
 
-use super::Host;
-use super::transport::{self, Arguments, Bypass, LastWords, Results, Web};
+use super::host::ServerHost;
+use super::transport::{self, Bypass, LargeArguments, Results, StderrTail, Web};
 use crate::config::{self, Address, Protocol};
 use crate::error::{Context, Error, Result};
 
 const MAX_PAGES: usize = 1000;
 
-pub type Service = RunningService<RoleClient, Client>;
+pub type Service = RunningService<RoleClient, ChangeListener>;
 
 /// Closed when dropped.
-pub struct Link {
+pub struct ServerLink {
     pub service: Service,
     pub bypass: Bypass,
     used: Mutex<Instant>,
     _sandbox: Option<DropGuard>,
 }
 
-pub struct Client {
+pub struct ChangeListener {
     /// Told when the server's list of tools changes.
     pub changed: Arc<Notify>,
 }
 
-impl ClientHandler for Client {
+impl ClientHandler for ChangeListener {
     fn get_info(&self) -> ClientConfig {
         let mut info = ClientConfig::default();
         info.client_info = Implementation::new("sandboxd", env!("CARGO_PKG_VERSION"));
@@ -49,10 +49,10 @@ impl ClientHandler for Client {
     }
 }
 
-impl Link {
-    pub async fn open(server: &config::Server, host: &Host, said: &LastWords) -> Result<Self> {
+impl ServerLink {
+    pub async fn open(server: &config::Server, host: &ServerHost, said: &StderrTail) -> Result<Self> {
         let mut _sandbox = None;
-        let arguments = Arguments::new().cannot(|| "get a random number")?;
+        let arguments = LargeArguments::new().cannot(|| "get a random number")?;
         let bypass = Bypass { arguments, results: Results::default() };
         let service = match server.address.as_ref().map_err(Clone::clone)? {
             Address::Program(program) => {
@@ -122,7 +122,8 @@ impl Link {
 
     /// Passes on changes to the list of tools. Since 2026-07-28, a server sends them only when asked.
     pub fn subscribe(&self) -> impl Future<Output = ()> + use<> {
-        let (peer, changed) = (self.service.peer().clone(), self.service.service().changed.clone());
+        let peer = self.service.peer().clone();
+        let changed = self.service.service().changed.clone();
         async move {
             let must_ask = peer.peer_info().is_some_and(|info| {
                 info.protocol_version > ProtocolVersion::LATEST_WITH_INITIALIZE
@@ -150,7 +151,7 @@ where
     T: IntoTransport<RoleClient, E, A>,
     E: std::error::Error + Send + Sync + 'static,
 {
-    let greeted = Client { changed: Arc::default() }.serve_with_lifecycle(transport, mode).await;
+    let greeted = ChangeListener { changed: Arc::default() }.serve_with_lifecycle(transport, mode).await;
     greeted.map_err(|error| match error {
         rmcp::service::ClientInitializeError::TransportError { error, .. } => {
             Error::new(transport::explain(&*error.error))

@@ -1,12 +1,12 @@
 //! What a call gives to the code that made it.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::{Deserializer, Value, json};
+use serde_json::{Deserializer, json};
 
+use super::text::redact;
 use super::transport::{RESULT_KEYS, pick};
 use crate::config;
 use crate::json::{checked, compact, first_items};
@@ -31,7 +31,7 @@ impl fmt::Display for Returned {
 }
 
 #[derive(Deserialize)]
-struct Block {
+struct TextBlock {
     #[serde(rename = "type")]
     kind: String,
     text: String,
@@ -40,7 +40,7 @@ struct Block {
 /// Why a call has no result. The guests turn each kind into an exception.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum CallErrorKind {
     NotFound,
     /// By the policy.
     Denied,
@@ -52,27 +52,28 @@ pub enum Kind {
 }
 
 #[derive(Debug, Clone)]
-pub struct Failure {
-    pub kind: Kind,
+pub struct CallError {
+    pub kind: CallErrorKind,
     pub message: String,
 }
 
-impl Failure {
+impl CallError {
     /// Whether the tool was certainly not called, for a fault of the caller's.
     pub fn was_refused(&self) -> bool {
-        matches!(self.kind, Kind::NotFound | Kind::Denied | Kind::Invalid)
+        matches!(self.kind, CallErrorKind::NotFound | CallErrorKind::Denied | CallErrorKind::Invalid)
     }
 }
 
-impl Kind {
-    pub fn because(self, message: impl Into<String>) -> Failure {
-        Failure { kind: self, message: message.into() }
+impl CallErrorKind {
+    pub fn because(self, message: impl Into<String>) -> CallError {
+        CallError { kind: self, message: message.into() }
     }
 }
 
 /// The structured content; else the text, parsed if it is a JSON object or array; else the blocks.
-pub fn unwrap(id: &str, result: &str, server: &config::Server) -> Result<Returned, Failure> {
-    let failed = |said: &str| Kind::Failed.because(redact(format!("`{id}` failed: {said}"), &server.keys));
+pub fn unwrap(id: &str, result: &str, server: &config::Server) -> Result<Returned, CallError> {
+    let failed =
+        |said: &str| CallErrorKind::Failed.because(redact(format!("`{id}` failed: {said}"), &server.keys));
     let unreadable = |_| failed("its reply is not a tool's result");
     let members = pick(result, &RESULT_KEYS).map_err(unreadable)?;
     let [content, structured, is_error] = RESULT_KEYS.map(|name| members.get(name).copied());
@@ -106,7 +107,7 @@ pub fn unwrap(id: &str, result: &str, server: &config::Server) -> Result<Returne
 }
 
 fn text_of(block: &str) -> Option<String> {
-    let Block { kind, text } = serde_json::from_str(block).ok()?;
+    let TextBlock { kind, text } = serde_json::from_str(block).ok()?;
     (kind == "text").then_some(text)
 }
 
@@ -141,26 +142,4 @@ fn clean_json(mut json: &str, server: &config::Server) -> String {
         cleaned.push_str(&json!(renamed.unwrap_or(&text)).to_string());
     }
     cleaned + json
-}
-
-/// Takes `keys` out of every text within `value`.
-pub fn clean(value: &mut Value, keys: &BTreeSet<String>) {
-    match value {
-        Value::String(text) => *text = redact(std::mem::take(text), keys),
-        Value::Array(items) => items.iter_mut().for_each(|item| clean(item, keys)),
-        Value::Object(members) => {
-            for (name, mut member) in std::mem::take(members) {
-                clean(&mut member, keys);
-                members.insert(redact(name, keys), member);
-            }
-        }
-        _ => {}
-    }
-}
-
-pub fn redact(text: String, keys: &BTreeSet<String>) -> String {
-    // In this order, a key comes before any other that it starts with.
-    keys.iter()
-        .rev()
-        .fold(text, |text, key| if text.contains(key) { text.replace(key, "[redacted]") } else { text })
 }

@@ -1,116 +1,32 @@
-//! Ranked search, by SQLite's FTS5: BM25 over stemmed words, with a name counting for more than a description.
+//! Searches the tools that a policy permits.
 
-use heck::ToSnakeCase;
-use rusqlite::{Connection, params};
-
-use super::access::{Access, Listed};
-use super::clip;
+use super::access::ToolAccess;
+use super::index::{Index, SearchText};
+use super::servers::Listed;
+use super::text::clip;
 use crate::blocking::blocking;
-use crate::error::{Context, Result};
+use crate::error::Result;
 
-const MOST_WORDS: usize = 24;
-
-/// They are in most descriptions, and in most questions.
-const FILLERS: [&str; 16] =
-    ["a", "an", "and", "for", "from", "how", "i", "in", "is", "me", "my", "of", "on", "the", "to", "with"];
-
-/// Something to be found.
-pub struct Text {
-    pub name: String,
-    pub description: String,
-    pub other: String,
+pub enum SearchHit {
+    Tool(Listed),
+    /// One of the search's `extras`, by its place among them.
+    Extra(usize),
 }
 
-pub struct Index {
-    database: Connection,
-    len: usize,
-}
-
-impl Index {
-    pub fn new(texts: impl Iterator<Item = Text>) -> Result<Self> {
-        let build = || {
-            let mut database = Connection::open_in_memory()?;
-            database.execute_batch(
-                "CREATE VIRTUAL TABLE texts USING fts5(name, description, other, content='', tokenize='porter unicode61')",
-            )?;
-            let batch = database.transaction()?;
-            let len = insert(&batch, 0, texts)?;
-            batch.commit()?;
-            Ok::<_, rusqlite::Error>(Self { database, len })
-        };
-        build().cannot(|| "index the tools")
-    }
-
-    /// The places of the best `most` that `accept` takes. `guests` follow the index's own, for this search only.
-    pub fn search(
-        &mut self,
-        query: &str,
-        guests: Vec<Text>,
-        most: usize,
-        accept: impl Fn(usize) -> bool,
-    ) -> Result<Vec<usize>> {
-        let query = words(clip(query, 1000)).to_lowercase();
-        let terms = query
-            .split(|c: char| !c.is_alphanumeric())
-            .filter(|word| !word.is_empty() && !FILLERS.contains(word));
-        let terms: Vec<&str> = terms.take(MOST_WORDS).collect();
-        if terms.is_empty() {
-            return Ok((0..self.len + guests.len()).filter(|place| accept(*place)).take(most).collect());
-        }
-        let search = || {
-            let undone = self.database.transaction()?;
-            insert(&undone, self.len, guests.into_iter())?;
-            let mut ranked = undone
-                .prepare("SELECT rowid FROM texts WHERE texts MATCH ? ORDER BY bm25(texts, 5, 1, 0.5)")?;
-            let mut find = |suffix: &str| -> rusqlite::Result<Vec<usize>> {
-                let any: Vec<String> = terms.iter().map(|term| format!("\"{term}\"{suffix}")).collect();
-                let places =
-                    ranked.query_map([any.join(" OR ")], |row| Ok(row.get::<_, u32>(0)? as usize))?;
-                places
-                    .filter(|place| place.as_ref().map_or(true, |place| accept(*place)))
-                    .take(most)
-                    .collect()
-            };
-            // Failing whole words, the starts of words.
-            find("").and_then(|found| if found.is_empty() { find("*") } else { Ok(found) })
-        };
-        search().cannot(|| "search the tools")
-    }
-}
-
-fn insert(database: &Connection, first: usize, texts: impl Iterator<Item = Text>) -> rusqlite::Result<usize> {
-    let mut insert =
-        database.prepare("INSERT INTO texts (rowid, name, description, other) VALUES (?, ?, ?, ?)")?;
-    let mut count = 0;
-    for text in texts {
-        let row = (first + count) as u32;
-        insert.execute(params![row, words(&text.name), clip(&text.description, 4096), words(&text.other)])?;
-        count += 1;
-    }
-    Ok(count)
-}
-
-/// Adds the parts of each camel-case word, so that "GitHub" is found as one word and "listIssues" as two.
-fn words(text: &str) -> String {
-    let mixed = text
-        .split(|c: char| !c.is_alphanumeric())
-        .filter(|word| word.chars().skip(1).any(char::is_uppercase));
-    mixed.fold(text.to_owned(), |all, word| all + " " + &word.to_snake_case())
-}
-
-impl Access {
-    /// The best `most` of the permitted tools and `guests`. A guest is given by its place among them.
+impl ToolAccess {
+    /// The best `max_hits` of the permitted tools and `extras`.
     pub async fn search(
         &self,
         query: String,
-        guests: Vec<Text>,
-        most: usize,
-    ) -> Result<Vec<Result<Listed, usize>>> {
+        extras: Vec<SearchText>,
+        max_hits: usize,
+    ) -> Result<Vec<SearchHit>> {
         // Reading a cache counts as a change, so that comes first.
         for server in &self.upstream.servers {
             server.known().await;
         }
-        let (access, changes) = (self.clone(), self.upstream.changes());
+        let access = self.clone();
+        let changes = self.upstream.changes();
         let is_current = self
             .upstream
             .index
@@ -119,46 +35,34 @@ impl Access {
         let tools = if is_current { None } else { Some(self.upstream.known_tools().await) };
         blocking(move || {
             let mut built = access.upstream.index.lock();
-            if let Some(tools) = tools.filter(|_| built.as_ref().is_none_or(|built| built.0 < changes)) {
+            if let Some(tools) = tools
+                && built.as_ref().is_none_or(|built| built.0 < changes)
+            {
                 *built = Some((changes, Index::new(tools.iter().map(Listed::text))?, tools));
             }
             let (_, index, tools) = built.as_mut().expect("built by now");
             let permitted =
                 |place: usize| tools.get(place).is_none_or(|listed| access.rules.permits(&listed.tool.id));
-            let places = index.search(&query, guests, most, permitted)?;
-            Ok(places
-                .into_iter()
-                .map(|place| tools.get(place).cloned().ok_or_else(|| place - tools.len()))
-                .collect())
+            let places = index.search(&query, extras, max_hits, permitted)?;
+            let hit = |place: usize| match tools.get(place) {
+                Some(listed) => SearchHit::Tool(listed.clone()),
+                None => SearchHit::Extra(place - tools.len()),
+            };
+            Ok(places.into_iter().map(hit).collect())
         })
         .await
     }
 }
 
 impl Listed {
-    fn text(&self) -> Text {
+    fn text(&self) -> SearchText {
         let definition = &self.tool.definition;
         let properties =
             definition.input_schema["properties"].as_object().into_iter().flat_map(|all| all.keys());
-        Text {
+        SearchText {
             name: self.tool.id.clone(),
             description: definition.description.clone(),
             other: properties.take(100).map(|name| clip(name, 100)).collect::<Vec<_>>().join(" "),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_search_has_24_words() {
-        let text = Text { name: "needle".into(), description: String::new(), other: String::new() };
-        let mut index = Index::new([text].into_iter()).unwrap();
-        let mut find = |words: usize| {
-            index.search(&("hay ".repeat(words - 1) + "needle"), Vec::new(), 1, |_| true).unwrap()
-        };
-        assert_eq!([find(24), find(25)], [vec![0], vec![]]);
     }
 }

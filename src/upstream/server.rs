@@ -12,11 +12,12 @@ use serde_json::{Map, Value, json};
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::catalog::{Catalog, Listing, Tool};
-use super::link::Link;
-use super::reply::{self, Failure, Kind, Returned};
-use super::transport::{self, LastWords};
-use super::{Host, clip};
+use super::catalog::{Listing, ToolCatalog, UpstreamTool};
+use super::host::ServerHost;
+use super::link::ServerLink;
+use super::reply::{self, CallError, CallErrorKind, Returned};
+use super::text::{clip, redact, redact_within};
+use super::transport::{self, StderrTail};
 use crate::blocking::blocking;
 use crate::config::{self, Address};
 use crate::error::{Error, Result};
@@ -24,30 +25,35 @@ use crate::json::{offload, to_value};
 use crate::policy::document::nearest;
 
 /// For this long, a server that failed is not started again merely to list its tools.
-const FAILURE_STANDS: Duration = Duration::from_secs(30);
+const RETRY_AFTER: Duration = Duration::from_secs(30);
 
 /// Between two listings that a server itself prompts.
 const REFRESH_PAUSE: Duration = Duration::from_millis(100);
 
-pub struct Server {
+pub struct UpstreamServer {
     pub config: config::Server,
     /// Its folder among the wrappers.
     pub module: String,
-    host: Arc<Host>,
+    host: Arc<ServerHost>,
     changes: Arc<AtomicU64>,
     /// Held while a connection is made.
     opening: tokio::sync::Mutex<()>,
-    link: Mutex<Option<Arc<Link>>>,
-    failed: Mutex<Option<(Instant, Failure)>>,
-    said: LastWords,
+    link: Mutex<Option<Arc<ServerLink>>>,
+    failed: Mutex<Option<(Instant, CallError)>>,
+    said: StderrTail,
     cache_read: OnceCell<()>,
     /// Held from asking for a listing until it is kept, so that an older one never replaces a newer.
     listing: tokio::sync::Mutex<()>,
-    catalog: Mutex<Option<Arc<Catalog>>>,
+    catalog: Mutex<Option<Arc<ToolCatalog>>>,
 }
 
-impl Server {
-    pub fn new(config: config::Server, module: String, host: Arc<Host>, changes: Arc<AtomicU64>) -> Self {
+impl UpstreamServer {
+    pub fn new(
+        config: config::Server,
+        module: String,
+        host: Arc<ServerHost>,
+        changes: Arc<AtomicU64>,
+    ) -> Self {
         Self {
             config,
             module,
@@ -56,7 +62,7 @@ impl Server {
             opening: Default::default(),
             link: Mutex::default(),
             failed: Mutex::default(),
-            said: LastWords::default(),
+            said: StderrTail::default(),
             cache_read: OnceCell::new(),
             listing: Default::default(),
             catalog: Mutex::default(),
@@ -70,7 +76,7 @@ impl Server {
     }
 
     /// Its tools, if they were ever listed.
-    pub async fn known(self: &Arc<Self>) -> Option<Arc<Catalog>> {
+    pub async fn known(self: &Arc<Self>) -> Option<Arc<ToolCatalog>> {
         let read = async || {
             let server = self.clone();
             blocking(move || Listing::read(&server.cache_file()).map(|cached| server.adopt(cached))).await;
@@ -80,24 +86,26 @@ impl Server {
     }
 
     /// Its tools. Only the first time ever does this start it.
-    pub async fn catalog(self: &Arc<Self>) -> Result<Arc<Catalog>, Failure> {
+    pub async fn catalog(self: &Arc<Self>) -> Result<Arc<ToolCatalog>, CallError> {
         if let Some(known) = self.known().await {
             return Ok(known);
         }
-        let failed = self.failed.lock().clone().filter(|(at, _)| at.elapsed() < FAILURE_STANDS);
-        failed.map_or(Ok(()), |(_, failure)| Err(failure))?;
+        let failed = self.failed.lock().clone().filter(|(at, _)| at.elapsed() < RETRY_AFTER);
+        if let Some((_, failure)) = failed {
+            return Err(failure);
+        }
         Ok(self.connect().await?.1)
     }
 
     /// Asks it for its tools, whatever the cache has.
-    pub async fn list_afresh(self: &Arc<Self>) -> Result<Arc<Catalog>, Failure> {
+    pub async fn list_afresh(self: &Arc<Self>) -> Result<Arc<ToolCatalog>, CallError> {
         let (link, _) = self.connect().await?;
         self.refresh(&link).await.map_err(|error| self.unreachable("cannot list its tools", &error.message))
     }
 
-    fn adopt(&self, mut listing: Listing) -> Arc<Catalog> {
+    fn adopt(&self, mut listing: Listing) -> Arc<ToolCatalog> {
         listing.tools.retain(|tool| self.config.tools.admits(&tool.name));
-        let fresh = Catalog::new(&self.config.name, listing, !self.config.rename_keys.is_empty());
+        let fresh = ToolCatalog::new(&self.config.name, listing, !self.config.rename_keys.is_empty());
         let mut current = self.catalog.lock();
         current.take_if(|known| known.digest != fresh.digest);
         let adopt = || {
@@ -110,7 +118,7 @@ impl Server {
     async fn amend(
         self: &Arc<Self>,
         change: impl FnOnce(&mut Listing) + Send + 'static,
-    ) -> Result<Arc<Catalog>> {
+    ) -> Result<Arc<ToolCatalog>> {
         self.known().await;
         let server = self.clone();
         blocking(move || {
@@ -128,10 +136,10 @@ impl Server {
         self.amend(|listing| drop(listing.inferred.insert(tool, schema))).await.map(drop)
     }
 
-    async fn refresh(self: &Arc<Self>, link: &Link) -> Result<Arc<Catalog>> {
+    async fn refresh(self: &Arc<Self>, link: &ServerLink) -> Result<Arc<ToolCatalog>> {
         let _turn = self.listing.lock().await;
-        let patience = self.config.timeouts.start_timeout;
-        let tools = match timeout(patience.0, link.list_tools()).await {
+        let time_limit = self.config.timeouts.start_timeout;
+        let tools = match timeout(time_limit.0, link.list_tools()).await {
             Ok(Ok(tools)) => tools,
             // It has only prompts or resources.
             Ok(Err(ServiceError::McpError(error)))
@@ -140,13 +148,13 @@ impl Server {
                 Vec::new()
             }
             Ok(Err(error)) => return Err(Error::new(transport::explain(&error))),
-            Err(_) => return Err(Error::new(format!("no list of tools within {patience}"))),
+            Err(_) => return Err(Error::new(format!("no list of tools within {time_limit}"))),
         };
         let keys = self.config.keys.clone();
         let replace = move |listing: &mut Listing| {
             let read = |tool| {
                 let mut tool = json!(tool);
-                reply::clean(&mut tool, &keys);
+                redact_within(&mut tool, &keys);
                 serde_json::from_value(tool).ok()
             };
             listing.tools = tools.into_iter().filter_map(read).collect();
@@ -154,12 +162,12 @@ impl Server {
         self.amend(replace).await
     }
 
-    fn live(&self) -> Option<(Arc<Link>, Arc<Catalog>)> {
+    fn live(&self) -> Option<(Arc<ServerLink>, Arc<ToolCatalog>)> {
         let link = self.link.lock().clone().filter(|link| !link.service.is_transport_closed());
         link.zip(self.catalog.lock().clone())
     }
 
-    async fn connect(self: &Arc<Self>) -> Result<(Arc<Link>, Arc<Catalog>), Failure> {
+    async fn connect(self: &Arc<Self>) -> Result<(Arc<ServerLink>, Arc<ToolCatalog>), CallError> {
         if let Some(live) = self.live() {
             return Ok(live);
         }
@@ -168,7 +176,7 @@ impl Server {
         opened.unwrap_or_else(|error| Err(self.unreachable("cannot be started", &error.to_string())))
     }
 
-    async fn open(self: Arc<Self>) -> Result<(Arc<Link>, Arc<Catalog>), Failure> {
+    async fn open(self: Arc<Self>) -> Result<(Arc<ServerLink>, Arc<ToolCatalog>), CallError> {
         let asked = Instant::now();
         let _turn = self.opening.lock().await;
         if let Some(live) = self.live() {
@@ -177,19 +185,19 @@ impl Server {
         if let Some((_, failure)) = self.failed.lock().clone().filter(|(at, _)| *at > asked) {
             return Err(failure);
         }
-        let patience = self.config.timeouts.start_timeout;
+        let time_limit = self.config.timeouts.start_timeout;
         let attempt = async {
-            let link = Link::open(&self.config, &self.host, &self.said).await?;
+            let link = ServerLink::open(&self.config, &self.host, &self.said).await?;
             let catalog = self.refresh(&link).await?;
             Ok((Arc::new(link), catalog))
         };
-        let late = |_| Err(Error::new(format!("no answer within {patience} (upstream.start_timeout)")));
-        match timeout(patience.0, Box::pin(attempt)).await.unwrap_or_else(late) {
+        let late = |_| Err(Error::new(format!("no answer within {time_limit} (upstream.start_timeout)")));
+        match timeout(time_limit.0, Box::pin(attempt)).await.unwrap_or_else(late) {
             Ok((link, catalog)) => {
                 tracing::debug!("connected to server `{}`", self.config.name);
                 *self.link.lock() = Some(link.clone());
                 tokio::spawn(link.subscribe());
-                tokio::spawn(tend(Arc::downgrade(&self), Arc::downgrade(&link)));
+                tokio::spawn(watch_link(Arc::downgrade(&self), Arc::downgrade(&link)));
                 Ok((link, catalog))
             }
             Err(error) => {
@@ -203,18 +211,18 @@ impl Server {
         }
     }
 
-    fn forget(&self, link: &Arc<Link>) {
+    fn forget(&self, link: &Arc<ServerLink>) {
         self.link.lock().take_if(|current| Arc::ptr_eq(current, link));
     }
 
-    fn unreachable(&self, what: &str, cause: &str) -> Failure {
+    fn unreachable(&self, what: &str, cause: &str) -> CallError {
         let mut message = format!("server `{}` {what}: {cause}", self.config.name);
         if let Ok(Address::Web { url, .. }) = &self.config.address {
             // Its path or its query can be a key.
             let spelled = reqwest::Url::parse(url).map_or_else(|_| url.clone(), String::from);
             message = message.replace(&spelled, "its url").replace(url, "its url");
         }
-        Kind::Unreachable.because(clip(&reply::redact(message, &self.config.keys), 2000))
+        CallErrorKind::Unreachable.because(clip(&redact(message, &self.config.keys), 2000))
     }
 
     /// Sends the call at most once. `visible` says which other tools an error may name.
@@ -223,7 +231,7 @@ impl Server {
         name: &str,
         arguments: Vec<u8>,
         visible: impl Fn(&str) -> bool,
-    ) -> Result<Returned, Failure> {
+    ) -> Result<Returned, CallError> {
         let (link, mut catalog) = self.connect().await?;
         link.touch();
         if catalog.find(name).is_none() {
@@ -234,9 +242,11 @@ impl Server {
             let ids = catalog.tools.iter().filter(|tool| visible(&tool.id));
             let guess = nearest(name, ids.map(|tool| &*tool.definition.name));
             let guess = if guess.is_empty() { String::new() } else { format!("; did you mean `{guess}`?") };
-            Kind::NotFound.because(format!("server `{}` has no tool `{name}`{guess}", self.config.name))
+            CallErrorKind::NotFound
+                .because(format!("server `{}` has no tool `{name}`{guess}", self.config.name))
         })?;
-        let (id, checked) = (&tool.id, tool.clone());
+        let id = &tool.id;
+        let checked = tool.clone();
         let is_quick = tool.checks_quickly(arguments.len());
         let bypass = link.bypass.arguments.clone();
         let prepare = move || {
@@ -245,12 +255,12 @@ impl Server {
             let request = CallToolRequestParams::new(checked.definition.name.clone()).with_arguments(given);
             Ok::<_, String>((request, set_aside))
         };
-        let (request, _set_aside) = unblock_unless(is_quick, prepare)
-            .await?
-            .map_err(|why| Kind::Invalid.because(format!("invalid arguments for `{id}`: {why}")))?;
+        let prepared = if is_quick { prepare() } else { blocking(prepare).await };
+        let (request, _set_aside) = prepared
+            .map_err(|why| CallErrorKind::Invalid.because(format!("invalid arguments for `{id}`: {why}")))?;
 
-        let patience = self.config.timeouts.call_timeout;
-        let answer = timeout(patience.0, link.service.call_tool(request)).await;
+        let time_limit = self.config.timeouts.call_timeout;
+        let answer = timeout(time_limit.0, link.service.call_tool(request)).await;
         link.touch();
         let lost = match answer {
             Ok(Ok(stand_in)) => {
@@ -267,17 +277,16 @@ impl Server {
                 let said = match error {
                     // rmcp's own words advise a call to its API.
                     ServiceError::ResponseTooLarge { .. } => {
-                        format!("its reply is larger than {} MiB", transport::LARGEST >> 20)
+                        format!("its reply is larger than {} MiB", transport::MAX_MESSAGE_BYTES >> 20)
                     }
                     ServiceError::McpError(error) => error.message.into(),
                     other => other.to_string(),
                 };
-                return Err(
-                    Kind::Failed.because(reply::redact(format!("`{id}` failed: {said}"), &self.config.keys))
-                );
+                return Err(CallErrorKind::Failed
+                    .because(redact(format!("`{id}` failed: {said}"), &self.config.keys)));
             }
-            Err(_) => Kind::Timeout
-                .because(format!("`{id}` gave no answer within {patience}, and may have taken effect")),
+            Err(_) => CallErrorKind::Timeout
+                .because(format!("`{id}` gave no answer within {time_limit}, and may have taken effect")),
         };
         // A server that is stuck would hold up every later call. Calls under way keep it until they end.
         self.forget(&link);
@@ -285,17 +294,7 @@ impl Server {
     }
 }
 
-async fn unblock_unless<T: Send + 'static>(
-    is_quick: bool,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Failure> {
-    match is_quick {
-        true => Ok(work()),
-        false => Ok(blocking(work).await),
-    }
-}
-
-impl Tool {
+impl UpstreamTool {
     fn read_arguments(&self, arguments: &[u8]) -> Result<Map<String, Value>, String> {
         let text = str::from_utf8(arguments).map_err(|error| format!("not JSON: {error}"))?;
         let arguments = to_value(text).map_err(|error| format!("not JSON: {error}"))?;
@@ -306,10 +305,10 @@ impl Tool {
 }
 
 /// Follows a connection's list of tools, and ends the connection when it is idle.
-async fn tend(server: Weak<Server>, link: Weak<Link>) {
+async fn watch_link(server: Weak<UpstreamServer>, link: Weak<ServerLink>) {
     let both = || server.upgrade().zip(link.upgrade());
     loop {
-        let next = |(server, link): (Arc<Server>, Arc<Link>)| {
+        let next = |(server, link): (Arc<UpstreamServer>, Arc<ServerLink>)| {
             (link.last_used() + server.config.timeouts.idle.0, link.service.service().changed.clone())
         };
         let Some((deadline, changed)) = both().map(next) else { return };

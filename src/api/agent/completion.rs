@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::key::Key;
+use super::key::ApiKey;
 
 pub struct Completion {
     /// The model's message, fit to be sent back. Some servers need their own extra keys returned.
@@ -31,7 +31,7 @@ pub fn tokens(reply: &Value) -> u64 {
 
 impl Completion {
     /// `serial` sets this reply apart from the others, for calls that come without an id.
-    pub fn read(reply: &Value, serial: u64, key: &Key) -> Result<Self, &'static str> {
+    pub fn read(reply: &Value, serial: u64, key: &ApiKey) -> Result<Self, &'static str> {
         let choice = &reply["choices"][0];
         let mut message = choice["message"].as_object().ok_or("it has no `choices[0].message`")?.clone();
         let (text, cut_short) =
@@ -77,7 +77,7 @@ fn text_of(content: &Value) -> String {
 
 impl RequestedCall {
     /// Also mends `call`, since servers refuse a conversation that holds a broken one.
-    fn read(call: &mut Value, spare_id: String, key: &Key) -> Result<Self, &'static str> {
+    fn read(call: &mut Value, spare_id: String, key: &ApiKey) -> Result<Self, &'static str> {
         let name = call["function"]["name"].as_str().ok_or("a tool call has no `function.name`")?.to_owned();
         let id = call["id"].as_str().filter(|id| !id.is_empty()).map_or(spare_id, String::from);
         let parsed = match call["function"]["arguments"].take() {
@@ -91,7 +91,8 @@ impl RequestedCall {
             Ok(_) => Err("the arguments must be a JSON object".into()),
             Err(error) => Err(format!("the arguments are not valid JSON: {error}")),
         };
-        (call["id"], call["type"]) = (json!(id), json!("function"));
+        call["id"] = json!(id);
+        call["type"] = json!("function");
         call["function"]["arguments"] =
             arguments.as_ref().map_or("{}".into(), |arguments| json!(arguments).to_string()).into();
         Ok(Self { id, name, arguments })

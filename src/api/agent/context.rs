@@ -1,4 +1,4 @@
-//! Notices that Ollama has cut the conversation to fit the model's context, which it does without a word.
+//! Notices that Ollama has cut the conversation to fit the model's context, which it does silently.
 
 use serde_json::Value;
 

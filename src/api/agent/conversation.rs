@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::completion::RequestedCall;
 use super::context::ContextWatch;
-use super::endpoint::Endpoint;
+use super::endpoint::ModelEndpoint;
 use super::report::Report;
 use crate::engine::{Call, Caller, Engine, Progress};
 use crate::protocol::{Failure, Terms, Verdict};
@@ -24,8 +24,8 @@ Call them from code, as each match shows.
 if you wrote any.";
 
 /// In one reply.
-const MOST_CALLS: usize = 16;
-const MOST_FILES: usize = 100;
+const MAX_CALLS_PER_REPLY: usize = 16;
+const MAX_FILES: usize = 100;
 
 pub struct Conversation<'a> {
     engine: &'a Engine,
@@ -45,9 +45,9 @@ impl<'a> Conversation<'a> {
         Self { engine, caller, progress, cancel, report: Report::default() }
     }
 
-    pub async fn hold(
+    pub async fn run(
         &mut self,
-        endpoint: &Endpoint,
+        endpoint: &ModelEndpoint,
         own_call: &Call<'_>,
         request: &str,
         max_rounds: u32,
@@ -86,8 +86,8 @@ impl<'a> Conversation<'a> {
                 if self.cancel.is_cancelled() {
                     return Err(cancelled());
                 }
-                if place >= MOST_CALLS {
-                    call.arguments = Err(format!("not run: one reply may make {MOST_CALLS} calls"));
+                if place >= MAX_CALLS_PER_REPLY {
+                    call.arguments = Err(format!("not run: one reply may make {MAX_CALLS_PER_REPLY} calls"));
                 }
                 let id = std::mem::take(&mut call.id);
                 messages
@@ -144,7 +144,7 @@ impl<'a> Conversation<'a> {
             files.retain(|earlier| earlier != path);
             files.push(path.into());
         }
-        files.drain(..files.len().saturating_sub(MOST_FILES));
+        files.drain(..files.len().saturating_sub(MAX_FILES));
     }
 
     /// Without the files that a later call removed.

@@ -9,7 +9,7 @@ use reqwest::{Response, StatusCode};
 use serde_json::{Map, Value, json};
 
 use super::completion::{Completion, tokens};
-use super::key::Key;
+use super::key::ApiKey;
 use super::report::Metrics;
 use crate::config::{BaseUrl, Config};
 use crate::engine::Progress;
@@ -20,34 +20,34 @@ use crate::upstream::{Web, clip, explain};
 /// Where a key goes that comes with no URL, as with OpenAI's own clients.
 const OPENAI: &str = "https://api.openai.com/v1";
 
-const LARGEST_REPLY: Size = Size(1 << 20);
-const LONGEST_QUOTE: usize = 500;
+const MAX_REPLY: Size = Size(1 << 20);
+const MAX_QUOTE_BYTES: usize = 500;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
-pub struct Endpoint {
+pub struct ModelEndpoint {
     web: Web,
     /// All that errors show of the URL, whose path or query may hold a key.
     origin: String,
     pub model: String,
-    key: Key,
+    key: ApiKey,
     retries: u8,
     extra_body: Map<String, Value>,
 }
 
 /// Why one try failed.
-struct Fault {
+struct FailedAttempt {
     what: String,
-    retry: Retry,
+    retry: WhenToRetry,
 }
 
-enum Retry {
+enum WhenToRetry {
     Never,
     Soon,
     After(Duration),
 }
 
-impl Endpoint {
+impl ModelEndpoint {
     /// Reads the files anew, so that a new key needs no reload. Dials nothing.
     pub async fn open(config: Config) -> Result<Self> {
         let retries = config.agent.retries;
@@ -76,23 +76,24 @@ impl Endpoint {
         if !tools.is_empty() {
             body["tools"] = tools.into();
         }
-        let (body, mut retried) = (Bytes::from(body.to_string()), 0);
+        let body = Bytes::from(body.to_string());
+        let mut retried = 0;
         loop {
-            let Fault { what, retry } = match self.try_once(body.clone(), metrics).await {
+            let FailedAttempt { what, retry } = match self.try_once(body.clone(), metrics).await {
                 Ok(completion) => return Ok(completion),
                 Err(fault) => fault,
             };
             let what = format!("the model's endpoint at {} {what}", self.origin);
             let pause = match retry {
-                Retry::Never => return Err(Error::new(what)),
-                Retry::After(pause) if pause > LONGEST_PAUSE => {
+                WhenToRetry::Never => return Err(Error::new(what)),
+                WhenToRetry::After(pause) if pause > MAX_PAUSE => {
                     return Err(Error::new(format!("{what}; it asks for a wait of {} s", pause.as_secs())));
                 }
                 _ if retried == self.retries => {
                     return Err(Error::new(format!("{what} (tries: {})", u16::from(retried) + 1)));
                 }
-                Retry::After(pause) => pause,
-                Retry::Soon => back_off(retried),
+                WhenToRetry::After(pause) => pause,
+                WhenToRetry::Soon => back_off(retried),
             };
             progress.say(format!("{what}; trying again in {:.1} s", pause.as_secs_f64()));
             tokio::time::sleep(pause).await;
@@ -100,11 +101,12 @@ impl Endpoint {
         }
     }
 
-    async fn try_once(&self, body: Bytes, metrics: &mut Metrics) -> Result<Completion, Fault> {
+    async fn try_once(&self, body: Bytes, metrics: &mut Metrics) -> Result<Completion, FailedAttempt> {
         metrics.model_requests_count += 1;
         let sent = self.web.post().header(CONTENT_TYPE, "application/json").body(body).send().await;
-        let response = sent.map_err(Fault::of_connection)?;
-        let (status, asked) = (response.status(), retry_after(response.headers()));
+        let response = sent.map_err(FailedAttempt::of_connection)?;
+        let status = response.status();
+        let asked = retry_after(response.headers());
         let text = read_body(response).await?;
         let parsed = self.key.parse(&text);
         let quote = || {
@@ -113,7 +115,7 @@ impl Endpoint {
                 reply.and_then(|reply| reply["error"]["message"].as_str().or(reply["error"].as_str()));
             let whole = || reply.map_or_else(|| self.key.conceal(&text), Value::to_string);
             let said = message.map_or_else(whole, String::from);
-            clip(&said, LONGEST_QUOTE).split_whitespace().collect::<Vec<_>>().join(" ")
+            clip(&said, MAX_QUOTE_BYTES).split_whitespace().collect::<Vec<_>>().join(" ")
         };
         if !status.is_success() {
             let has_code = |code: &str| parsed.as_ref().is_ok_and(|reply| reply["error"]["code"] == code);
@@ -123,14 +125,17 @@ impl Endpoint {
             let may_pass = has_code("tool_use_failed")
                 || status.is_server_error()
                 || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
-            let retry =
-                if may_pass && !is_spent { asked.map_or(Retry::Soon, Retry::After) } else { Retry::Never };
+            let retry = if may_pass && !is_spent {
+                asked.map_or(WhenToRetry::Soon, WhenToRetry::After)
+            } else {
+                WhenToRetry::Never
+            };
             let what = format!("answered {status}: {}", quote());
-            return Err(Fault { what: what.trim_end_matches(": ").into(), retry });
+            return Err(FailedAttempt { what: what.trim_end_matches(": ").into(), retry });
         }
-        let malformed = |why: &str| Fault {
+        let malformed = |why: &str| FailedAttempt {
             what: format!("sent a malformed reply, as {why}: {}", quote()),
-            retry: Retry::Soon,
+            retry: WhenToRetry::Soon,
         };
         let reply = parsed.as_ref().map_err(|_| malformed("it is not JSON"))?;
         // Those of a useless reply are paid for too.
@@ -143,8 +148,9 @@ impl Endpoint {
 }
 
 /// The config's keys, or else the variables. Blocks.
-fn choose(config: &Config) -> Result<(BaseUrl, String, Key)> {
-    let (agent, variables) = (&config.agent, config.variables()?);
+fn choose(config: &Config) -> Result<(BaseUrl, String, ApiKey)> {
+    let agent = &config.agent;
+    let variables = config.variables()?;
     let variable =
         |name| variables.get(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
     let unset = |what: &str, keys: &str, names: &str| {
@@ -166,21 +172,24 @@ fn choose(config: &Config) -> Result<(BaseUrl, String, Key)> {
         (None, text) => BaseUrl::try_from(text.unwrap_or(OPENAI.into())).cannot(|| "use OPENAI_BASE_URL")?,
     };
     let model = agent.model.clone().or_else(|| variable("OPENAI_MODEL"));
-    Ok((url, model.ok_or_else(|| unset("model", "`model`", "OPENAI_MODEL"))?, Key(key)))
+    Ok((url, model.ok_or_else(|| unset("model", "`model`", "OPENAI_MODEL"))?, ApiKey(key)))
 }
 
-impl Fault {
+impl FailedAttempt {
     fn of_connection(error: reqwest::Error) -> Self {
-        Self { what: format!("did not answer: {}", explain(&error.without_url())), retry: Retry::Soon }
+        Self { what: format!("did not answer: {}", explain(&error.without_url())), retry: WhenToRetry::Soon }
     }
 }
 
-async fn read_body(mut response: Response) -> Result<String, Fault> {
+async fn read_body(mut response: Response) -> Result<String, FailedAttempt> {
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(Fault::of_connection)? {
+    while let Some(chunk) = response.chunk().await.map_err(FailedAttempt::of_connection)? {
         body.extend(chunk);
-        if body.len() as u64 > LARGEST_REPLY.0 {
-            return Err(Fault { what: format!("sent a reply of over {LARGEST_REPLY}"), retry: Retry::Never });
+        if body.len() as u64 > MAX_REPLY.0 {
+            return Err(FailedAttempt {
+                what: format!("sent a reply of over {MAX_REPLY}"),
+                retry: WhenToRetry::Never,
+            });
         }
     }
     Ok(String::from_utf8_lossy(&body).into())
@@ -200,8 +209,5 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 /// Doubles each time, less up to a quarter, so that requests that failed together do not return together.
 fn back_off(retried: u8) -> Duration {
     let chance = f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX);
-    FIRST_PAUSE
-        .saturating_mul(2u32.saturating_pow(retried.into()))
-        .min(LONGEST_PAUSE)
-        .mul_f64(1.0 - chance / 4.0)
+    FIRST_PAUSE.saturating_mul(2u32.saturating_pow(retried.into())).min(MAX_PAUSE).mul_f64(1.0 - chance / 4.0)
 }

@@ -3,14 +3,14 @@
 use serde_json::Value;
 
 /// Shorter ones, such as `none` and `ollama`, stand in for a key, and are ordinary words in a reply.
-const SHORTEST: usize = 8;
+const MIN_SECRET_BYTES: usize = 8;
 
 /// Not `Debug`.
-pub struct Key(pub Option<String>);
+pub struct ApiKey(pub Option<String>);
 
-impl Key {
+impl ApiKey {
     pub fn conceal(&self, text: &str) -> String {
-        let key = self.0.as_ref().filter(|key| key.len() >= SHORTEST);
+        let key = self.0.as_ref().filter(|key| key.len() >= MIN_SECRET_BYTES);
         key.map_or_else(|| text.into(), |key| text.replace(key, "[redacted]"))
     }
 

@@ -21,14 +21,14 @@ use crate::engine::{Caller, Engine, Progress};
 use crate::policy::Size;
 use crate::protocol::{Failure, Outcome, Verdict};
 use conversation::Conversation;
-use endpoint::Endpoint;
+use endpoint::ModelEndpoint;
 pub use report::Report;
 
 /// Its name in the history.
 const TOOL: &str = "ask";
 
 /// With its parameters.
-const LONGEST_REQUEST: Size = Size(256 << 10);
+const MAX_REQUEST: Size = Size(256 << 10);
 
 #[derive(Serialize, Deserialize)]
 pub struct Question {
@@ -39,10 +39,10 @@ pub struct Question {
 impl Question {
     /// As the model reads it.
     fn text(&self) -> String {
-        match self.parameters.is_empty() {
-            true => self.request.clone(),
-            false => format!("{}\n\nParameters, as JSON:\n{}", self.request, json!(self.parameters)),
+        if self.parameters.is_empty() {
+            return self.request.clone();
         }
+        format!("{}\n\nParameters, as JSON:\n{}", self.request, json!(self.parameters))
     }
 }
 
@@ -69,16 +69,16 @@ pub async fn ask(
             if question.request.trim().is_empty() {
                 return Err(Failure::refused("the request is empty"));
             }
-            if text.len() as u64 > LONGEST_REQUEST.0 {
-                let error = format!("the request and its parameters are over {LONGEST_REQUEST}");
+            if text.len() as u64 > MAX_REQUEST.0 {
+                let error = format!("the request and its parameters are over {MAX_REQUEST}");
                 return Err(Failure::refused(format!("{error}; put data in a workspace file")));
             }
             if !settings.may_ask(&caller) {
                 return Err(Failure::refused("the config does not give this caller the agent"));
             }
             call.admit_without_slot(bounds.max_concurrent.get())?;
-            let endpoint = Endpoint::open(settings.config.clone()).await?;
-            conversation.hold(&endpoint, &call, &text, bounds.max_rounds.get()).await
+            let endpoint = ModelEndpoint::open(settings.config.clone()).await?;
+            conversation.run(&endpoint, &call, &text, bounds.max_rounds.get()).await
         };
         // Cancelled and not dropped, so that a run under way is recorded too.
         tokio::pin!(work);
@@ -88,7 +88,11 @@ pub async fn ask(
             () = tokio::time::sleep(bounds.timeout.0) => (None, true),
         };
         cancel.cancel();
-        (if let Some(done) = done { done } else { work.await }, is_late)
+        let done = match done {
+            Some(done) => done,
+            None => work.await,
+        };
+        (done, is_late)
     };
     let mut outcome = match done {
         Ok(()) => Outcome { outcome: Verdict::Ok, ..Outcome::default() },

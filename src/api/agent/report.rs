@@ -9,7 +9,7 @@ use crate::protocol::{Outcome, Verdict};
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     /// `success` if the model reached an answer. Whether that is what was asked for is for `summary` to say.
-    pub status: Status,
+    pub status: AgentStatus,
     /// The model's answer, or as much of it as there is.
     pub summary: String,
     /// The one of `files` that the summary names first, or else the last written.
@@ -28,7 +28,7 @@ pub struct Report {
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub enum AgentStatus {
     Success,
     #[default]
     Error,
@@ -56,8 +56,10 @@ pub struct Metrics {
 
 impl Report {
     pub(super) fn ended(&mut self, outcome: Outcome) {
-        self.status = if outcome.success { Status::Success } else { Status::Error };
-        (self.outcome, self.error, self.run_id) = (outcome.outcome, outcome.error, outcome.run_id);
+        self.status = if outcome.success { AgentStatus::Success } else { AgentStatus::Error };
+        self.outcome = outcome.outcome;
+        self.error = outcome.error;
+        self.run_id = outcome.run_id;
         let named = self.files.iter().filter_map(|file| Some((mention(&self.summary, file)?, file))).min();
         self.output_file = named.map(|(_, file)| file).or(self.files.last()).cloned();
     }
@@ -67,7 +69,8 @@ impl Report {
 fn mention(text: &str, path: &str) -> Option<usize> {
     let is_inner = |c: char| c.is_alphanumeric() || "_-/".contains(c);
     text.match_indices(path).map(|(at, _)| at).find(|at| {
-        let (before, after) = (&text[..*at], &text[at + path.len()..]);
+        let before = &text[..*at];
+        let after = &text[at + path.len()..];
         let before = before.trim_end_matches("/workspace/").trim_end_matches("./");
         !before.ends_with(|c| is_inner(c) || c == '.') && !after.trim_start_matches('.').starts_with(is_inner)
     })

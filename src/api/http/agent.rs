@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Failure, State, until_hang_up};
+use super::app::AppState;
+use super::error::HttpError;
+use super::hang_up::until_hang_up;
 use crate::api::agent::{self, Question, Report};
 use crate::engine::{Caller, Progress};
 
@@ -29,20 +31,21 @@ pub struct Asked {
 }
 
 pub async fn ask(
-    app: State,
+    app: AppState,
     Extension(mut caller): Extension<Caller>,
     body: Bytes,
-) -> Result<Json<Report>, Failure> {
+) -> Result<Json<Report>, HttpError> {
     let mut text = serde_json::Deserializer::from_slice(crate::json::without_bom(&body));
     let invalid = |why: String| {
-        Failure::new(
+        HttpError::new(
             StatusCode::BAD_REQUEST,
             format!("the body must be a JSON object with `request`: {why:.300}"),
         )
     };
     let asked: Asked = serde_path_to_error::deserialize(&mut text).map_err(|why| invalid(why.to_string()))?;
     text.end().map_err(|why| invalid(why.to_string()))?;
-    (caller.pinned.policy, caller.pinned.workspace) = (asked.policy, asked.workspace);
+    caller.pinned.policy = asked.policy;
+    caller.pinned.workspace = asked.workspace;
     let question = Question { request: asked.request, parameters: asked.parameters.unwrap_or_default() };
     let engine = app.engine.clone();
     let asking =

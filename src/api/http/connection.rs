@@ -1,4 +1,4 @@
-//! Accepts connections, and bounds their number and how long each may dawdle.
+//! Accepts connections, and bounds their number and how long each may stay silent.
 
 use std::net::IpAddr;
 use std::os::fd::AsFd;
@@ -20,13 +20,13 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::App;
+use super::app::App;
 use crate::api::control::tokens::RECHECK;
 use crate::connections::{Bounds, Full, Handle, Seat, Share, Unread, within_descriptor_limit};
 use crate::egress::ACCEPT_PAUSE;
 
 /// The request line and the headers.
-const LONGEST_HEAD: usize = 32 << 10;
+const MAX_HEAD_BYTES: usize = 32 << 10;
 
 /// Of what one connection reads ahead.
 const MAX_BUFFER: usize = 128 << 10;
@@ -37,7 +37,7 @@ const DESCRIPTORS_PER_CONNECTION: u64 = 4;
 /// When tokens hold every place, a new connection must still be heard, to learn whose it is. For this many places,
 /// one more may wait for that.
 const PLACES_PER_NEWCOMER: usize = 16;
-const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
+const NEWCOMER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Closing with input unread resets the connection, and the client would lose the reply that says why.
 const LINGER: Duration = Duration::from_secs(2);
@@ -47,17 +47,17 @@ pub struct Connection {
     pub own: IpAddr,
     pub handle: Arc<Handle>,
     /// By its latest request.
-    standing: Mutex<Standing>,
+    owner: Mutex<ConnectionOwner>,
 }
 
-struct Standing {
-    pass: Option<Pass>,
+struct ConnectionOwner {
+    pass: Option<AcceptedToken>,
     seat: Seat,
 }
 
 /// A token that was accepted.
 #[derive(Clone)]
-pub struct Pass {
+pub struct AcceptedToken {
     pub name: String,
     pub file: PathBuf,
 }
@@ -82,39 +82,39 @@ pub fn possible() -> usize {
 
 impl Connection {
     /// Counts the connection as that of a token.
-    pub fn assign(&self, app: &App, pass: Pass) -> Result<(), Full> {
-        let mut standing = self.standing.lock();
-        if standing.pass.as_ref().is_none_or(|old| old.name != pass.name) {
+    pub fn assign(&self, app: &App, pass: AcceptedToken) -> Result<(), Full> {
+        let mut owner = self.owner.lock();
+        if owner.pass.as_ref().is_none_or(|old| old.name != pass.name) {
             let total = app.max_connections();
             let bounds = Bounds { total, per_caller: total.div_ceil(2) };
-            standing.seat = app.callers.admit(&pass.name, &self.handle, bounds)?;
+            owner.seat = app.callers.admit(&pass.name, &self.handle, bounds)?;
         }
-        standing.pass = Some(pass);
+        owner.pass = Some(pass);
         Ok(())
     }
 
     /// Counts the connection as a stranger's.
     pub fn unassign(&self, app: &App) {
-        let mut standing = self.standing.lock();
-        if standing.pass.take().is_some() {
-            standing.seat = app.seat_stranger(&self.handle);
+        let mut owner = self.owner.lock();
+        if owner.pass.take().is_some() {
+            owner.seat = app.seat_stranger(&self.handle);
         }
     }
 
     pub fn share(&self) -> Arc<Share> {
-        self.standing.lock().seat.share.clone()
+        self.owner.lock().seat.share.clone()
     }
 
     async fn revoked(&self) {
-        while self.standing.lock().pass.as_ref().is_none_or(|pass| pass.file.exists()) {
+        while self.owner.lock().pass.as_ref().is_none_or(|pass| pass.file.exists()) {
             sleep(RECHECK).await;
         }
     }
 
     /// Ends if the connection has shown no token in time.
     async fn overstayed(&self) {
-        sleep(NEWCOMER_PATIENCE).await;
-        if self.standing.lock().pass.is_some() {
+        sleep(NEWCOMER_TIMEOUT).await;
+        if self.owner.lock().pass.is_some() {
             std::future::pending().await
         }
     }
@@ -169,27 +169,30 @@ pub async fn accept(listener: TcpListener, app: Arc<App>, router: Router) {
 }
 
 fn admit(mut stream: TcpStream, app: &Arc<App>, router: &Router) -> std::io::Result<()> {
-    let (site, own) = (app.site(), stream.local_addr()?.ip());
-    let patience = site.config.client_timeout.0;
+    let site = app.site();
+    let own = stream.local_addr()?.ip();
+    let time_limit = site.config.client_timeout.0;
     let is_full = app.callers.len() >= app.max_connections();
     let handle = Arc::new(Handle::default());
-    let standing = Mutex::new(Standing { pass: None, seat: app.seat_stranger(&handle) });
-    let connection = Arc::new(Connection { own, handle, standing });
+    let owner = Mutex::new(ConnectionOwner { pass: None, seat: app.seat_stranger(&handle) });
+    let connection = Arc::new(Connection { own, handle, owner });
     stream.set_nodelay(true)?;
     // The kernel then ends a connection whose client has stopped reading, or has vanished during a run.
     let socket = stream.as_fd();
-    setsockopt(&socket, sockopt::TcpUserTimeout, &(patience.as_millis().min(i32::MAX as u128) as u32))?;
-    setsockopt(&socket, sockopt::TcpKeepIdle, &(patience.as_secs().clamp(1, 7200) as u32))?;
+    setsockopt(&socket, sockopt::TcpUserTimeout, &(time_limit.as_millis().min(i32::MAX as u128) as u32))?;
+    setsockopt(&socket, sockopt::TcpKeepIdle, &(time_limit.as_secs().clamp(1, 7200) as u32))?;
     setsockopt(&socket, sockopt::KeepAlive, &true)?;
 
-    let (tasks, app, router) = (&app.tasks, app.clone(), router.clone());
+    let tasks = &app.tasks;
+    let app = app.clone();
+    let router = router.clone();
     tasks.spawn(async move {
         let whole = async {
             match &site.tls {
                 None => converse(&mut stream, &app, router, &connection).await,
                 Some(tls) => {
                     let greeting =
-                        app.stopping.run_until_cancelled(timeout(patience, tls.accept(&mut stream)));
+                        app.stopping.run_until_cancelled(timeout(time_limit, tls.accept(&mut stream)));
                     if let Some(Ok(Ok(secured))) = greeting.await {
                         converse(secured, &app, router, &connection).await;
                     }
@@ -229,7 +232,7 @@ async fn converse(
         .timer(TokioTimer::new())
         // It also runs between requests, so it is the bound on idling too.
         .header_read_timeout(app.site().config.client_timeout.0)
-        .max_header_size(LONGEST_HEAD)
+        .max_header_size(MAX_HEAD_BYTES)
         .max_buf_size(MAX_BUFFER)
         .serve_connection(TokioIo::new(stream), service);
     tokio::pin!(serving);
@@ -240,4 +243,4 @@ async fn converse(
 }
 
 /// How a handler asks for the connection.
-pub type Current = Extension<Arc<Connection>>;
+pub type CurrentConnection = Extension<Arc<Connection>>;

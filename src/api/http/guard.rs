@@ -13,8 +13,10 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
-use super::connection::{Connection, Current, Pass};
-use super::{App, Failure, Site, State};
+use super::app::{App, AppState};
+use super::connection::{AcceptedToken, Connection, CurrentConnection};
+use super::error::HttpError;
+use super::site::Site;
 use crate::api::mcp::lines::MAX_MESSAGE_BYTES;
 use crate::connections::{Full, Reservation, SMALL_REQUEST, Share};
 use crate::engine::Caller;
@@ -22,7 +24,12 @@ use crate::error::Error;
 use crate::store::Tokens;
 
 /// For all routes: finds the caller and waits for its turn. Keeps other sites' pages out, and replies out of caches.
-pub async fn check_site(app: State, connection: Current, mut request: Request, next: Next) -> Response {
+pub async fn check_site(
+    app: AppState,
+    connection: CurrentConnection,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let pass = admit(&app, &connection, request.headers());
     if pass.is_err() {
         connection.unassign(&app);
@@ -33,7 +40,7 @@ pub async fn check_site(app: State, connection: Current, mut request: Request, n
     request.extensions_mut().insert(pass);
     let mut response = match check_hosts(&app.site(), request.headers(), connection.own) {
         Ok(()) => next.run(request).await,
-        Err(error) => Failure(StatusCode::FORBIDDEN, error).into_response(),
+        Err(error) => HttpError(StatusCode::FORBIDDEN, error).into_response(),
     };
     let headers = response.headers_mut();
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
@@ -52,20 +59,20 @@ fn check_hosts(site: &Site, headers: &HeaderMap, own: IpAddr) -> Result<(), Erro
         return refuse("Host");
     }
     let mut origins = headers.get_all(header::ORIGIN).iter().map(|origin| Uri::try_from(origin.as_bytes()));
-    match origins.all(|origin| origin.is_ok_and(|origin| origin.authority().is_some_and(is_ours))) {
-        true => Ok(()),
-        false => refuse("Origin"),
+    if !origins.all(|origin| origin.is_ok_and(|origin| origin.authority().is_some_and(is_ours))) {
+        return refuse("Origin");
     }
+    Ok(())
 }
 
 /// For all but the public routes: requires a token, and only then reads the body.
 pub async fn check_token(
-    app: State,
-    Extension(connection): Current,
-    Extension(pass): Extension<Result<Pass, Failure>>,
+    app: AppState,
+    Extension(connection): CurrentConnection,
+    Extension(pass): Extension<Result<AcceptedToken, HttpError>>,
     request: Request,
     next: Next,
-) -> Result<Response, Failure> {
+) -> Result<Response, HttpError> {
     let pass = pass?;
     let share = connection.share();
     let (mut head, body) = request.into_parts();
@@ -82,45 +89,45 @@ pub async fn check_token(
     Ok(next.run(Request::from_parts(head, body.into())).await)
 }
 
-fn admit(app: &App, connection: &Connection, headers: &HeaderMap) -> Result<Pass, Failure> {
+fn admit(app: &App, connection: &Connection, headers: &HeaderMap) -> Result<AcceptedToken, HttpError> {
     let pass = identify(app, headers)?;
     connection.assign(app, pass.clone()).map_err(|Full(max)| {
-        Failure::new(StatusCode::TOO_MANY_REQUESTS, format!("a token may have at most {max} connections"))
+        HttpError::new(StatusCode::TOO_MANY_REQUESTS, format!("a token may have at most {max} connections"))
     })?;
     Ok(pass)
 }
 
-fn identify(app: &App, headers: &HeaderMap) -> Result<Pass, Failure> {
+fn identify(app: &App, headers: &HeaderMap) -> Result<AcceptedToken, HttpError> {
     let words = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let Some((_, secret)) = words.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
         let error = Error::new("this needs the header `Authorization: Bearer TOKEN`").hint(
             "the first token is in the state folder's `http-token`; `sandboxctl token create` makes more",
         );
-        return Err(Failure(StatusCode::UNAUTHORIZED, error));
+        return Err(HttpError(StatusCode::UNAUTHORIZED, error));
     };
     // Only the hash is looked up, so the time that this takes tells nothing of a real token.
     let file = app.engine.tokens().file_of(secret.trim().as_bytes());
     match Tokens::read(&file) {
-        Some(token) => Ok(Pass { name: token.name, file }),
+        Some(token) => Ok(AcceptedToken { name: token.name, file }),
         // A client that is told of a revocation forgets its token.
         None if file.exists() => {
-            Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the token's record cannot be read"))
+            Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "the token's record cannot be read"))
         }
         None => Err(unknown_token()),
     }
 }
 
-fn unknown_token() -> Failure {
-    Failure::new(StatusCode::UNAUTHORIZED, "the token is unknown, or has been revoked")
+fn unknown_token() -> HttpError {
+    HttpError::new(StatusCode::UNAUTHORIZED, "the token is unknown, or has been revoked")
 }
 
 async fn read_body(
     app: &App,
     share: &Share,
     mut body: Body,
-) -> Result<(Bytes, Option<Reservation>), Failure> {
+) -> Result<(Bytes, Option<Reservation>), HttpError> {
     let too_large = || {
-        Failure::new(
+        HttpError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             format!("the body is over {} MiB", MAX_MESSAGE_BYTES >> 20),
         )
@@ -129,15 +136,15 @@ async fn read_body(
     if announced.lower() > MAX_MESSAGE_BYTES as u64 {
         return Err(too_large());
     }
-    let patience = app.site().config.client_timeout;
+    let time_limit = app.site().config.client_timeout;
     let too_slow =
-        |_| Failure::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {patience} to arrive"));
-    let mut deadline = Instant::now() + patience.0;
+        |_| HttpError::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {time_limit} to arrive"));
+    let mut deadline = Instant::now() + time_limit.0;
     let mut whole = Vec::new();
     let mut reservation = None;
     while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)? {
         let frame = frame.map_err(|error| {
-            Failure::new(StatusCode::BAD_REQUEST, format!("cannot read the body: {error}"))
+            HttpError::new(StatusCode::BAD_REQUEST, format!("cannot read the body: {error}"))
         })?;
         let Some(piece) = frame.data_ref() else { continue };
         if whole.len() + piece.len() > MAX_MESSAGE_BYTES {

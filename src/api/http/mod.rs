@@ -4,9 +4,12 @@
 //! of [`routes`] with its [`Caller`](crate::engine::Caller) as an extension.
 
 mod agent;
+mod app;
 mod connection;
 mod dashboard;
+mod error;
 mod guard;
+mod hang_up;
 mod metrics;
 mod openapi;
 mod rest;
@@ -14,52 +17,27 @@ mod routes;
 mod site;
 mod sse;
 mod streamable;
+mod tallies;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
 use parking_lot::RwLock;
 use tokio::net::TcpSocket;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use app::App;
 pub use site::Site;
 
 use crate::api::control::tokens::client_lines;
 use crate::connections::Table;
 use crate::engine::{Engine, HttpHooks};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 
 /// After the last run, clients get this long to take their replies.
-const LAST_WORDS: Duration = Duration::from_secs(2);
-
-/// What all requests share.
-struct App {
-    engine: Engine,
-    site: RwLock<Arc<Site>>,
-    /// The connections that have shown a token, and the others.
-    callers: Table,
-    strangers: Table,
-    connections_possible: usize,
-    streams: sse::Streams,
-    calls: streamable::Calls,
-    metrics: Arc<metrics::Metrics>,
-    layers: tokio::sync::OnceCell<serde_json::Value>,
-    tasks: TaskTracker,
-    stopping: CancellationToken,
-}
-
-type State = axum::extract::State<Arc<App>>;
-
-impl App {
-    fn site(&self) -> Arc<Site> {
-        self.site.read().clone()
-    }
-}
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Listener(Arc<App>);
 
@@ -81,7 +59,7 @@ impl Listener {
             tracing::info!("`sandboxctl token create NAME` makes a token to sign in with at {url}/");
         }
 
-        let metrics = Arc::new(metrics::Metrics::default());
+        let metrics = Arc::new(tallies::Tallies::default());
         let counted = metrics.clone();
         let forgotten = metrics.clone();
         engine.attach_http(HttpHooks {
@@ -119,7 +97,7 @@ impl Listener {
     }
 
     pub async fn finish(self) {
-        let _ = tokio::time::timeout(LAST_WORDS, self.0.tasks.wait()).await;
+        let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.0.tasks.wait()).await;
     }
 }
 
@@ -128,37 +106,4 @@ fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(1024)
-}
-
-/// A request that reached no tool.
-#[derive(Clone)]
-struct Failure(StatusCode, Error);
-
-impl Failure {
-    fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self(status, Error::new(message))
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        let Self(status, Error { message, hint, .. }) = self;
-        let mut body = serde_json::json!({ "error": message });
-        hint.into_iter().for_each(|hint| body["hint"] = hint.into());
-        let challenge = (status == StatusCode::UNAUTHORIZED).then_some([("www-authenticate", "Bearer")]);
-        (status, challenge, Json(body)).into_response()
-    }
-}
-
-/// hyper drops a handler whose client has gone. `work` is cancelled instead, so that its end is recorded.
-async fn until_hang_up<F>(work: impl FnOnce(CancellationToken) -> F) -> F::Output
-where
-    F: Future<Output: Send> + Send + 'static,
-{
-    let gone = CancellationToken::new();
-    let _on_drop = gone.clone().drop_guard();
-    match tokio::spawn(work(gone)).await {
-        Ok(done) => done,
-        Err(error) => std::panic::resume_unwind(error.into_panic()),
-    }
 }

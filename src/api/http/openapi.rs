@@ -1,32 +1,32 @@
 //! `/openapi.json`, from the routes, the caller's tools and the types of the replies.
 
-use axum::{Extension, Json};
+use axum::http::Method;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::{State, rest, routes};
-use crate::engine::Caller;
+use super::rest;
 use crate::protocol::Outcome;
-use crate::tools::{self, Audience, Picture};
+use crate::tools::Picture;
 
-pub async fn document(app: State, caller: Extension<Caller>) -> Json<Value> {
+/// `operations` has each route's method, path and OpenAPI operation.
+pub fn document(
+    operations: impl Iterator<Item = (Method, &'static str, Value)>,
+    tools: &[rmcp::model::Tool],
+) -> Value {
     let mut paths = json!({});
-    for route in routes::all() {
-        for tool in (route.path == rest::TOOL)
-            .then(|| tools::describe(&app.engine, &caller, Audience::Program))
-            .into_iter()
-            .flatten()
-        {
-            paths[route.path.replace("{tool}", &tool.name)]["post"] = json!({
+    for (method, path, operation) in operations {
+        let tools_here = if path == rest::TOOL { tools } else { &[] };
+        for tool in tools_here {
+            paths[path.replace("{tool}", &tool.name)]["post"] = json!({
                 "operationId": tool.name,
                 "summary": format!("Call {}", tool.name),
                 "description": tool.description,
                 "requestBody": { "content": { "application/json": { "schema": tool.input_schema } } },
-                "responses": route.operation["responses"],
+                "responses": operation["responses"],
             });
         }
-        paths[route.path][route.method.as_str().to_lowercase()] = route.operation;
+        paths[path][method.as_str().to_lowercase()] = operation;
     }
 
     let mut result = schema::<Outcome>();
@@ -36,7 +36,7 @@ pub async fn document(app: State, caller: Extension<Caller>) -> Json<Value> {
     let text = json!({ "type": "string" });
     let failure =
         json!({ "type": "object", "properties": { "error": text, "hint": text }, "required": ["error"] });
-    Json(json!({
+    json!({
         "openapi": "3.1.0",
         "info": { "title": "sandboxd", "version": env!("CARGO_PKG_VERSION"), "description": env!("CARGO_PKG_DESCRIPTION") },
         "security": [{ "token": [] }],
@@ -48,7 +48,7 @@ pub async fn document(app: State, caller: Extension<Caller>) -> Json<Value> {
                 "Failure": { "description": "The request reached no tool", "content": { "application/json": { "schema": failure } } },
             },
         },
-    }))
+    })
 }
 
 pub fn result() -> Value {
@@ -58,7 +58,8 @@ pub fn result() -> Value {
 /// Of `T` as it is written, whole in itself.
 pub fn schema<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12().for_serialize().with(|settings| {
-        (settings.inline_subschemas, settings.meta_schema) = (true, None);
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
     });
     settings.into_generator().into_root_schema_for::<T>().into()
 }

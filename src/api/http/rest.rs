@@ -11,52 +11,48 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Failure, State, until_hang_up};
+use super::app::AppState;
+use super::error::HttpError;
+use super::hang_up::until_hang_up;
 use crate::api::control::survey::{self, SURVEY};
 use crate::engine::{Caller, Detail, Progress, Request};
 use crate::protocol::Terms;
 use crate::tools::{self, Audience, ToolCall, ToolOutput};
 
 pub const TOOL: &str = "/api/v1/tools/{tool}";
-pub const USUAL_RUNS: u32 = 50;
-pub const MOST_RUNS: u32 = 1000;
+pub const DEFAULT_RUNS: u32 = 50;
+pub const MAX_RUNS: u32 = 1000;
 
 /// The survey waits its turn like any run, and a status is most wanted when all slots are taken.
-const SURVEY_PATIENCE: Duration = Duration::from_secs(10);
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(10);
 
-type Reply = Result<Json<Value>, Failure>;
+type JsonResult = Result<Json<Value>, HttpError>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Choice {
+pub struct PolicyQuery {
     policy: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Page {
+pub struct LimitQuery {
     limit: Option<u32>,
 }
 
-impl From<QueryRejection> for Failure {
-    fn from(rejection: QueryRejection) -> Self {
-        Self::new(rejection.status(), rejection.body_text())
-    }
-}
-
-pub async fn tools(app: State, caller: Extension<Caller>) -> Json<Value> {
+pub async fn tools(app: AppState, caller: Extension<Caller>) -> Json<Value> {
     tools::prepare(&app.engine, &caller);
     Json(json!({ "tools": tools::describe(&app.engine, &caller, Audience::Program) }))
 }
 
 pub async fn call(
-    app: State,
+    app: AppState,
     Extension(mut caller): Extension<Caller>,
     name: Result<Path<String>, PathRejection>,
-    choice: Result<Query<Choice>, QueryRejection>,
+    choice: Result<Query<PolicyQuery>, QueryRejection>,
     body: Bytes,
-) -> Result<impl IntoResponse, Failure> {
-    let Path(name) = name.map_err(|why| Failure::new(why.status(), why.body_text()))?;
+) -> Result<impl IntoResponse, HttpError> {
+    let Path(name) = name.map_err(|why| HttpError::new(why.status(), why.body_text()))?;
     caller.pinned.policy = choice?.0.policy;
     let is_upstream = name.contains("__") && tools::reaches_upstream(&app.engine, &caller);
     let arguments = crate::json::offload(body.len(), move || arguments(&body)).await?;
@@ -71,7 +67,7 @@ pub async fn call(
             ToolCall { name: &name, arguments, audience: Audience::Program, progress: Progress::default() };
         tools::call(&engine, &caller, call, &gone).await
     });
-    let answer = answer.await.map_err(|error| Failure(StatusCode::NOT_FOUND, error))?;
+    let answer = answer.await.map_err(|error| HttpError(StatusCode::NOT_FOUND, error))?;
     Ok(([(header::CONTENT_TYPE, "application/json")], result_body(answer).await))
 }
 
@@ -89,9 +85,9 @@ async fn result_body(mut output: ToolOutput) -> String {
 }
 
 /// The JSON object in the body, as text.
-fn arguments(body: &Bytes) -> Result<Bytes, Failure> {
+fn arguments(body: &Bytes) -> Result<Bytes, HttpError> {
     let invalid = |why: String| {
-        Failure::new(
+        HttpError::new(
             StatusCode::BAD_REQUEST,
             format!("the body must be a JSON object of arguments: {why:.300}"),
         )
@@ -105,27 +101,32 @@ fn arguments(body: &Bytes) -> Result<Bytes, Failure> {
     Ok(body.slice_ref(object))
 }
 
-pub async fn runs(app: State, caller: Extension<Caller>, page: Result<Query<Page>, QueryRejection>) -> Reply {
-    let limit = page?.limit.unwrap_or(USUAL_RUNS);
-    if limit > MOST_RUNS {
-        return Err(Failure::new(StatusCode::BAD_REQUEST, format!("`limit` is at most {MOST_RUNS}")));
+pub async fn runs(
+    app: AppState,
+    caller: Extension<Caller>,
+    page: Result<Query<LimitQuery>, QueryRejection>,
+) -> JsonResult {
+    let limit = page?.limit.unwrap_or(DEFAULT_RUNS);
+    if limit > MAX_RUNS {
+        return Err(HttpError::new(StatusCode::BAD_REQUEST, format!("`limit` is at most {MAX_RUNS}")));
     }
     let runs = app.engine.history(&caller, limit).await;
-    Ok(Json(json!({ "runs": runs.map_err(|error| Failure(StatusCode::INTERNAL_SERVER_ERROR, error))? })))
+    Ok(Json(json!({ "runs": runs.map_err(|error| HttpError(StatusCode::INTERNAL_SERVER_ERROR, error))? })))
 }
 
-pub async fn status(app: State, caller: Extension<Caller>) -> Json<Value> {
+pub async fn status(app: AppState, caller: Extension<Caller>) -> Json<Value> {
     let engine = &app.engine;
     let known = engine.status(&caller).await;
     // Once for the daemon's life, and as no one's run.
     let survey = app.layers.get_or_try_init(async || {
-        let (engine, mut doctor) = (engine.clone(), Caller::myself());
+        let engine = engine.clone();
+        let mut doctor = Caller::myself();
         doctor.name = "doctor".into();
         let run =
             until_hang_up(
                 |gone| async move { engine.run_as(&doctor, Request::shell(SURVEY, None), &gone).await },
             );
-        let Ok(survey) = tokio::time::timeout(SURVEY_PATIENCE, run).await else { return Err(json!([])) };
+        let Ok(survey) = tokio::time::timeout(SURVEY_TIMEOUT, run).await else { return Err(json!([])) };
         let checks = json!(survey::checks(&survey, &known));
         if survey.success { Ok(checks) } else { Err(checks) }
     });
@@ -141,12 +142,13 @@ pub async fn status(app: State, caller: Extension<Caller>) -> Json<Value> {
 }
 
 pub async fn servers(
-    app: State,
+    app: AppState,
     caller: Extension<Caller>,
-    choice: Result<Query<Choice>, QueryRejection>,
-) -> Reply {
+    choice: Result<Query<PolicyQuery>, QueryRejection>,
+) -> JsonResult {
     let terms = Terms { policy: choice?.0.policy, ..Terms::default() };
-    let access = app.engine.tools(&caller, &terms).map_err(|error| Failure(StatusCode::FORBIDDEN, error))?;
+    let access =
+        app.engine.tools(&caller, &terms).map_err(|error| HttpError(StatusCode::FORBIDDEN, error))?;
     let Some(access) = access.filter(|_| tools::reaches_upstream(&app.engine, &caller)) else {
         return Ok(Json(json!({ "servers": [] })));
     };

@@ -7,95 +7,118 @@ use axum::handler::Handler;
 use axum::http::{Method, StatusCode};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodRouter, on};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde_json::{Value, json};
 
+use super::app::{App, AppState};
+use super::error::HttpError;
 use super::openapi::{self, schema};
-use super::{App, Failure, agent, dashboard, guard, metrics, rest, sse, streamable};
+use super::{agent, dashboard, guard, metrics, rest, sse, streamable};
 use crate::api::agent::Report;
+use crate::engine::Caller;
 use crate::store::Record;
+use crate::tools::{self, Audience};
 
-pub struct Route {
-    pub method: Method,
-    pub path: &'static str,
+struct HttpRoute {
+    method: Method,
+    path: &'static str,
     /// Its OpenAPI operation.
-    pub operation: Value,
+    operation: Value,
     is_public: bool,
     handler: MethodRouter<Arc<App>>,
 }
 
-pub fn all() -> Vec<Route> {
-    let (get, post) = (|| Method::GET, || Method::POST);
-    let (object, text) = (|| json!({ "type": "object" }), || json!({ "type": "string" }));
+fn all() -> Vec<HttpRoute> {
+    let object = || json!({ "type": "object" });
+    let text = || json!({ "type": "string" });
     let policy = "One of the policies on offer, in place of the default";
     vec![
-        Route::new(get(), "/health", "Say that the daemon is serving", health).public().gives(object()),
-        Route::new(get(), "/openapi.json", "This document, with the caller's own tools", openapi::document)
+        HttpRoute::new(Method::GET, "/health", "Say that the daemon is serving", health)
+            .public()
             .gives(object()),
-        Route::new(get(), "/metrics", "Prometheus metrics of the caller's runs", metrics::scrape).gives_as(
-            "200",
-            "application/openmetrics-text",
-            text(),
-        ),
-        Route::new(post(), "/mcp", "MCP over streamable HTTP", streamable::serve)
+        HttpRoute::new(
+            Method::GET,
+            "/openapi.json",
+            "This document, with the caller's own tools",
+            openapi_document,
+        )
+        .gives(object()),
+        HttpRoute::new(Method::GET, "/metrics", "Prometheus metrics of the caller's runs", metrics::scrape)
+            .gives_as("200", "application/openmetrics-text", text()),
+        HttpRoute::new(Method::POST, "/mcp", "MCP over streamable HTTP", streamable::serve)
             .takes(object())
             .gives(object()),
-        Route::new(get(), "/sse", "MCP over HTTP and SSE, the transport of 2024-11-05", sse::open).gives_as(
-            "200",
-            "text/event-stream",
-            text(),
-        ),
-        Route::new(post(), sse::MESSAGES, "Send a message to a stream that /sse opened", sse::post)
+        HttpRoute::new(Method::GET, "/sse", "MCP over HTTP and SSE, the transport of 2024-11-05", sse::open)
+            .gives_as("200", "text/event-stream", text()),
+        HttpRoute::new(Method::POST, sse::MESSAGES, "Send a message to a stream that /sse opened", sse::post)
             .parameter("query", "sessionId", text(), "From the stream's `endpoint` event")
             .takes(object())
             .gives_as("202", "text/plain", text()),
-        Route::new(get(), "/api/v1/tools", "List the caller's tools, as MCP describes them", rest::tools)
-            .gives(object()),
-        Route::new(post(), rest::TOOL, "Call a tool by name, such as an upstream `server__tool`", rest::call)
-            .parameter("path", "tool", text(), "/api/v1/servers has the upstream names and schemas")
-            .parameter("query", "policy", text(), policy)
-            .takes(object())
-            .gives(openapi::result()),
-        Route::new(get(), "/api/v1/runs", "List the caller's past runs, newest first", rest::runs)
+        HttpRoute::new(
+            Method::GET,
+            "/api/v1/tools",
+            "List the caller's tools, as MCP describes them",
+            rest::tools,
+        )
+        .gives(object()),
+        HttpRoute::new(
+            Method::POST,
+            rest::TOOL,
+            "Call a tool by name, such as an upstream `server__tool`",
+            rest::call,
+        )
+        .parameter("path", "tool", text(), "/api/v1/servers has the upstream names and schemas")
+        .parameter("query", "policy", text(), policy)
+        .takes(object())
+        .gives(openapi::result()),
+        HttpRoute::new(Method::GET, "/api/v1/runs", "List the caller's past runs, newest first", rest::runs)
             .parameter(
                 "query",
                 "limit",
-                json!({ "type": "integer", "default": rest::USUAL_RUNS, "maximum": rest::MOST_RUNS }),
+                json!({ "type": "integer", "default": rest::DEFAULT_RUNS, "maximum": rest::MAX_RUNS }),
                 "How many",
             )
             .gives(json!({ "type": "object", "properties": { "runs": schema::<Vec<Record>>() } })),
-        Route::new(
-            get(),
+        HttpRoute::new(
+            Method::GET,
             "/api/v1/status",
             "The enforced layers, limit mode, runtimes and policies",
             rest::status,
         )
         .gives(object()),
-        Route::new(
-            get(),
+        HttpRoute::new(
+            Method::GET,
             "/api/v1/servers",
             "List the caller's upstream servers and their tools",
             rest::servers,
         )
         .parameter("query", "policy", text(), policy)
         .gives(object()),
-        Route::new(post(), "/api/v1/agent", "Have the configured model carry out a request", agent::ask)
-            .takes(schema::<agent::Asked>())
-            .gives(schema::<Report>()),
+        HttpRoute::new(
+            Method::POST,
+            "/api/v1/agent",
+            "Have the configured model carry out a request",
+            agent::ask,
+        )
+        .takes(schema::<agent::Asked>())
+        .gives(schema::<Report>()),
     ]
 }
 
 pub fn router(app: &Arc<App>) -> Router {
     let (public, guarded): (Vec<_>, Vec<_>) = all().into_iter().partition(|route| route.is_public);
-    let collect = |routes: Vec<Route>| {
+    let collect = |routes: Vec<HttpRoute>| {
         let router =
             routes.into_iter().fold(Router::new(), |router, route| router.route(route.path, route.handler));
         router.method_not_allowed_fallback(async || {
-            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method; see /openapi.json")
+            HttpError::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "this route takes another method; see /openapi.json",
+            )
         })
     };
     collect(guarded)
-        .fallback(async || Failure::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json"))
+        .fallback(async || HttpError::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json"))
         // The guard has read the body, within a limit of its own.
         .layer(DefaultBodyLimit::disable())
         .layer(from_fn_with_state(app.clone(), guard::check_token))
@@ -106,11 +129,16 @@ pub fn router(app: &Arc<App>) -> Router {
         .with_state(app.clone())
 }
 
+async fn openapi_document(app: AppState, caller: Extension<Caller>) -> Json<Value> {
+    let operations = all().into_iter().map(|route| (route.method, route.path, route.operation));
+    Json(openapi::document(operations, &tools::describe(&app.engine, &caller, Audience::Program)))
+}
+
 async fn health() -> Json<Value> {
     Json(json!({ "status": "ok" }))
 }
 
-impl Route {
+impl HttpRoute {
     fn new<T: 'static>(
         method: Method,
         path: &'static str,
@@ -124,7 +152,8 @@ impl Route {
     }
 
     fn public(mut self) -> Self {
-        (self.is_public, self.operation["security"]) = (true, json!([]));
+        self.is_public = true;
+        self.operation["security"] = json!([]);
         self
     }
 

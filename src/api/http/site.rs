@@ -41,7 +41,8 @@ impl Site {
 
     /// Where clients are likely to find a listener that is bound to `address`.
     pub(super) fn public_url(&self, address: SocketAddr) -> String {
-        let (scheme, port) = (self.scheme(), address.port());
+        let scheme = self.scheme();
+        let port = address.port();
         match self.config.allowed_hosts.first() {
             Some(name) if self.config.behind_proxy => format!("https://{}", name.0),
             Some(name) if self.tls.is_some() => format!("https://{}:{port}", name.0),

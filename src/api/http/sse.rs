@@ -1,6 +1,5 @@
 //! `/sse`, the transport of 2024-11-05: replies come on one long stream, and each message is posted beside it.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -12,34 +11,30 @@ use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{Failure, State};
-use crate::api::mcp::lines::{Line, Source};
+use super::app::AppState;
+use super::error::HttpError;
+use crate::api::mcp::lines::{Line, LineSource};
 use crate::connections::Share;
 use crate::engine::Caller;
 use crate::store::random_text;
 
 pub const MESSAGES: &str = "/messages";
 
-/// Where each open stream takes messages, by caller and id.
-#[derive(Default)]
-pub struct Streams(Mutex<HashMap<(String, String), mpsc::Sender<Line>>>);
-
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Address {
+pub struct SessionQuery {
     session_id: String,
 }
 
 /// A stop ends the input, and the stream then ends with the last reply that is owed.
 struct Inbox(mpsc::Receiver<Line>, CancellationToken, Arc<Share>);
 
-impl Source for Inbox {
+impl LineSource for Inbox {
     async fn next(&mut self) -> Option<Line> {
         tokio::select! {
             biased;
@@ -54,19 +49,21 @@ impl Source for Inbox {
 }
 
 pub async fn open(
-    app: State,
+    app: AppState,
     Extension(caller): Extension<Caller>,
     Extension(share): Extension<Arc<Share>>,
 ) -> impl IntoResponse {
-    let (id, gone) = (random_text(), CancellationToken::new());
+    let id = random_text();
+    let gone = CancellationToken::new();
     let endpoint = Event::default().event("endpoint").data(format!("{MESSAGES}?sessionId={id}"));
-    let ((post, posted), (replies, writer)) = (mpsc::channel(1), tokio::io::duplex(64 << 10));
+    let (post, posted) = mpsc::channel(1);
+    let (replies, writer) = tokio::io::duplex(64 << 10);
     let key = (caller.name.clone(), id);
     app.streams.0.lock().insert(key.clone(), post);
 
     let inbox = Inbox(posted, app.stopping.clone(), share);
-    let (served, app) =
-        (crate::api::mcp::serve(app.engine.clone(), caller, inbox, writer, gone.clone()), app.0);
+    let served = crate::api::mcp::serve(app.engine.clone(), caller, inbox, writer, gone.clone());
+    let app = app.0;
     tokio::spawn(async move {
         served.await;
         app.streams.0.lock().remove(&key);
@@ -84,13 +81,13 @@ pub async fn open(
 }
 
 pub async fn post(
-    app: State,
+    app: AppState,
     Extension(caller): Extension<Caller>,
-    address: Result<Query<Address>, QueryRejection>,
+    address: Result<Query<SessionQuery>, QueryRejection>,
     body: Bytes,
-) -> Result<(StatusCode, &'static str), Failure> {
+) -> Result<(StatusCode, &'static str), HttpError> {
     let unknown =
-        || Failure::new(StatusCode::NOT_FOUND, "this token has no such stream; open one with GET /sse");
+        || HttpError::new(StatusCode::NOT_FOUND, "this token has no such stream; open one with GET /sse");
     let key = (caller.name, address?.0.session_id);
     let stream = app.streams.0.lock().get(&key).cloned().ok_or_else(unknown)?;
     stream.send(Line::Whole(body.into())).await.map_err(|_| unknown())?;

@@ -1,22 +1,20 @@
 //! `/mcp`. Each request stands alone, so any replica can answer it and nothing is kept for a client.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use axum::body::Body;
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, Request, StatusCode, header};
+use axum::http::{Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::State;
+use super::app::AppState;
 use crate::api::mcp::McpServer;
 use crate::api::mcp::message::{self, Aside};
 use crate::engine::Caller;
@@ -24,13 +22,6 @@ use crate::json;
 use crate::store::random_text;
 
 const SESSION: &str = "mcp-session-id";
-
-/// Calls in progress, by caller, session and request id.
-///
-/// Before 2026-07-28 a client cancels with a request of its own, which names an id that other clients use too. The
-/// session's id, which is only ever echoed, tells them apart.
-#[derive(Default)]
-pub struct Calls(Mutex<HashMap<(String, HeaderValue, Value), Weak<Aside>>>);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -46,7 +37,12 @@ struct Params {
     request_id: Value,
 }
 
-pub async fn serve(app: State, Extension(caller): Extension<Caller>, head: Parts, body: Bytes) -> Response {
+pub async fn serve(
+    app: AppState,
+    Extension(caller): Extension<Caller>,
+    head: Parts,
+    body: Bytes,
+) -> Response {
     let body = body.slice_ref(json::without_bom(&body));
     let (body, aside) = match json::offload(body.len(), move || message::split(&body)).await {
         Ok((envelope, aside)) => (envelope, Arc::new(aside)),
@@ -55,7 +51,8 @@ pub async fn serve(app: State, Extension(caller): Extension<Caller>, head: Parts
     // rmcp reports whatever is wrong with it.
     let Envelope { method, id, params } = serde_json::from_slice(&body).unwrap_or_default();
     if let Some(session) = head.headers.get(SESSION) {
-        let (mut calls, key) = (app.calls.0.lock(), |id| (caller.name.clone(), session.clone(), id));
+        let mut calls = app.calls.0.lock();
+        let key = |id| (caller.name.clone(), session.clone(), id);
         calls.retain(|_, call| call.strong_count() > 0);
         if method == "tools/call" {
             calls.insert(key(id), Arc::downgrade(&aside));

@@ -20,7 +20,7 @@ pub enum Line {
 }
 
 /// Where a client's messages come from.
-pub trait Source: Send + 'static {
+pub trait LineSource: Send + 'static {
     /// Safe to cancel.
     fn next(&mut self) -> impl Future<Output = Option<Line>> + Send;
 
@@ -33,7 +33,7 @@ pub trait Source: Send + 'static {
     }
 }
 
-impl Source for Lines {
+impl LineSource for Lines {
     fn next(&mut self) -> impl Future<Output = Option<Line>> + Send {
         Lines::next(self)
     }
@@ -126,9 +126,8 @@ impl Lines {
                 self.skipping.get_or_insert_default();
                 self.unsearched = (std::mem::take(&mut self.partial).into(), complete);
             } else if complete {
-                return Some(std::mem::take(&mut self.partial))
-                    .filter(|line| !line.is_empty())
-                    .map(Line::Whole);
+                let line = std::mem::take(&mut self.partial);
+                return if line.is_empty() { None } else { Some(Line::Whole(line)) };
             }
         }
     }
@@ -156,8 +155,8 @@ impl IdFinder {
         for &byte in bytes {
             match (self.in_string, byte) {
                 (true, _) => {
-                    (self.in_string, self.escaped) =
-                        (self.escaped || byte != b'"', !self.escaped && byte == b'\\')
+                    self.in_string = self.escaped || byte != b'"';
+                    self.escaped = !self.escaped && byte == b'\\';
                 }
                 (_, b'"') => self.in_string = true,
                 (_, b'{' | b'[') => self.depth += 1,

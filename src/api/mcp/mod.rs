@@ -23,7 +23,7 @@ use crate::engine::{Caller, Engine, Progress};
 use crate::json;
 pub use crate::tools::check_lists;
 use crate::tools::{self, Audience, ToolCall};
-use lines::Source;
+use lines::LineSource;
 use message::Aside;
 pub use message::WHOLE;
 
@@ -33,7 +33,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 pub async fn serve(
     engine: Engine,
     caller: Caller,
-    lines: impl Source,
+    lines: impl LineSource,
     writer: impl AsyncWrite + Unpin,
     gone: CancellationToken,
 ) {

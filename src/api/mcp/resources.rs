@@ -52,7 +52,8 @@ pub async fn read(engine: &Engine, caller: &Caller, uri: String) -> Result<Strin
     let Some((name, path)) = uri.strip_prefix(SCHEME).and_then(|rest| rest.split_once('/')) else {
         return Err(ErrorData::invalid_params(format!("a resource's URI is {SCHEME}NAME/PATH"), named));
     };
-    let (path, terms) = (unescape(path), Terms { workspace: Some(name.into()), ..Terms::default() });
+    let path = unescape(path);
+    let terms = Terms { workspace: Some(name.into()), ..Terms::default() };
     let (outcome, contents) = engine
         .file_call(caller, ("resources/read", &path), &terms, async |files| {
             let encode =

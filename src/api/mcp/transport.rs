@@ -19,7 +19,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::lines::{IdFinder, Line, MAX_MESSAGE_BYTES, Source};
+use super::lines::{IdFinder, Line, LineSource, MAX_MESSAGE_BYTES};
 use super::message::{self, Aside, rejection};
 use crate::connections::{Reservation, Unread};
 use crate::json;
@@ -33,7 +33,7 @@ const MAX_BACKLOG: usize = 128 << 20;
 /// hold megabytes before any of them has reached the backlog.
 const MAX_FILE_REQUESTS: usize = 8;
 
-pub struct Transport<S> {
+pub struct LineTransport<S> {
     lines: S,
     at_end: bool,
     /// The line that is being parsed.
@@ -57,10 +57,10 @@ pub fn open<S>(
     lines: S,
     mut writer: impl AsyncWrite + Unpin,
     gone: CancellationToken,
-) -> (Transport<S>, impl Future<Output = ()>) {
+) -> (LineTransport<S>, impl Future<Output = ()>) {
     let (outbox, mut queued) = mpsc::unbounded_channel::<(Vec<u8>, Unread)>();
     let backlog = Arc::new(watch::Sender::new(0));
-    let transport = Transport {
+    let transport = LineTransport {
         lines,
         at_end: false,
         parsing: None,
@@ -110,7 +110,7 @@ fn parse(line: Bytes) -> Option<Parsed> {
     }))
 }
 
-impl<S: Source> Transport<S> {
+impl<S: LineSource> LineTransport<S> {
     fn write(&self, message: &impl serde::Serialize, aside: Option<&Aside>) {
         if self.gone.is_cancelled() {
             return;
@@ -166,7 +166,7 @@ impl<S: Source> Transport<S> {
     }
 }
 
-impl<S: Source> rmcp::transport::Transport<RoleServer> for Transport<S> {
+impl<S: LineSource> rmcp::transport::Transport<RoleServer> for LineTransport<S> {
     type Error = Infallible;
 
     fn send(
@@ -229,7 +229,7 @@ mod tests {
     #[derive(Default)]
     struct Notifications(Arc<Share>);
 
-    impl Source for Notifications {
+    impl LineSource for Notifications {
         async fn next(&mut self) -> Option<Line> {
             Some(Line::Whole(br#"{"jsonrpc": "2.0", "method": "notifications/initialized"}"#.into()))
         }

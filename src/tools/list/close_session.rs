@@ -25,7 +25,7 @@ impl Tool for CloseSession {
 
     const CATEGORY: Category = Category::Other;
     const RESULT: ResultShape = ResultShape::Program;
-    const ARGUMENT_RULES: ArgumentRules = ArgumentRules::WORKSPACE;
+    const ARGUMENT_RULES: ArgumentRules = ArgumentRules { ignored: &["timeout"], ..ArgumentRules::WORKSPACE };
 
     fn name(&self) -> &'static str {
         "close_session"
@@ -50,7 +50,6 @@ impl Tool for CloseSession {
         context: ToolContext<'_>,
     ) -> Result<Dispatch> {
         let name = arguments.session;
-        let terms = Terms { timeout: None, ..terms };
         let outcome = match context.engine.close_session_in(context.caller, &name, &terms).await {
             Ok(0) => Outcome::failed(Verdict::Error, format!("there is no live session named `{name:.64}`")),
             Ok(_) => Outcome { outcome: Verdict::Ok, exit_code: Some(0), ..Outcome::default() },

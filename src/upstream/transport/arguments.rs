@@ -17,7 +17,7 @@ const MAX_KEPT: usize = 64;
 
 /// The large arguments of one connection's calls under way.
 #[derive(Clone)]
-pub struct Arguments {
+pub struct LargeArguments {
     /// In every stand-in, and known to no run.
     mark: Arc<str>,
     waiting: Arc<Mutex<Vec<Weak<SetAside>>>>,
@@ -29,7 +29,7 @@ pub struct SetAside {
     json: String,
 }
 
-impl Arguments {
+impl LargeArguments {
     pub fn new() -> io::Result<Self> {
         let mark = format!("sandboxd-{:x}", getrandom::u64().map_err(io::Error::other)?);
         Ok(Self { mark: mark.into(), waiting: Arc::default() })

@@ -11,12 +11,14 @@ use parking_lot::Mutex;
 use rmcp::model::CallToolResult;
 use serde_json::json;
 
-use super::LARGEST;
 use crate::json::{for_each_member, offload, without_bom};
+
+/// The largest message that a server may send.
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 /// A call takes its result at once, so those beyond these bounds are of calls that were cancelled, or never made.
 const MAX_AGE: Duration = Duration::from_secs(30);
-const MAX_BYTES: usize = 16 * LARGEST;
+const MAX_BYTES: usize = 16 * MAX_MESSAGE_BYTES;
 
 /// The results of one connection that no call has taken yet.
 #[derive(Clone, Default)]

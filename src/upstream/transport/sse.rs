@@ -13,7 +13,7 @@ use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
 use sse_stream::SseStream;
 
-use super::{Arguments, Bypass, LARGEST, Results};
+use super::{Bypass, LargeArguments, MAX_MESSAGE_BYTES, Results};
 
 pub type Events = BoxStream<'static, Result<sse_stream::Sse, sse_stream::Error>>;
 
@@ -21,7 +21,7 @@ pub struct Sse {
     client: Client,
     endpoint: Url,
     events: Events,
-    arguments: Arguments,
+    arguments: LargeArguments,
 }
 
 impl Sse {
@@ -49,10 +49,10 @@ pub fn events(response: Response) -> Events {
     let counted = pending.clone();
     let bytes = response.bytes_stream().map(move |chunk| {
         let chunk = chunk.map_err(io::Error::other)?;
-        match counted.fetch_add(chunk.len(), Ordering::Relaxed) > LARGEST {
-            true => Err(io::Error::other("an event is too large")),
-            false => Ok(chunk),
+        if counted.fetch_add(chunk.len(), Ordering::Relaxed) > MAX_MESSAGE_BYTES {
+            return Err(io::Error::other("an event is too large"));
         }
+        Ok(chunk)
     });
     SseStream::from_bytes_stream(bytes).inspect(move |_| pending.store(0, Ordering::Relaxed)).boxed()
 }

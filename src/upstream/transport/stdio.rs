@@ -1,6 +1,5 @@
 //! A server that is a program of ours to start.
 
-use std::os::fd::OwnedFd;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -9,39 +8,30 @@ use rmcp::RoleClient;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 use tokio::net::unix::pipe::{Receiver, Sender};
-use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 
-use super::{Arguments, Bypass, LARGEST, Results};
+use super::{Bypass, LargeArguments, MAX_MESSAGE_BYTES, Results};
 use crate::config::{self, Program};
 use crate::error::{Context, Result};
 use crate::sandbox::Veiled;
-use crate::upstream::{Host, reply};
+use crate::upstream::host::{Pipes, ServerHost};
+use crate::upstream::text::redact;
 
 /// What a program needs of our environment to find its files. None is a key.
 const INHERITED: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER"];
 
 /// Of standard error, enough for the end of a traceback.
-const KEPT: usize = 16 << 10;
-const QUOTED: usize = 600;
+const MAX_STDERR_BYTES: usize = 16 << 10;
+const MAX_QUOTED_BYTES: usize = 600;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// A started program's streams. It ends when `stdin` is closed.
-pub struct Pipes {
-    pub stdin: OwnedFd,
-    pub stdout: OwnedFd,
-    pub stderr: OwnedFd,
-    /// If it is in a sandbox: what ends that when dropped, and why it ended.
-    pub sandbox: Option<(DropGuard, oneshot::Receiver<String>)>,
-}
-
 /// The end of what the latest program wrote to standard error.
 #[derive(Default)]
-pub struct LastWords(Mutex<Option<JoinHandle<String>>>);
+pub struct StderrTail(Mutex<Option<JoinHandle<String>>>);
 
-impl LastWords {
+impl StderrTail {
     /// As the end of a sentence, if the program has ended and said anything.
     pub async fn take(&self) -> String {
         let Some(reader) = self.0.lock().take() else { return String::new() };
@@ -55,8 +45,8 @@ impl LastWords {
 pub async fn start(
     server: &config::Server,
     program: &Program,
-    host: &Host,
-    said: &LastWords,
+    host: &ServerHost,
+    said: &StderrTail,
     bypass: &Bypass,
 ) -> Result<(AsyncRwTransport<RoleClient, DuplexStream, DuplexStream>, Option<DropGuard>)> {
     let pipes = match &server.policy {
@@ -65,33 +55,37 @@ pub async fn start(
     };
     let (guard, ending) = pipes.sandbox.unzip();
     let watch = || {
-        let (stdout, stderr) =
-            (Receiver::from_owned_fd(pipes.stdout)?, Receiver::from_owned_fd(pipes.stderr)?);
+        let stdout = Receiver::from_owned_fd(pipes.stdout)?;
+        let stderr = Receiver::from_owned_fd(pipes.stderr)?;
         std::io::Result::Ok((Sender::from_owned_fd(pipes.stdin)?, stdout, stderr))
     };
     let (stdin, stdout, mut stderr) = watch().cannot(|| "watch its pipes")?;
     let keys = server.keys.clone();
     *said.0.lock() = Some(tokio::spawn(async move {
-        let mut tail = Vec::with_capacity(2 * KEPT);
+        let mut tail = Vec::with_capacity(2 * MAX_STDERR_BYTES);
         while let Ok(1..) = stderr.read_buf(&mut tail).await {
-            tail.drain(..tail.len().saturating_sub(KEPT));
+            tail.drain(..tail.len().saturating_sub(MAX_STDERR_BYTES));
         }
         if let Some(ending) = ending {
             tail.extend(format!("\n{}", ending.await.unwrap_or_default()).bytes());
         }
         // Before the cut, which could leave half a key.
-        let text = reply::redact(String::from_utf8_lossy(&tail).trim().into(), &keys);
-        text[text.ceil_char_boundary(text.len().saturating_sub(QUOTED))..].into()
+        let text = redact(String::from_utf8_lossy(&tail).trim().into(), &keys);
+        text[text.ceil_char_boundary(text.len().saturating_sub(MAX_QUOTED_BYTES))..].into()
     }));
     let (messages, sink) = tokio::io::duplex(BUFFER_BYTES);
     tokio::spawn(pass_replies(stdout, sink, bypass.results.clone()));
     let (requests, source) = tokio::io::duplex(BUFFER_BYTES);
     tokio::spawn(pass_requests(source, stdin, bypass.arguments.clone()));
-    Ok((AsyncRwTransport::new_client(messages, requests).with_max_line_length(LARGEST), guard))
+    Ok((AsyncRwTransport::new_client(messages, requests).with_max_line_length(MAX_MESSAGE_BYTES), guard))
 }
 
 /// Gives the server rmcp's lines, with large arguments put back.
-async fn pass_requests(source: DuplexStream, mut stdin: Sender, arguments: Arguments) -> std::io::Result<()> {
+async fn pass_requests(
+    source: DuplexStream,
+    mut stdin: Sender,
+    arguments: LargeArguments,
+) -> std::io::Result<()> {
     let mut lines = BufReader::new(source).lines();
     while let Some(line) = lines.next_line().await? {
         if let Ok(line) = arguments.restore(line + "\n") {
@@ -107,7 +101,7 @@ async fn pass_replies(stdout: Receiver, mut sink: DuplexStream, results: Results
     let mut starts_line = true;
     loop {
         let mut part = Vec::new();
-        if (&mut stdout).take(LARGEST as u64).read_until(b'\n', &mut part).await? == 0 {
+        if (&mut stdout).take(MAX_MESSAGE_BYTES as u64).read_until(b'\n', &mut part).await? == 0 {
             return Ok(());
         }
         let ends_line = part.ends_with(b"\n");
@@ -119,7 +113,7 @@ async fn pass_replies(stdout: Receiver, mut sink: DuplexStream, results: Results
     }
 }
 
-fn start_veiled(program: &Program, host: &Host) -> Result<Pipes> {
+fn start_veiled(program: &Program, host: &ServerHost) -> Result<Pipes> {
     let inherited = INHERITED.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?)));
     let veiled = Veiled {
         argv: program.argv.clone(),

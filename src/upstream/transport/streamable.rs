@@ -13,7 +13,7 @@ use rmcp::transport::streamable_http_client::{
 };
 
 use super::sse::{self, Events};
-use super::{Bypass, LARGEST};
+use super::{Bypass, MAX_MESSAGE_BYTES};
 
 /// Of a body that is no JSON-RPC message.
 const MAX_QUOTED: usize = 64 << 10;
@@ -42,8 +42,8 @@ impl Streamable {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             body.extend_from_slice(&chunk);
-            if body.len() > LARGEST {
-                return Err(StreamableHttpError::ResponseBodyTooLarge { max_size: LARGEST });
+            if body.len() > MAX_MESSAGE_BYTES {
+                return Err(StreamableHttpError::ResponseBodyTooLarge { max_size: MAX_MESSAGE_BYTES });
             }
         }
         let body = self.bypass.results.set_aside(body).await;

@@ -14,7 +14,7 @@ use super::streamable::Streamable;
 use crate::blocking::blocking;
 use crate::error::{Context, Error, Result};
 
-const MOST_REDIRECTS: usize = 5;
+const MAX_REDIRECTS: usize = 5;
 
 /// Web firewalls refuse a request that has none. One among the configured headers replaces it.
 const USER_AGENT: &str = concat!("sandboxd/", env!("CARGO_PKG_VERSION"));
@@ -39,12 +39,11 @@ impl Web {
         // The headers hold keys, which are for this origin alone.
         let redirects = Policy::custom(move |attempt| {
             let keeps_request = [307, 308].contains(&attempt.status().as_u16());
-            match keeps_request
-                && attempt.url().origin() == origin
-                && attempt.previous().len() <= MOST_REDIRECTS
+            if keeps_request && attempt.url().origin() == origin && attempt.previous().len() <= MAX_REDIRECTS
             {
-                true => attempt.follow(),
-                false => attempt.stop(),
+                attempt.follow()
+            } else {
+                attempt.stop()
             }
         });
         let mut builder = Client::builder()

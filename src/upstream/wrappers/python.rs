@@ -2,9 +2,10 @@
 
 use std::fmt::Write;
 
+use super::literals::{prose, quote};
 use super::types::{Field, Type};
-use super::{identifiers, prose, quote};
-use crate::upstream::catalog::Tool;
+use crate::upstream::catalog::UpstreamTool;
+use crate::upstream::names::identifiers;
 use crate::upstream::nulls::allows_null;
 
 /// Spells types, and gathers a `TypedDict` for each record among them.
@@ -60,19 +61,24 @@ fn docstring(text: &str, indent: &str) -> String {
 }
 
 /// Each argument with its keyword.
-fn arguments(tool: &Tool) -> Vec<(String, Field)> {
+fn arguments(tool: &UpstreamTool) -> Vec<(String, Field)> {
     let fields = Type::fields(&tool.definition.input_schema);
     identifiers(fields.iter().map(|field| &*field.name)).into_iter().zip(fields).collect()
 }
 
-pub fn module(tool: &Tool) -> String {
-    let (function, class, id) = (&tool.names.python, format!("{}Params", tool.names.class), quote(&tool.id));
+pub fn module(tool: &UpstreamTool) -> String {
+    let function = &tool.names.python;
+    let class = format!("{}Params", tool.names.class);
+    let id = quote(&tool.id);
     let mut speller = Speller { stem: tool.names.class.clone(), records: Vec::new() };
-    let (mut names, mut keywords, mut members) = (Vec::new(), Vec::new(), String::new());
+    let mut names = Vec::new();
+    let mut keywords = Vec::new();
+    let mut members = String::new();
     let arguments = arguments(tool);
     for (keyword, field) in &arguments {
         let kind = if field.required { field.kind.clone() } else { field.kind.clone().or_null() };
-        let (kind, default) = (speller.spell(&kind), if field.required { "" } else { " = None" });
+        let kind = speller.spell(&kind);
+        let default = if field.required { "" } else { " = None" };
         names.push(format!("\"{keyword}\": {}", quote(&field.name)));
         keywords.push(format!("\"{keyword}\": {kind}"));
         let _ = write!(members, "    {keyword}: {kind}{default}\n{}", docstring(&field.description, "    "));
@@ -122,10 +128,12 @@ async def {function}(params: {class} | _wrappers.Arguments | None = None,{slash}
 }
 
 /// A server's `__init__.py`, which imports a tool only when it is asked for, and its `__init__.pyi`.
-pub fn package(tools: &[&Tool]) -> (String, String) {
-    let (mut table, mut stub) = (String::new(), String::new());
+pub fn package(tools: &[&UpstreamTool]) -> (String, String) {
+    let mut table = String::new();
+    let mut stub = String::new();
     for tool in tools {
-        let (function, class) = (&tool.names.python, &tool.names.class);
+        let function = &tool.names.python;
+        let class = &tool.names.class;
         let _ = writeln!(table, "{function} {class}Params");
         let _ = writeln!(
             stub,
@@ -147,7 +155,7 @@ from runtime import mcp_client as _client
 _client.load_wrappers(globals())
 ";
 
-pub fn signature(tool: &Tool) -> String {
+pub fn signature(tool: &UpstreamTool) -> String {
     let mut speller = Speller::default();
     let spell = |(keyword, field): &(String, Field)| {
         format!("{keyword}: {}{}", speller.spell(&field.kind), if field.required { "" } else { " = ..." })
@@ -164,7 +172,7 @@ pub fn signature(tool: &Tool) -> String {
     format!("{}({arguments}){}", tool.names.python, returns.unwrap_or_default())
 }
 
-pub fn example(module: &str, tool: &Tool) -> String {
+pub fn example(module: &str, tool: &UpstreamTool) -> String {
     let required = arguments(tool).into_iter().filter(|(_, field)| field.required);
     let arguments: Vec<String> = required.map(|(keyword, _)| format!("{keyword}=...")).collect();
     format!("from servers.{module} import {0}; await {0}({1})", tool.names.python, arguments.join(", "))

@@ -6,10 +6,10 @@ use serde_json::Value;
 
 /// A schema can refer to itself, and references can multiply.
 const MAX_DEPTH: usize = 10;
-const MOST_NODES: usize = 1000;
-const MOST_CHOICES: usize = 64;
+const MAX_NODES: usize = 1000;
+const MAX_CHOICES: usize = 64;
 /// Each reference repeats the texts of its target, so they are counted too.
-const MOST_TEXT: usize = 1 << 20;
+const MAX_TEXT: usize = 1 << 20;
 
 #[derive(Clone, PartialEq)]
 pub enum Type {
@@ -76,14 +76,15 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     fn read(&mut self, schema: &'a Value, depth: usize) -> Type {
         self.nodes += 1;
-        if depth > MAX_DEPTH || self.nodes > MOST_NODES || self.text > MOST_TEXT {
+        if depth > MAX_DEPTH || self.nodes > MAX_NODES || self.text > MAX_TEXT {
             return Type::Any;
         }
         if let Some(reference) = schema["$ref"].as_str() {
             let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
-            let Some(target) = target.filter(|_| !self.following.contains(&reference)) else {
+            let Some(target) = target else { return Type::Any };
+            if self.following.contains(&reference) {
                 return Type::Any;
-            };
+            }
             self.following.push(reference);
             let kind = self.read(target, depth + 1);
             self.following.pop();
@@ -93,7 +94,7 @@ impl<'a> Reader<'a> {
             schema["enum"].as_array().map(Vec::as_slice).or(schema.get("const").map(std::slice::from_ref));
         let is_literal = |choice: &Value| choice.is_string() || choice.is_i64() || choice.is_boolean();
         if let Some(choices) =
-            choices.filter(|all| (1..=MOST_CHOICES).contains(&all.len()) && all.iter().all(is_literal))
+            choices.filter(|all| (1..=MAX_CHOICES).contains(&all.len()) && all.iter().all(is_literal))
         {
             self.text += choices.iter().filter_map(Value::as_str).map(str::len).sum::<usize>();
             return Type::OneOf(choices.into());
@@ -137,7 +138,7 @@ impl<'a> Reader<'a> {
                         description: description.trim().into(),
                     }
                 };
-                Type::Record(properties.iter().take(MOST_NODES).map(field).collect())
+                Type::Record(properties.iter().take(MAX_NODES).map(field).collect())
             }
             _ => Type::Any,
         }

@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
+use super::literals::{prose, quote};
 use super::types::Type;
-use super::{prose, quote};
-use crate::upstream::catalog::Tool;
+use crate::upstream::catalog::UpstreamTool;
 
 fn comment(text: &str, indent: &str) -> String {
     // An `@` could start a directive to the compiler.
@@ -34,9 +34,11 @@ fn spell(kind: &Type, indent: &str, integer: &str) -> String {
             options.iter().map(|option| spell(option, indent, integer)).collect::<Vec<_>>().join(" | ")
         }
         Type::Record(fields) => {
-            let (mut text, inner) = (String::from("{\n"), format!("{indent}  "));
+            let mut text = String::from("{\n");
+            let inner = format!("{indent}  ");
             for field in fields {
-                let (name, mark) = (quote(&field.name), if field.required { "" } else { "?" });
+                let name = quote(&field.name);
+                let mark = if field.required { "" } else { "?" };
                 let about = comment(&field.description, &inner);
                 let _ =
                     writeln!(text, "{about}{inner}{name}{mark}: {};", spell(&field.kind, &inner, integer));
@@ -46,8 +48,10 @@ fn spell(kind: &Type, indent: &str, integer: &str) -> String {
     }
 }
 
-pub fn module(tool: &Tool) -> String {
-    let (function, class, id) = (&tool.names.typescript, &tool.names.class, quote(&tool.id));
+pub fn module(tool: &UpstreamTool) -> String {
+    let function = &tool.names.typescript;
+    let class = &tool.names.class;
+    let id = quote(&tool.id);
     let fields = Type::fields(&tool.definition.input_schema);
     let default = if fields.iter().any(|field| field.required) { "" } else { " = {}" };
     let params = if fields.is_empty() { Type::Table(Type::Any.into()) } else { Type::Record(fields) };
@@ -70,7 +74,7 @@ export type {class}Result = {result};
 }
 
 /// A server's `index.ts`, and the `index.js` that runs import in its place: one file, with no types to strip.
-pub fn package(tools: &[&Tool]) -> (String, String) {
+pub fn package(tools: &[&UpstreamTool]) -> (String, String) {
     let mut typed = String::from("export {};\n");
     let mut plain = String::from(
         "// The types are in the files beside this one.
@@ -85,7 +89,7 @@ const $tool = (name) => async (params) => (await import($client)).callMcpTool(na
     (typed, plain)
 }
 
-pub fn example(module: &str, tool: &Tool) -> String {
+pub fn example(module: &str, tool: &UpstreamTool) -> String {
     let required = Type::fields(&tool.definition.input_schema).into_iter().filter(|field| field.required);
     let arguments: Vec<String> = required.map(|field| format!("{}: ...", quote(&field.name))).collect();
     format!(

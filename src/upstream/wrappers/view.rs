@@ -11,12 +11,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::{Files, LIBRARY, package};
+use super::package::{LIBRARY, WrapperFiles, package};
 use crate::blocking::blocking;
 use crate::error::{Context, Result};
 use crate::sandbox::{self, Entry, Owner};
-use crate::upstream::Access;
-use crate::upstream::catalog::Catalog;
+use crate::upstream::ToolAccess;
+use crate::upstream::catalog::ToolCatalog;
 
 const INSIDE: &str = "/sandbox/tools";
 const SERVERS: &str = "/servers";
@@ -25,7 +25,7 @@ const SERVERS: &str = "/servers";
 const STAMP: &str = ".stamp";
 
 /// Writes the files that differ, for anyone to read: a run may have another uid than ours.
-pub fn write_files(folder: &Path, files: &Files) -> io::Result<()> {
+pub fn write_files(folder: &Path, files: &WrapperFiles) -> io::Result<()> {
     // A package's own files come last, so that they never name a module that is not there yet.
     let (last, first): (Vec<_>, Vec<_>) = files.iter().partition(|(name, _)| name.contains("__init__."));
     for (name, text) in first.into_iter().chain(last) {
@@ -52,11 +52,11 @@ fn make_folder(folder: &Path) -> io::Result<()> {
     fs::set_permissions(folder, Permissions::from_mode(0o755))
 }
 
-fn library() -> Files {
+fn library() -> WrapperFiles {
     LIBRARY.iter().map(|(name, text)| ((*name).into(), (*text).into())).collect()
 }
 
-fn update(folder: &Path, catalog: Option<&Catalog>) -> io::Result<()> {
+fn update(folder: &Path, catalog: Option<&ToolCatalog>) -> io::Result<()> {
     let stamp = catalog.map(|catalog| catalog.digest.to_string()).unwrap_or_default();
     // With no catalog, whatever another engine has listed meanwhile is the better.
     if fs::read_to_string(folder.join(STAMP)).is_ok_and(|old| old == stamp || catalog.is_none()) {
@@ -74,7 +74,7 @@ fn update(folder: &Path, catalog: Option<&Catalog>) -> io::Result<()> {
     write_files(folder, &[(STAMP.into(), stamp)].into())
 }
 
-impl Access {
+impl ToolAccess {
     /// The folder for this policy, up to date.
     pub async fn view(&self) -> Result<PathBuf> {
         let upstream = &self.upstream;
@@ -85,7 +85,8 @@ impl Access {
         let folder = upstream.host.cache.join(name);
         let mut written = upstream.views.lock().await;
         while written.get(&folder) != Some(&upstream.changes()) {
-            let (changes, mut packages) = (upstream.changes(), Vec::new());
+            let changes = upstream.changes();
+            let mut packages = Vec::new();
             for server in self.servers() {
                 packages.push((folder.join("servers").join(&server.module), server.known().await));
             }
@@ -140,7 +141,7 @@ impl Access {
     }
 
     /// Every file, with an import map, for an editor.
-    pub async fn files(&self) -> Result<Files> {
+    pub async fn files(&self) -> Result<WrapperFiles> {
         let mut files = library();
         files.insert(
             "import_map.json".into(),

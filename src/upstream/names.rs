@@ -16,10 +16,10 @@ const TYPESCRIPT: &str = "arguments await break case catch class const continue 
     package private protected public return static super switch then this throw true try typeof undefined var void \
     while with yield callMcpTool then";
 
-const LONGEST: usize = 100;
+const MAX_NAME_CHARS: usize = 100;
 
 /// What a tool is called in code.
-pub struct Names {
+pub struct ToolNames {
     /// The function, and the files' stem.
     pub python: String,
     pub typescript: String,
@@ -27,12 +27,13 @@ pub struct Names {
     pub class: String,
 }
 
-impl Names {
+impl ToolNames {
     pub fn of_all<'a>(tools: impl Iterator<Item = &'a str>) -> Vec<Self> {
         // `index.ts` is the server's own file.
         let python = unique(tools.map(|name| if name == "index" { "index-" } else { name }), PYTHON);
         let recased = |recase: fn(&str) -> String| python.iter().map(|name| recase(name)).collect::<Vec<_>>();
-        let (camel, pascal) = (recased(str::to_lower_camel_case), recased(str::to_upper_camel_case));
+        let camel = recased(str::to_lower_camel_case);
+        let pascal = recased(str::to_upper_camel_case);
         let typescript = unique(camel.iter().map(String::as_str), TYPESCRIPT);
         // A server's package holds the functions and the classes side by side.
         let like_classes: Vec<&str> = python.iter().filter_map(|name| name.strip_suffix("Params")).collect();
@@ -50,8 +51,11 @@ pub fn identifiers<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
 fn unique<'a>(names: impl Iterator<Item = &'a str>, reserved: &str) -> Vec<String> {
     let reserved: HashSet<&str> = reserved.split_whitespace().collect();
     let legal = |name: &str| {
-        let plain: String =
-            name.chars().take(LONGEST).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+        let plain: String = name
+            .chars()
+            .take(MAX_NAME_CHARS)
+            .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
+            .collect();
         match plain.as_str() {
             // Python gives such names meanings of its own.
             "" => "x".into(),
@@ -65,11 +69,12 @@ fn unique<'a>(names: impl Iterator<Item = &'a str>, reserved: &str) -> Vec<Strin
     // A name that needs no change keeps it, wherever it stands.
     let kept: HashSet<&str> =
         names.iter().filter(|(name, legal)| name == legal).map(|(name, _)| *name).collect();
-    // Names in another script all come out alike, so each search goes on from where the last one ended.
-    let (mut taken, mut counts) = (HashSet::new(), HashMap::new());
+    // ToolNames in another script all come out alike, so each search goes on from where the last one ended.
+    let mut taken = HashSet::new();
+    let mut counts = HashMap::new();
     let choose = |(name, legal): &(&str, String)| {
-        let (counts, joint) =
-            (counts.entry(legal.clone()).or_insert(2..), if legal == "_" { "" } else { "_" });
+        let counts = counts.entry(legal.clone()).or_insert(2..);
+        let joint = if legal == "_" { "" } else { "_" };
         let mut choices =
             std::iter::once(legal.clone()).chain(counts.map(|count| format!("{legal}{joint}{count}")));
         let is_free = |choice: &String| {
@@ -103,8 +108,9 @@ mod tests {
             let tools: HashSet<String> = (0..30).map(|_| joined(random, &pieces, 3)).collect();
             let mut tools = Vec::from_iter(tools);
             tools.sort();
-            let (mut python, mut typescript) = (HashSet::new(), HashSet::new());
-            for names in Names::of_all(tools.iter().map(String::as_str)) {
+            let mut python = HashSet::new();
+            let mut typescript = HashSet::new();
+            for names in ToolNames::of_all(tools.iter().map(String::as_str)) {
                 for name in [names.python, names.class + "Params"] {
                     assert!(!name.starts_with("__") && !["class", "index"].contains(&&*name), "{name}");
                     assert!(python.insert(name.clone()), "{name} twice for {tools:?}");

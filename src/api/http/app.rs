@@ -1,0 +1,52 @@
+//! The state that all requests share.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use axum::http::HeaderValue;
+use parking_lot::{Mutex, RwLock};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::site::Site;
+use super::tallies::Tallies;
+use crate::api::mcp::lines::Line;
+use crate::api::mcp::message::Aside;
+use crate::connections::Table;
+use crate::engine::Engine;
+
+pub struct App {
+    pub engine: Engine,
+    pub site: RwLock<Arc<Site>>,
+    /// The connections that have shown a token, and the others.
+    pub callers: Table,
+    pub strangers: Table,
+    pub connections_possible: usize,
+    pub streams: SseStreams,
+    pub calls: OpenCalls,
+    pub metrics: Arc<Tallies>,
+    pub layers: tokio::sync::OnceCell<Value>,
+    pub tasks: TaskTracker,
+    pub stopping: CancellationToken,
+}
+
+pub type AppState = axum::extract::State<Arc<App>>;
+
+impl App {
+    pub fn site(&self) -> Arc<Site> {
+        self.site.read().clone()
+    }
+}
+
+/// Where each open stream takes messages, by caller and id.
+#[derive(Default)]
+pub struct SseStreams(pub Mutex<HashMap<(String, String), mpsc::Sender<Line>>>);
+
+/// Calls in progress, by caller, session and request id.
+///
+/// Before 2026-07-28 a client cancels with a request of its own, which names an id that other clients use too. The
+/// session's id, which is only ever echoed, tells them apart.
+#[derive(Default)]
+pub struct OpenCalls(pub Mutex<HashMap<(String, HeaderValue, Value), Weak<Aside>>>);

@@ -1,0 +1,35 @@
+//! The reply to a request that reached no tool.
+
+use axum::Json;
+use axum::extract::rejection::QueryRejection;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+
+use crate::error::Error;
+
+#[derive(Clone)]
+pub struct HttpError(pub StatusCode, pub Error);
+
+impl HttpError {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self(status, Error::new(message))
+    }
+}
+
+impl IntoResponse for HttpError {
+    fn into_response(self) -> Response {
+        let Self(status, Error { message, hint, .. }) = self;
+        let mut body = serde_json::json!({ "error": message });
+        if let Some(hint) = hint {
+            body["hint"] = hint.into();
+        }
+        let challenge = (status == StatusCode::UNAUTHORIZED).then_some([("www-authenticate", "Bearer")]);
+        (status, challenge, Json(body)).into_response()
+    }
+}
+
+impl From<QueryRejection> for HttpError {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::new(rejection.status(), rejection.body_text())
+    }
+}
