@@ -53,7 +53,7 @@ function stat(path: string): Deno.FileInfo | undefined {
   }
 }
 
-function parent(path: string): string {
+export function parent(path: string): string {
   return path.slice(0, path.lastIndexOf("/"));
 }
 
@@ -77,38 +77,65 @@ export function findFile(specifier: string, folder = CWD): string | undefined {
   return file && Deno.realPathSync(file);
 }
 
-/** The requirements that are not met, of `imports` and of the files they lead to, by way of those that `count`. */
-export function missing(imports: Import[], have: string[], counts: (found: Import) => boolean): string[] {
+/** The imports of a source file. */
+export function readImports(file: string): Import[] {
+  const typescript = !/\.[cm]?jsx?$/.test(file);
+  try {
+    return findImports(tokenize(Deno.readTextFileSync(file).replace(/^#!/, "//"), typescript), typescript);
+  } catch {
+    return []; // The import itself will say what is wrong with the file.
+  }
+}
+
+/** Where a search for imports gets its files. */
+export interface Sources {
+  /** The file that a path specifier means in `folder`. */
+  find(specifier: string, folder: string): string | undefined;
+  /** The imports to follow from a file. It is called once for each. */
+  read(file: string): Import[];
+}
+
+/** Follows `imports` from `folder` through the files that they lead to. Gives the requirements that are not met. */
+export function search(
+  imports: Import[],
+  folder: string,
+  sources: Sources,
+  isMet: (wanted: Package, folder: string) => boolean,
+): string[] {
   const requirements = new Set<string>();
   const seen = new Set<string>();
-  let bytes = 0;
-  const read = (file: string): Import[] => {
-    const isSource = /\.[cm]?[jt]sx?$/.test(file) && !/\/node_modules\/|\.d\.ts$/.test(file);
-    if (!isSource || seen.has(file) || seen.size >= MAX_FILES) return [];
-    seen.add(file);
-    try {
-      const { size } = Deno.statSync(file);
-      if (bytes + size > MAX_BYTES) return [];
-      bytes += size;
-      const typescript = /tsx?$/.test(file);
-      return findImports(tokenize(Deno.readTextFileSync(file).replace(/^#!/, "//"), typescript), typescript);
-    } catch {
-      return []; // The import itself will say why the file cannot be read.
-    }
-  };
-
-  const queue = [{ imports, folder: CWD }];
+  const queue = [{ imports, folder }];
   for (const { imports, folder } of queue) {
-    for (const specifier of new Set(imports.filter(counts).map((found) => found.specifier))) {
-      const file = isPath(specifier) && findFile(specifier, folder);
-      if (file) queue.push({ imports: read(file), folder: parent(file) });
+    for (const specifier of new Set(imports.map((found) => found.specifier))) {
+      const file = isPath(specifier) && sources.find(specifier, folder);
+      if (file && !seen.has(file)) {
+        seen.add(file);
+        queue.push({ imports: sources.read(file), folder: parent(file) });
+      }
       const wanted = parsePackage(specifier);
-      if (!wanted || isInstalled(wanted, have, folder)) continue;
+      if (!wanted || isMet(wanted, folder)) continue;
       // The prefix says that the script means a package, and not a module of its own that is missing.
       requirements.add((specifier.startsWith("npm:") ? "npm:" : "") + wanted.requirement);
     }
   }
   return [...requirements];
+}
+
+/** The requirements that are not met, of `imports` and of the workspace's files, by way of those that `count`. */
+export function missing(imports: Import[], have: string[], counts: (found: Import) => boolean): string[] {
+  let files = 0;
+  let bytes = 0;
+  const read = (file: string): Import[] => {
+    const isSource = /\.[cm]?[jt]sx?$/.test(file) && !/\/node_modules\/|\.d\.ts$/.test(file);
+    if (!isSource || files >= MAX_FILES) return [];
+    files++;
+    const size = stat(file)?.size ?? 0;
+    if (bytes + size > MAX_BYTES) return [];
+    bytes += size;
+    return readImports(file).filter(counts);
+  };
+  const isMet = (wanted: Package, folder: string) => isInstalled(wanted, have, folder);
+  return search(imports.filter(counts), CWD, { find: findFile, read }, isMet);
 }
 
 export function isInstalled(wanted: Package, have: string[], folder = CWD): boolean {

@@ -1,8 +1,7 @@
 // Asks sandboxctl for the files that a script imports, and says which packages it lacks. Runs none of it.
 
-import { findImports, type Import } from "./imports.ts";
-import { candidates, isPath, missing } from "./packages.ts";
-import { tokenize } from "./tokens.ts";
+import type { Import } from "./imports.ts";
+import { candidates, isInstalled, isPath, parent, readImports, search } from "./packages.ts";
 
 const FOLDER = "/code/";
 
@@ -23,30 +22,24 @@ function fetchFile(file: string): boolean {
   return true;
 }
 
-function importsOf(file: string): Import[] {
-  const typescript = !/\.[cm]?jsx?$/.test(file);
-  try {
-    return findImports(tokenize(Deno.readTextFileSync(file).replace(/^#!/, "//"), typescript), typescript);
-  } catch {
-    return []; // The run will say what is wrong with it.
-  }
+const [script] = Deno.args;
+const present = new Set([script]);
+
+function find(specifier: string, folder: string): string | undefined {
+  const base = `file://${folder.split("/").map(encodeURIComponent).join("/")}/`;
+  const path = decodeURIComponent(new URL(specifier.replaceAll("%", "%25"), base).pathname);
+  // `require` also completes a path with `.json`.
+  const wanted = [...candidates(path.replace(/\/$/, "")), `${path}.json`];
+  const file = wanted.find((each) => each.startsWith(FOLDER) && (present.has(each) || fetchFile(each)));
+  if (file) present.add(file);
+  return file;
 }
 
-const files = new Set([Deno.args[0]]);
-const packages: Import[] = [];
-for (const file of files) {
-  for (const found of file.endsWith(".json") ? [] : importsOf(file)) {
-    if (!isPath(found.specifier)) {
-      packages.push(found);
-      continue;
-    }
-    const base = `file://${file.split("/").map(encodeURIComponent).join("/")}`;
-    const path = decodeURIComponent(new URL(found.specifier.replaceAll("%", "%25"), base).pathname);
-    // `require` also completes a path with `.json`.
-    const wanted = [...candidates(path.replace(/\/$/, "")), `${path}.json`];
-    const got = wanted.find((each) => each.startsWith(FOLDER) && (files.has(each) || fetchFile(each)));
-    if (got) files.add(got);
-  }
+/** A file is fetched even if the script can do without it, but such a package is not installed. */
+function read(file: string): Import[] {
+  if (file.endsWith(".json")) return [];
+  return readImports(file).filter((found) => isPath(found.specifier) || !found.optional);
 }
-const imports = missing(packages, [], (found) => !found.optional);
+
+const imports = search(read(script), parent(script), { find, read }, (wanted) => isInstalled(wanted, []));
 if (imports.length > 0) console.log("=%s", JSON.stringify({ imports }));

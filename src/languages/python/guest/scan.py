@@ -10,17 +10,12 @@ import sys
 from _sandboxd import imports, script
 
 
-class Fetcher(imports.Survey):
-    def __init__(self, folder: str) -> None:
-        super().__init__(folder)
-        self.asked: set[str] = set()
+class Fetcher:
+    """Copies files from the script's folder on the host, each at most once."""
 
-    def follow(self, name: str) -> bool:
-        parts = name.split(".")
-        for depth in range(1, len(parts) + 1):
-            for ending in ("/__init__.py", ".py"):
-                self.fetch("/".join(parts[:depth]) + ending)
-        return super().follow(name)
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.asked: set[str] = set()
 
     def fetch(self, path: str) -> None:
         if path in self.asked:
@@ -43,8 +38,7 @@ def main(file: str) -> None:
     except (SyntaxError, ValueError):  # The run will say so, in Python's own words.
         return
     folder = os.path.dirname(file)
-    Fetcher(folder).add(source, tree)
-    if needs := imports.needs(source, tree, folder, []):
+    if needs := imports.needs(source, tree, folder, [], Fetcher(folder).fetch):
         # A module in the workspace is not a package of the same name.
         own = {entry.removesuffix(".py") for entry in os.listdir()}
         needs["imports"] = [name for name in needs["imports"] if name.partition(".")[0] not in own]

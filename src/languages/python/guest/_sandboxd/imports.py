@@ -9,10 +9,10 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from typing import Any
 
-MOST_FILES = 200
+MAX_FILES = 200
 STANDARD: frozenset[str] = getattr(sys, "stdlib_module_names", frozenset())
 IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 
@@ -20,8 +20,10 @@ IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseExcepti
 class Survey:
     """Follows a script's imports through the modules beside it."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, fetch: Callable[[str], None] | None = None) -> None:
         self.folder = folder
+        # Called with the path of each possible module, relative to `folder`, before that is looked for.
+        self.fetch = fetch
         # Dotted names, since some distributions share their first part.
         self.missing: list[str] = []
         self.local_files: list[str] = []
@@ -42,15 +44,18 @@ class Survey:
         parts = name.split(".")
         found = False
         for depth in range(1, len(parts) + 1):
-            base = os.path.join(self.folder, *parts[:depth])
-            for file, package in ((base + "/__init__.py", parts[:depth]), (base + ".py", parts[: depth - 1])):
+            base = "/".join(parts[:depth])
+            for path, package in ((base + "/__init__.py", parts[:depth]), (base + ".py", parts[: depth - 1])):
+                if self.fetch:
+                    self.fetch(path)
+                file = os.path.join(self.folder, path)
                 if os.path.isfile(file):
                     found = True
                     self.read(file, ".".join(package))
         return found
 
     def read(self, file: str, package: str) -> None:
-        if file in self.local_files or len(self.local_files) >= MOST_FILES:
+        if file in self.local_files or len(self.local_files) >= MAX_FILES:
             return
         self.local_files.append(file)
         try:
@@ -118,9 +123,12 @@ def script_block(source: bytes) -> str | None:
     return "\n".join(line[2:] for line in block[1].decode(errors="replace").splitlines()) if block else None
 
 
-def needs(source: bytes, tree: Any, folder: str, have: list[str]) -> dict[str, Any] | None:
+def needs(
+    source: bytes, tree: Any, folder: str, have: list[str], fetch: Callable[[str], None] | None = None
+) -> dict[str, Any] | None:
     """What to tell the engine, if the script lacks anything. `have` are the requirements already met."""
-    survey, block = Survey(folder), script_block(source)
+    survey = Survey(folder, fetch)
+    block = script_block(source)
     if b"import" in source:
         survey.add(source, tree)
     listed = re.search(r"(?ms)^dependencies\s*=\s*\[(.*?)\]\s*$", block) if block else None

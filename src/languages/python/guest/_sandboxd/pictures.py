@@ -9,11 +9,11 @@ from typing import Any
 
 from .hooks import when_imported
 
-MOST = 8
-LARGEST = 1 << 20
+MAX_PICTURES = 8
+MAX_BYTES = 1 << 20
 TOTAL = 2 << 20
 # In pixels. Models' APIs refuse larger pictures.
-LONGEST_SIDE = 2000
+MAX_SIDE = 2000
 
 # Each is a PNG in base64, with the figure that it came from, so that none is drawn twice.
 shown: list[tuple[object, str]] = []
@@ -25,18 +25,18 @@ def png(picture: Any) -> bytes:
 
     if hasattr(picture, "savefig"):
         drawn = io.BytesIO()
-        dpi = min(picture.dpi, LONGEST_SIDE / max(picture.get_size_inches()))
+        dpi = min(picture.dpi, MAX_SIDE / max(picture.get_size_inches()))
         picture.savefig(drawn, format="png", dpi=dpi, bbox_inches="tight")
         picture = Image.open(drawn)
-        if len(drawn.getvalue()) <= LARGEST and max(picture.size) <= LONGEST_SIDE:
+        if len(drawn.getvalue()) <= MAX_BYTES and max(picture.size) <= MAX_SIDE:
             return drawn.getvalue()
     picture = picture.copy() if picture.mode in ("1", "L", "P", "RGB", "RGBA") else picture.convert("RGBA")
-    side = min(LONGEST_SIDE, max(picture.size))
+    side = min(MAX_SIDE, max(picture.size))
     while True:
         data = io.BytesIO()
         picture.thumbnail((side, side))
         picture.save(data, "PNG")
-        if data.tell() <= LARGEST:
+        if data.tell() <= MAX_BYTES:
             return data.getvalue()
         side = side * 2 // 3
 
@@ -58,12 +58,15 @@ def show(picture: Any) -> str:
     figure = picture if hasattr(picture, "savefig") else None
     # An image is told by its content, since it may be drawn on between two shows.
     text = next((text for other, text in shown if figure and other is figure), "")
-    text = text or base64.b64encode(png(picture) if len(shown) < MOST else b"").decode()
+    text = text or base64.b64encode(png(picture) if len(shown) < MAX_PICTURES else b"").decode()
     texts = [text for _, text in shown]
     if text in texts:
         return f"<image {texts.index(text) + 1}>"
     if not text or sum(len(each.rstrip("=")) * 3 // 4 for each in [text, *texts]) > TOTAL:
-        print(f"a picture was left out: a call returns at most {MOST}, of {TOTAL >> 20} MiB in all", file=sys.stderr)
+        print(
+            f"a picture was left out: a call returns at most {MAX_PICTURES}, of {TOTAL >> 20} MiB in all",
+            file=sys.stderr,
+        )
         return "<image left out>"
     shown.append((figure, text))
     return f"<image {len(shown)}>"
