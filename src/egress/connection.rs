@@ -10,10 +10,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::dial::dial;
 use super::hello;
-use super::http::{BUFFER, Session};
+use super::http::{BUFFER, HttpConnection};
 use super::meter::Metered;
 use super::report::Problem;
-use super::run::Run;
+use super::run::RunNetwork;
 use super::secrets::Secrets;
 use crate::error::Context;
 use crate::policy::network::Endpoint;
@@ -22,18 +22,18 @@ use crate::policy::network::Endpoint;
 enum Carrier {
     /// As bytes, after those that were read to check it.
     Bytes(Metered, Vec<u8>),
-    Http(Session),
+    Http(HttpConnection),
     /// As HTTP inside TLS that ends here.
-    Intercepted(Session, Box<rustls::server::Accepted>, Arc<rustls::ServerConfig>),
+    Intercepted(HttpConnection, Box<rustls::server::Accepted>, Arc<rustls::ServerConfig>),
 }
 
-pub(super) fn serve(run: Arc<Run>, inside: TcpStream) -> impl Future<Output = ()> {
+pub(super) fn serve(run: Arc<RunNetwork>, inside: TcpStream) -> impl Future<Output = ()> {
     // Taken now, since the run may end before the task first runs.
     let sending = run.sending.token();
     carry(run, inside, sending)
 }
 
-async fn carry(run: Arc<Run>, mut inside: TcpStream, sending: TaskTrackerToken) {
+async fn carry(run: Arc<RunNetwork>, mut inside: TcpStream, sending: TaskTrackerToken) {
     // The kernel's word on what was dialled. What `Relay::permits` was told came from the run's memory.
     let Ok(address) = inside.local_addr() else { return };
     let endpoint = run.endpoint(address);
@@ -65,7 +65,7 @@ async fn carry(run: Arc<Run>, mut inside: TcpStream, sending: TaskTrackerToken) 
 
 /// Dials before it reads, so that a failure is prompt and a server can speak first.
 async fn open(
-    run: &Arc<Run>,
+    run: &Arc<RunNetwork>,
     endpoint: &Endpoint,
     inside: &mut TcpStream,
 ) -> Result<Option<Carrier>, Problem> {
@@ -74,14 +74,14 @@ async fn open(
     let Endpoint { host, port } = endpoint;
     if let Some(secrets) = Secrets::read(&run.network, endpoint).await? {
         let config = run.trust.server(host)?;
-        let session = Session::open(run, endpoint, Some(secrets)).await?;
+        let session = HttpConnection::open(run, endpoint, Some(secrets)).await?;
         let hello = hello::read(inside, host).await?;
         return Ok(hello.map(|hello| Carrier::Intercepted(session, hello.parsed.into(), config)));
     }
     // Where every host is allowed, there is no other host to keep a client from naming.
     let checks_names = !run.network.allows_any_host(*port);
     if checks_names && *port == run.machine.http_port {
-        return Ok(Some(Carrier::Http(Session::open(run, endpoint, None).await?)));
+        return Ok(Some(Carrier::Http(HttpConnection::open(run, endpoint, None).await?)));
     }
     let outside = dial(run, endpoint).await?;
     if checks_names && *port == run.machine.tls_port {

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::meter::Metered;
 use super::proxy::Proxy;
 use super::report::Problem;
-use super::run::Run;
+use super::run::RunNetwork;
 use crate::error::Context;
 use crate::policy::network::{Endpoint, Host};
 
@@ -22,13 +22,13 @@ const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ATTEMPTS_PER_FAMILY: usize = 3;
 
-/// Connects to an endpoint that [`Run::check`] has passed.
-pub(super) async fn dial(run: &Run, endpoint: &Endpoint) -> Result<Metered, Problem> {
+/// Connects to an endpoint that [`RunNetwork::check`] has passed.
+pub(super) async fn dial(run: &RunNetwork, endpoint: &Endpoint) -> Result<Metered, Problem> {
     let stream = timeout(DIAL_TIMEOUT, route(run, endpoint)).await.cannot(|| "connect")??;
     Ok(Metered { stream, meter: run.ledger.meter(endpoint) })
 }
 
-async fn route(run: &Run, endpoint: &Endpoint) -> Result<TcpStream, Problem> {
+async fn route(run: &RunNetwork, endpoint: &Endpoint) -> Result<TcpStream, Problem> {
     let Endpoint { host, port } = endpoint;
     let is_http = *port == run.machine.http_port;
     let proxies = run.machine.proxies()?;
@@ -55,7 +55,7 @@ async fn route(run: &Run, endpoint: &Endpoint) -> Result<TcpStream, Problem> {
 }
 
 /// Never empty.
-async fn resolve(run: &Run, host: &Host) -> io::Result<Vec<IpAddr>> {
+async fn resolve(run: &RunNetwork, host: &Host) -> io::Result<Vec<IpAddr>> {
     let found = match host {
         Host::Ip(address) => vec![address.ip()],
         Host::Name(name) => run.machine.resolve(name, &run.lookups).await?,
@@ -64,19 +64,23 @@ async fn resolve(run: &Run, host: &Host) -> io::Result<Vec<IpAddr>> {
 }
 
 /// The addresses that may be dialled, or the first one's refusal if there are none.
-async fn judge(run: &Run, host: &Host, found: &[IpAddr]) -> Result<Vec<IpAddr>, Problem> {
+async fn judge(run: &RunNetwork, host: &Host, found: &[IpAddr]) -> Result<Vec<IpAddr>, Problem> {
     let own = run.machine.own_addresses().await.cannot(|| "list the host's addresses")?;
-    let (mut passed, mut refusal) = (Vec::new(), None);
+    let mut passed = Vec::new();
+    let mut refusal = None;
     for address in found.iter().map(IpAddr::to_canonical) {
         match run.check_address(host, address, &own) {
             Ok(()) => passed.push(address),
             Err(problem) => refusal = refusal.or(Some(problem)),
         }
     }
-    refusal.filter(|_| passed.is_empty()).map_or(Ok(passed), Err)
+    match refusal {
+        Some(problem) if passed.is_empty() => Err(problem),
+        _ => Ok(passed),
+    }
 }
 
-async fn through(run: &Run, proxy: &Proxy, target: &Endpoint) -> Result<TcpStream, Problem> {
+async fn through(run: &RunNetwork, proxy: &Proxy, target: &Endpoint) -> Result<TcpStream, Problem> {
     let Endpoint { host, port } = proxy.endpoint()?;
     let action = || "reach the host's proxy";
     let mut stream = connect(&resolve(run, &host).await.cannot(action)?, port).await.cannot(action)?;

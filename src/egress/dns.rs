@@ -11,7 +11,7 @@ use simple_dns::{
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 
-use super::run::Run;
+use super::run::RunNetwork;
 use crate::policy::network::Name;
 
 /// One question, with EDNS options and padding, is far smaller.
@@ -20,7 +20,7 @@ const HEADER: usize = 12;
 const MAX_LABEL: u8 = 63;
 const TTL_SECONDS: u32 = 3600;
 
-pub(super) async fn serve_udp(run: Arc<Run>, socket: UdpSocket) {
+pub(super) async fn serve_udp(run: Arc<RunNetwork>, socket: UdpSocket) {
     let mut query = [0; MAX_QUERY];
     while let Ok((length, peer)) = socket.recv_from(&mut query).await {
         if let Some(reply) = reply(&run, &query[..length]) {
@@ -30,11 +30,11 @@ pub(super) async fn serve_udp(run: Arc<Run>, socket: UdpSocket) {
     }
 }
 
-pub(super) async fn serve_tcp(run: Arc<Run>, mut stream: TcpStream) {
+pub(super) async fn serve_tcp(run: Arc<RunNetwork>, mut stream: TcpStream) {
     while exchange(&run, &mut stream).await.is_ok() {}
 }
 
-async fn exchange(run: &Run, stream: &mut TcpStream) -> io::Result<()> {
+async fn exchange(run: &RunNetwork, stream: &mut TcpStream) -> io::Result<()> {
     let mut buffer = [0; MAX_QUERY];
     let length = usize::from(stream.read_u16().await?);
     let query = buffer.get_mut(..length).ok_or(io::ErrorKind::InvalidData)?;
@@ -44,7 +44,7 @@ async fn exchange(run: &Run, stream: &mut TcpStream) -> io::Result<()> {
 }
 
 /// `None` for what is not a query at all.
-fn reply(run: &Run, query: &[u8]) -> Option<Vec<u8>> {
+fn reply(run: &RunNetwork, query: &[u8]) -> Option<Vec<u8>> {
     let Some(place) = unknown_type(query) else { return reply_to_known_type(run, query) };
     // simple-dns cannot parse such a question, but its answer is that of any other type without records.
     let mut known = query.to_vec();
@@ -66,7 +66,7 @@ fn unknown_type(query: &[u8]) -> Option<Range<usize>> {
     QTYPE::try_from(kind).is_err().then_some(place + 1..place + 3)
 }
 
-fn reply_to_known_type(run: &Run, query: &[u8]) -> Option<Vec<u8>> {
+fn reply_to_known_type(run: &RunNetwork, query: &[u8]) -> Option<Vec<u8>> {
     if header_buffer::has_flags(query, PacketFlag::RESPONSE).ok()? {
         return None;
     }
@@ -86,7 +86,7 @@ fn reply_to_known_type(run: &Run, query: &[u8]) -> Option<Vec<u8>> {
     reply.build_bytes_vec_compressed().ok()
 }
 
-fn answer<'a>(run: &Run, question: &Question<'a>, answers: &mut Vec<ResourceRecord<'a>>) -> RCODE {
+fn answer<'a>(run: &RunNetwork, question: &Question<'a>, answers: &mut Vec<ResourceRecord<'a>>) -> RCODE {
     // Programs look addresses up backwards unasked, and no policy line would help them.
     let Some(name) = name(question).filter(|name| !is_reverse(name)) else {
         return RCODE::NameError;

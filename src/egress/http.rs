@@ -25,7 +25,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::dial::{DIAL_TIMEOUT, dial};
 use super::report::Problem;
-use super::run::Run;
+use super::run::RunNetwork;
 use super::secrets::Secrets;
 use crate::error::Context;
 use crate::policy::network::Endpoint;
@@ -36,23 +36,23 @@ pub(super) const BUFFER: usize = 64 * 1024;
 type Body = BoxBody<Bytes, hyper::Error>;
 
 /// The requests of one connection from a run.
-pub(super) struct Session {
-    run: Arc<Run>,
+pub(super) struct HttpConnection {
+    run: Arc<RunNetwork>,
     endpoint: Endpoint,
     /// With these, the server is reached only over verified TLS.
     secrets: Option<Secrets>,
-    server: Server,
+    server: OriginConnection,
     /// The two sides of a WebSocket that the server has agreed to.
     upgrade: Option<(OnUpgrade, OnUpgrade)>,
 }
 
-impl Session {
+impl HttpConnection {
     pub(super) async fn open(
-        run: &Arc<Run>,
+        run: &Arc<RunNetwork>,
         endpoint: &Endpoint,
         secrets: Option<Secrets>,
     ) -> Result<Self, Problem> {
-        let server = Server::connect(run, endpoint, secrets.is_some()).await?;
+        let server = OriginConnection::connect(run, endpoint, secrets.is_some()).await?;
         Ok(Self { run: run.clone(), endpoint: endpoint.clone(), secrets, server, upgrade: None })
     }
 
@@ -79,7 +79,8 @@ impl Session {
         } else if let Some((inside, outside)) = session.upgrade.take()
             && let (Ok(inside), Ok(outside)) = (inside.await, outside.await)
         {
-            let (mut inside, mut outside) = (TokioIo::new(inside), TokioIo::new(outside));
+            let mut inside = TokioIo::new(inside);
+            let mut outside = TokioIo::new(outside);
             // A WebSocket has a closing message of its own, so each side can tell a cut from an end.
             let _ = copy_bidirectional_with_sizes(&mut inside, &mut outside, BUFFER, BUFFER).await;
         }
@@ -91,11 +92,14 @@ impl Session {
         if let Err(problem) = self.prepare(&mut head).await {
             return Ok(self.explain(problem));
         }
-        let inside = head.extensions.remove::<OnUpgrade>().filter(|_| is_websocket(&head.headers));
+        let inside = head.extensions.remove::<OnUpgrade>();
+        let wants_websocket = is_websocket(&head.headers);
         let is_head = head.method == Method::HEAD;
         let mut response = self.server.requests.send_request(Request::from_parts(head, body)).await?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let Some(inside) = inside.filter(|_| is_websocket(response.headers())) else {
+            let is_agreed = wants_websocket && is_websocket(response.headers());
+            let inside = if is_agreed { inside } else { None };
+            let Some(inside) = inside else {
                 return Ok(self.explain(Problem::Failed("the server switched protocols unasked".into())));
             };
             self.upgrade = Some((inside, hyper::upgrade::on(&mut response)));
@@ -116,7 +120,8 @@ impl Session {
         }
         // The server may have closed an idle connection that the client still holds open to us.
         if self.server.requests.ready().await.is_err() {
-            self.server = Server::connect(&self.run, &self.endpoint, self.secrets.is_some()).await?;
+            self.server =
+                OriginConnection::connect(&self.run, &self.endpoint, self.secrets.is_some()).await?;
         }
         Ok(())
     }
@@ -182,13 +187,13 @@ fn is(value: &HeaderValue, word: &str) -> bool {
 }
 
 /// A connection to the real server.
-struct Server {
+struct OriginConnection {
     requests: SendRequest<Incoming>,
     _driver: AbortOnDropHandle<hyper::Result<()>>,
 }
 
-impl Server {
-    async fn connect(run: &Run, endpoint: &Endpoint, with_tls: bool) -> Result<Self, Problem> {
+impl OriginConnection {
+    async fn connect(run: &RunNetwork, endpoint: &Endpoint, with_tls: bool) -> Result<Self, Problem> {
         let stream = dial(run, endpoint).await?;
         if !with_tls {
             return Self::start(stream).await;

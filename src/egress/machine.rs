@@ -18,7 +18,7 @@ const MAX_LOOKUPS: usize = 128;
 const OWN_ADDRESSES_LIFETIME: Duration = Duration::from_secs(1);
 
 /// Tests replace the fields, so as to need no privileged port, resolver or environment variable.
-pub(super) struct Machine {
+pub(super) struct HostNetwork {
     pub(super) http_port: u16,
     pub(super) tls_port: u16,
     pub(super) resolver: fn(&Name) -> io::Result<Vec<IpAddr>>,
@@ -28,7 +28,7 @@ pub(super) struct Machine {
     own: Mutex<Option<(Instant, Arc<[IpAddr]>)>>,
 }
 
-impl Default for Machine {
+impl Default for HostNetwork {
     fn default() -> Self {
         Self {
             http_port: HTTP_PORT,
@@ -42,7 +42,7 @@ impl Default for Machine {
     }
 }
 
-impl Machine {
+impl HostNetwork {
     pub(super) fn proxies(&self) -> Result<&Proxies> {
         let read = || Proxies::new(|variable| std::env::var(variable).ok());
         self.proxies.get_or_init(read).as_ref().map_err(Clone::clone)
@@ -56,7 +56,8 @@ impl Machine {
     /// `share` is the run's own bound on lookups, so that one run cannot take them all.
     pub(super) async fn resolve(&self, name: &Name, share: &Arc<Semaphore>) -> io::Result<Vec<IpAddr>> {
         let permits = (share.clone().acquire_owned().await, self.lookups.clone().acquire_owned().await);
-        let (resolver, name) = (self.resolver, name.clone());
+        let resolver = self.resolver;
+        let name = name.clone();
         blocking(move || {
             let _held = permits;
             resolver(&name)
@@ -93,6 +94,6 @@ mod tests {
 
     #[tokio::test]
     async fn own_addresses_come_from_the_interfaces() {
-        assert!(Machine::default().own_addresses().await.unwrap().contains(&[127, 0, 0, 1].into()));
+        assert!(HostNetwork::default().own_addresses().await.unwrap().contains(&[127, 0, 0, 1].into()));
     }
 }

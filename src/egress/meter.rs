@@ -11,12 +11,12 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 #[derive(Default)]
-pub(super) struct Meter {
+pub(super) struct ByteCounter {
     sent: AtomicU64,
     received: AtomicU64,
 }
 
-impl Meter {
+impl ByteCounter {
     /// Bytes sent and received since the last call.
     pub(super) fn take(&self) -> (u64, u64) {
         (self.sent.swap(0, Relaxed), self.received.swap(0, Relaxed))
@@ -26,7 +26,7 @@ impl Meter {
 /// A connection to the outside.
 pub(super) struct Metered {
     pub(super) stream: TcpStream,
-    pub(super) meter: Arc<Meter>,
+    pub(super) meter: Arc<ByteCounter>,
 }
 
 impl AsyncRead for Metered {

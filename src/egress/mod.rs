@@ -31,11 +31,11 @@ mod trust;
 
 use std::sync::Arc;
 
-use self::machine::Machine;
+use self::machine::HostNetwork;
 pub use self::names::STAND_INS;
 pub use self::relay::{ACCEPT_PAUSE, Relay};
 pub use self::report::Report;
-use self::run::Run;
+use self::run::RunNetwork;
 #[cfg(feature = "http")]
 pub use self::secrets::read_value as read_secret;
 use crate::error::Result;
@@ -45,7 +45,7 @@ pub use trust::provider;
 /// What an engine's relays share. It reads nothing of the host until the first one is made.
 #[derive(Default)]
 pub struct Egress {
-    machine: Arc<Machine>,
+    machine: Arc<HostNetwork>,
 }
 
 impl Egress {
@@ -53,7 +53,7 @@ impl Egress {
     pub async fn relay(&self, network: Arc<Network>) -> Result<Relay> {
         let trust = self.machine.trust().await?;
         let bundle = if network.secrets.is_empty() { trust.host_bundle() } else { trust.full_bundle()? };
-        Ok(Relay::new(Run::new(network, self.machine.clone(), trust), bundle))
+        Ok(Relay::new(RunNetwork::new(network, self.machine.clone(), trust), bundle))
     }
 }
 

@@ -15,12 +15,12 @@ const FIRST: u32 = STAND_INS.addr().to_bits() + 1;
 
 /// An address is never reused, since a program may keep it for as long as it likes.
 #[derive(Default)]
-pub(super) struct Names {
+pub(super) struct StandIns {
     names: Vec<Name>,
     addresses: HashMap<Name, Ipv4Addr>,
 }
 
-impl Names {
+impl StandIns {
     /// `None` when the name is new and the table is full.
     pub(super) fn address(&mut self, name: &Name) -> Option<Ipv4Addr> {
         if !self.addresses.contains_key(name) && self.names.len() < MAX_NAMES {

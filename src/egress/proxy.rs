@@ -50,8 +50,10 @@ impl Proxy {
     /// The operator chose this host, so the address rules do not apply to it.
     pub(super) fn endpoint(&self) -> Result<Endpoint> {
         let uri = self.0.uri();
-        let authority = uri.authority().filter(|_| uri.scheme_str() == Some("http"));
-        authority
+        if uri.scheme_str() != Some("http") {
+            return Err(unusable());
+        }
+        uri.authority()
             .and_then(|authority| Endpoint::parse(authority.as_str(), HTTP_PORT).ok())
             .ok_or_else(unusable)
     }

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::report::{Problem, Report};
-use super::run::Run;
+use super::run::RunNetwork;
 use super::{connection, dns, secrets};
 use crate::error::{Context, Result};
 use crate::policy::network::Endpoint;
@@ -37,7 +37,7 @@ pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// One sandbox's way out. Dropping it closes its sockets and connections.
 pub struct Relay {
-    run: Arc<Run>,
+    run: Arc<RunNetwork>,
     bundle: Arc<[u8]>,
     listeners: Mutex<HashMap<Endpoint, Arc<TcpListener>>>,
     connections: Arc<Semaphore>,
@@ -46,7 +46,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub(super) fn new(run: Run, bundle: Arc<[u8]>) -> Self {
+    pub(super) fn new(run: RunNetwork, bundle: Arc<[u8]>) -> Self {
         let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         Self { run: run.into(), bundle, connections, listeners: Mutex::default(), tasks: Mutex::default() }
     }
@@ -131,7 +131,7 @@ impl Relay {
     fn accept<F>(
         &self,
         listener: std::net::TcpListener,
-        serve: fn(Arc<Run>, TcpStream) -> F,
+        serve: fn(Arc<RunNetwork>, TcpStream) -> F,
     ) -> io::Result<Arc<TcpListener>>
     where
         F: Future<Output = ()> + Send + 'static,
@@ -139,7 +139,9 @@ impl Relay {
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?;
         let shared = Arc::new(TcpListener::from_std(listener)?);
-        let (listener, run, connections) = (shared.clone(), self.run.clone(), self.connections.clone());
+        let listener = shared.clone();
+        let run = self.run.clone();
+        let connections = self.connections.clone();
         self.tasks.lock().spawn(async move {
             let mut tasks = JoinSet::new();
             loop {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::meter::Meter;
+use super::meter::ByteCounter;
 use crate::error::Error;
 use crate::policy::network::{Endpoint, Grant};
 
@@ -20,7 +20,7 @@ pub struct Report {
     /// What the policy or a limit stopped, in order.
     pub refused: Vec<Refusal>,
     /// What was allowed and did not work, in order.
-    pub failed: Vec<Failure>,
+    pub failed: Vec<FailedConnection>,
     /// How many more refusals and failures there were once those lists were full.
     pub omitted: u64,
     /// The hosts that were reached.
@@ -42,7 +42,7 @@ pub struct Refusal {
 
 /// An allowed connection that did not work. Any caller may see this.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Failure {
+pub struct FailedConnection {
     /// `HOST:PORT`.
     pub target: String,
     /// What went wrong.
@@ -87,7 +87,10 @@ impl Problem {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        Self::Failed(error.hint.iter().fold(error.message, |message, hint| format!("{message}: {hint}")))
+        Self::Failed(match error.hint {
+            Some(hint) => format!("{}: {hint}", error.message),
+            None => error.message,
+        })
     }
 }
 
@@ -103,7 +106,7 @@ impl fmt::Display for Problem {
 pub(super) struct Ledger {
     report: Mutex<Report>,
     /// No more entries than the run has listeners.
-    meters: Mutex<BTreeMap<Endpoint, Arc<Meter>>>,
+    meters: Mutex<BTreeMap<Endpoint, Arc<ByteCounter>>>,
 }
 
 impl Ledger {
@@ -115,12 +118,12 @@ impl Ledger {
                 &mut report.refused,
                 Refusal { target, reason, line, grant: grant.map(|grant| *grant) },
             ),
-            Problem::Failed(cause) => insert(&mut report.failed, Failure { target, cause }),
+            Problem::Failed(cause) => insert(&mut report.failed, FailedConnection { target, cause }),
         };
         report.omitted += u64::from(!fitted);
     }
 
-    pub(super) fn meter(&self, endpoint: &Endpoint) -> Arc<Meter> {
+    pub(super) fn meter(&self, endpoint: &Endpoint) -> Arc<ByteCounter> {
         self.meters.lock().entry(endpoint.clone()).or_default().clone()
     }
 

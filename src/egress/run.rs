@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
-use super::machine::Machine;
-use super::names::{MAX_NAMES, Names, STAND_INS};
+use super::machine::HostNetwork;
+use super::names::{MAX_NAMES, STAND_INS, StandIns};
 use super::report::{Ledger, Problem};
 use super::trust::Trust;
 use crate::policy::network::{Endpoint, Grant, Host, Name, Network, Verdict};
@@ -16,19 +16,19 @@ use crate::policy::network::{Endpoint, Grant, Host, Name, Network, Verdict};
 const MAX_LOOKUPS: usize = 8;
 const NOT_ALLOWED: &str = "the policy does not allow it";
 
-pub(super) struct Run {
+pub(super) struct RunNetwork {
     pub(super) network: Arc<Network>,
-    pub(super) machine: Arc<Machine>,
+    pub(super) machine: Arc<HostNetwork>,
     pub(super) trust: Arc<Trust>,
     pub(super) ledger: Ledger,
     pub(super) lookups: Arc<Semaphore>,
     /// A connection holds a token until it has passed on all that the run will send.
     pub(super) sending: TaskTracker,
-    names: Mutex<Names>,
+    names: Mutex<StandIns>,
 }
 
-impl Run {
-    pub(super) fn new(network: Arc<Network>, machine: Arc<Machine>, trust: Arc<Trust>) -> Self {
+impl RunNetwork {
+    pub(super) fn new(network: Arc<Network>, machine: Arc<HostNetwork>, trust: Arc<Trust>) -> Self {
         let lookups = Arc::new(Semaphore::new(MAX_LOOKUPS));
         Self {
             network,
@@ -99,7 +99,10 @@ impl Run {
                     return Err(Problem::needs(reason, missing));
                 }
                 // Naming the address would let a caller map the host's network through its resolver.
-                let line = missing.to_string().replace(&format!("\"{range}\""), "\"ITS ADDRESS\"");
+                let private = r#"network.allow_private = ["ITS ADDRESS"]"#;
+                let public = Grant { allow: missing.allow.clone(), allow_private: None };
+                let line =
+                    if public.allow.is_some() { format!("{public} and {private}") } else { private.into() };
                 Err(Problem::Refused { reason: reason.into(), line: Some(line), grant: Some(missing.into()) })
             }
         }

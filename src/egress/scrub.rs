@@ -67,7 +67,8 @@ impl Scrubber {
         let longest = if is_last { 0 } else { self.spellings.max_pattern_len().saturating_sub(1) };
         let word = pending.iter().rev().take(longest).take_while(|&&byte| self.alphabet[usize::from(byte)]);
         let settled = pending.len() - word.count();
-        let (mut scrubbed, mut done) = (Vec::with_capacity(settled), 0);
+        let mut scrubbed = Vec::with_capacity(settled);
+        let mut done = 0;
         for found in self.spellings.find_iter(pending.as_slice()).take_while(|found| found.start() < settled)
         {
             scrubbed.extend(&pending[done..found.start()]);
@@ -201,7 +202,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(4);
         for _ in 0..3000 {
             let text: String = (0..12).map(|_| random.choice(pieces).unwrap()).collect();
-            let (mut pending, mut streamed) = (Vec::new(), Vec::new());
+            let mut pending = Vec::new();
+            let mut streamed = Vec::new();
             for chunk in text.as_bytes().chunks(random.usize(1..20)) {
                 pending.extend(chunk);
                 streamed.extend(scrubber.drain(&mut pending, false));

@@ -76,7 +76,8 @@ impl Secrets {
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let mut room = MAX_REVEALED;
         for (name, value) in headers.iter_mut().filter(|(name, _)| **name != HOST) {
-            let revealed = match basic_credentials(value).filter(|_| name == AUTHORIZATION) {
+            let credentials = if name == AUTHORIZATION { basic_credentials(value) } else { None };
+            let revealed = match credentials {
                 Some(pair) => {
                     format!("Basic {}", BASE64_STANDARD.encode(self.swap(&pair, &mut room)?)).into()
                 }
@@ -126,7 +127,10 @@ impl Secrets {
 
 fn basic_credentials(value: &HeaderValue) -> Option<Vec<u8>> {
     let (scheme, encoded) = value.to_str().ok()?.split_once(' ')?;
-    BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return None;
+    }
+    BASE64_STANDARD.decode(encoded.trim()).ok()
 }
 
 pub fn read_value(path: &Path) -> io::Result<String> {

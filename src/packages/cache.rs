@@ -182,7 +182,8 @@ impl Cache {
     pub fn clear(&self, only: Option<Manager>) -> io::Result<(usize, usize)> {
         let prefix = only.map(|manager| format!("{manager}-")).unwrap_or_default();
         self.forget(&prefix)?;
-        let (found, mut removed) = (self.sweep(&prefix)?, 0);
+        let found = self.sweep(&prefix)?;
+        let mut removed = 0;
         for folder in &found {
             removed += usize::from(self.remove(folder)?);
         }

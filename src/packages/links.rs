@@ -14,7 +14,8 @@ use super::folders::{hand_over, remove};
 pub fn lend(from: &Path, to: &Path, inside: &Path, owner: Option<u32>) -> io::Result<()> {
     for entry in from.read_dir()? {
         let entry = entry?;
-        let (target, inside) = (to.join(entry.file_name()), inside.join(entry.file_name()));
+        let target = to.join(entry.file_name());
+        let inside = inside.join(entry.file_name());
         if entry.file_type()?.is_dir() {
             fs::create_dir(&target)?;
             hand_over(&target, owner)?;
@@ -30,7 +31,8 @@ pub fn lend(from: &Path, to: &Path, inside: &Path, owner: Option<u32>) -> io::Re
 pub fn settle(from: &Path, to: &Path, inside: &Path) -> io::Result<()> {
     for entry in from.read_dir()? {
         let entry = entry?;
-        let (target, inside) = (to.join(entry.file_name()), inside.join(entry.file_name()));
+        let target = to.join(entry.file_name());
+        let inside = inside.join(entry.file_name());
         if entry.file_type()?.is_dir() {
             if target.symlink_metadata().is_ok_and(|file| file.is_dir()) {
                 settle(&entry.path(), &target, &inside)?;

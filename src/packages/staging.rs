@@ -43,7 +43,8 @@ impl Staging {
     /// Starts it from `base`. Blocks.
     pub fn extend(&mut self, base: Environment) -> io::Result<()> {
         for name in &self.folders {
-            let (from, to) = (base.folder.join(name), self.folder.join(name));
+            let from = base.folder.join(name);
+            let to = self.folder.join(name);
             links::lend(&from, &to, &Path::new(BASE).join(name), self.owner)?;
         }
         self.base = Some(base);

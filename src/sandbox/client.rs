@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 use super::async_wire::{has_hung_up, register, send};
 use super::cgroup::{Cgroup, Cgroups};
 use super::handle::{Sandbox, Template};
-use super::launcher::Job;
+use super::launcher::LaunchRequest;
 use super::plan::{Limits, Plan, TemplatePlan};
 use super::streams::Streams;
 use super::{launcher, wire};
@@ -79,7 +79,7 @@ impl Launcher {
             let (ours, theirs) = wire::pair()?;
             let folder = cgroup.as_ref().map(Cgroup::open).transpose()?;
             let fds: Vec<_> = [theirs.as_fd()].into_iter().chain(folder.as_ref().map(AsFd::as_fd)).collect();
-            self.submit(&Job::Template(Cow::Borrowed(template)), &fds).await?;
+            self.submit(&LaunchRequest::Template(Cow::Borrowed(template)), &fds).await?;
             Sandbox::new(register(ours)?, cgroup, None, self.teardowns.clone())
         };
         start.await.map(Template::new).cannot(|| "start a template")
@@ -99,7 +99,10 @@ impl Launcher {
             nix::Result::Ok((reader, writer))
         };
         let stdin = if stdin_is_file { wire::pair()? } else { pipe()? };
-        let (stdout, stderr, request, reply) = (pipe()?, pipe()?, pipe()?, pipe()?);
+        let stdout = pipe()?;
+        let stderr = pipe()?;
+        let request = pipe()?;
+        let reply = pipe()?;
         let (control, their_control) = wire::pair()?;
         let cgroup_folder = cgroup.as_ref().map(Cgroup::open).transpose()?;
         let sandbox = Sandbox::new(register(control)?, cgroup, template.clone(), self.teardowns.clone())?;
@@ -109,9 +112,13 @@ impl Launcher {
         fds.extend(cgroup_folder.as_ref().map(AsFd::as_fd));
         let plan = Cow::Borrowed(plan);
         match template.as_ref().map(|template| template.socket()) {
-            None => self.submit(&Job::Sandbox(plan), &fds).await?,
-            Some(nested) if plan.host_id.is_none() => send(nested, &Job::Sandbox(plan), &fds).await?,
-            Some(nested) => self.submit(&Job::Nested(plan), &[&fds[..], &[nested.as_fd()]].concat()).await?,
+            None => self.submit(&LaunchRequest::Sandbox(plan), &fds).await?,
+            Some(nested) if plan.host_id.is_none() => {
+                send(nested, &LaunchRequest::Sandbox(plan), &fds).await?
+            }
+            Some(nested) => {
+                self.submit(&LaunchRequest::Nested(plan), &[&fds[..], &[nested.as_fd()]].concat()).await?
+            }
         }
         Ok((
             sandbox,
@@ -125,7 +132,7 @@ impl Launcher {
         ))
     }
 
-    async fn submit(&self, job: &Job<'_>, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+    async fn submit(&self, job: &LaunchRequest<'_>, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut process = self.process.lock().await;
         if let Some(running) = &*process {
             match send(&running.socket, job, fds).await {

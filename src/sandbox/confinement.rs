@@ -4,16 +4,15 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::failure::{During, Failure, Step};
+use super::failure::{During, SetupFailure, Step};
 use super::plan::{Limits, Plan};
-use super::seccomp::Table;
-use crate::sys::recipe::Call;
+use super::seccomp::{INIT_FILTER, Table};
+use crate::sys::recipe::Syscall;
 
-type Steps = Vec<(Step, Call)>;
+type Steps = Vec<(Step, Syscall)>;
 
 /// Worked out in a launcher, once for all plans with the same terms.
 pub struct Confinement {
-    terms: Plan,
     pub table: Table,
     /// For init, and so for what it forks.
     pub privileges: Steps,
@@ -24,37 +23,35 @@ pub struct Confinement {
 impl Confinement {
     pub fn new(plan: &Plan) -> Self {
         let table = Table::for_payload(plan);
-        let mut payload = vec![(Step::Fork, Call::new_session()), (Step::Landlock, Call::landlock())];
+        let mut payload = vec![(Step::Fork, Syscall::new_session()), (Step::Landlock, Syscall::landlock())];
         payload.extend(rlimits(&plan.limits).map(|call| (Step::Rlimits, call)));
         // Last: a policy may deny calls used above.
-        payload.push((Step::Seccomp, Call::seccomp(&table.compile(), true)));
+        payload.push((Step::Seccomp, Syscall::seccomp(&table.compile(), true)));
         Self {
-            terms: plan.terms(),
             table,
-            privileges: Call::drop_privileges().into_iter().map(|call| (Step::Capabilities, call)).collect(),
-            init: vec![(Step::Seccomp, Call::seccomp(&Table::for_init().compile(), false))],
+            privileges: Syscall::drop_privileges()
+                .into_iter()
+                .map(|call| (Step::Capabilities, call))
+                .collect(),
+            init: vec![(Step::Seccomp, Syscall::seccomp(&INIT_FILTER, false))],
             payload,
         }
     }
 
-    pub fn suits(&self, plan: &Plan) -> bool {
-        self.terms == plan.terms()
-    }
-
     /// Everything, for a process that has just joined a sandbox's namespaces with all capabilities.
-    pub fn for_newcomer(&self) -> Vec<Call> {
+    pub fn for_newcomer(&self) -> Vec<Syscall> {
         let steps = self.privileges.iter().chain(&self.payload).map(|(_, call)| call.clone());
-        [Call::become_dumpable()].into_iter().chain(steps).collect()
+        [Syscall::become_dumpable()].into_iter().chain(steps).collect()
     }
 }
 
 /// Takes the steps. Returns the seccomp listener, if the last one makes it.
-pub fn follow(steps: &Steps, ruleset: Option<BorrowedFd>) -> Result<Option<OwnedFd>, Failure> {
+pub fn follow(steps: &Steps, ruleset: Option<BorrowedFd>) -> Result<Option<OwnedFd>, SetupFailure> {
     steps.iter().try_fold(None, |_, (step, call)| call.make(ruleset).during(step.clone()))
 }
 
 /// All but the one on open files, which init sets.
-fn rlimits(limits: &Limits) -> impl Iterator<Item = Call> {
+fn rlimits(limits: &Limits) -> impl Iterator<Item = Syscall> {
     let wanted = [
         // Counted for this user namespace alone, in which init is one.
         (Resource::RLIMIT_NPROC, limits.tasks + 1),
@@ -68,6 +65,6 @@ fn rlimits(limits: &Limits) -> impl Iterator<Item = Call> {
         (Resource::RLIMIT_RTPRIO, 0),
     ];
     wanted.into_iter().map(|(resource, value)| {
-        Call::rlimit(resource, getrlimit(resource).map_or(value, |(_, most)| value.min(most)))
+        Syscall::rlimit(resource, getrlimit(resource).map_or(value, |(_, most)| value.min(most)))
     })
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Error;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Failure {
+pub struct SetupFailure {
     pub step: Step,
     pub errno: i32,
 }
@@ -54,18 +54,18 @@ impl Step {
 
 /// Names the step in which a system call failed.
 pub trait During<T> {
-    fn during(self, step: Step) -> Result<T, Failure>;
+    fn during(self, step: Step) -> Result<T, SetupFailure>;
 }
 
 impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
-    fn during(self, step: Step) -> Result<T, Failure> {
-        self.map_err(|error| Failure { step, errno: error.into().raw_os_error().unwrap_or(libc::EIO) })
+    fn during(self, step: Step) -> Result<T, SetupFailure> {
+        self.map_err(|error| SetupFailure { step, errno: error.into().raw_os_error().unwrap_or(libc::EIO) })
     }
 }
 
 /// The host settings that are known to stop a sandbox.
 #[derive(Default)]
-struct Host {
+struct HostRestrictions {
     namespaces_off: bool,
     debian_switch_off: bool,
     apparmor_restricts: bool,
@@ -74,7 +74,7 @@ struct Host {
     root_cannot_mount: bool,
 }
 
-impl Host {
+impl HostRestrictions {
     fn read() -> Self {
         let is = |name: &str, value: &str| {
             fs::read_to_string(Path::new("/proc/sys").join(name)).is_ok_and(|text| text.trim() == value)
@@ -93,14 +93,14 @@ impl Host {
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        failure.explain(&Host::read())
+impl From<SetupFailure> for Error {
+    fn from(failure: SetupFailure) -> Self {
+        failure.explain(&HostRestrictions::read())
     }
 }
 
-impl Failure {
-    fn explain(&self, host: &Host) -> Error {
+impl SetupFailure {
+    fn explain(&self, host: &HostRestrictions) -> Error {
         let message = format!("cannot {}: {}", self.action(), Errno::from_raw(self.errno).desc());
         Error::new(message).maybe_hint(self.fix(host))
     }
@@ -133,7 +133,7 @@ impl Failure {
         .to_owned()
     }
 
-    fn fix(&self, host: &Host) -> Option<&'static str> {
+    fn fix(&self, host: &HostRestrictions) -> Option<&'static str> {
         use Errno::*;
         let errno = Errno::from_raw(self.errno);
         let early = match self.step {
@@ -192,11 +192,11 @@ mod tests {
 
     #[test]
     fn the_same_errno_gets_the_fix_that_fits_the_host() {
-        let hint = |step, host| Failure { step, errno: libc::EPERM }.explain(&host).hint;
-        let ubuntu = Host { apparmor_restricts: true, ..Host::default() };
-        let debian = Host { debian_switch_off: true, ..Host::default() };
+        let hint = |step, host| SetupFailure { step, errno: libc::EPERM }.explain(&host).hint;
+        let ubuntu = HostRestrictions { apparmor_restricts: true, ..HostRestrictions::default() };
+        let debian = HostRestrictions { debian_switch_off: true, ..HostRestrictions::default() };
         assert!(hint(Step::Namespaces, ubuntu).unwrap().starts_with("AppArmor restricts"));
         assert!(hint(Step::UserNamespace, debian).unwrap().contains("unprivileged_userns_clone=1"));
-        assert_eq!(hint(Step::Namespaces, Host::default()), None);
+        assert_eq!(hint(Step::Namespaces, HostRestrictions::default()), None);
     }
 }

@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use super::async_wire::{has_hung_up, send};
 use super::cgroup::Cgroup;
-use super::protocol::{Ending, Limit, Order, Report, Status};
+use super::protocol::{Ending, Limit, Order, SandboxReport, Status};
 use super::wire;
 use crate::blocking::blocking;
 use crate::error::{Context, Error, Result};
@@ -28,8 +28,8 @@ const FIRST_SAMPLE: Duration = Duration::from_millis(5);
 const TEARDOWN_DELAY: Duration = Duration::from_millis(1);
 
 /// The wait for a cgroup to empty.
-const LOOK_EVERY: Duration = Duration::from_millis(20);
-const LAST_LOOKS: usize = 250;
+const CGROUP_POLL_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_CGROUP_POLLS: usize = 250;
 
 /// Something that a sandbox reports.
 pub enum Event {
@@ -60,13 +60,13 @@ impl Template {
 
     /// Where the plans of its sandboxes are sent.
     pub(super) fn socket(&self) -> &AsyncFd<OwnedFd> {
-        &self.0.remains().control
+        &self.0.resources().control
     }
 }
 
 /// One sandbox, destroyed when dropped.
 pub struct Sandbox {
-    remains: Option<Remains>,
+    resources: Option<Resources>,
     timer: TimerFd,
     ended: bool,
     setup_failed: bool,
@@ -76,7 +76,7 @@ pub struct Sandbox {
 }
 
 /// What outlasts the handle, until init has exited.
-struct Remains {
+struct Resources {
     control: AsyncFd<OwnedFd>,
     init: Option<OwnedFd>,
     cgroup: Option<Cgroup>,
@@ -91,8 +91,8 @@ impl Sandbox {
         teardowns: TaskTracker,
     ) -> io::Result<Self> {
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
-        let remains = Some(Remains { control, init: None, cgroup, template });
-        Ok(Self { remains, timer, ended: false, setup_failed: false, tallied: Duration::ZERO, teardowns })
+        let resources = Some(Resources { control, init: None, cgroup, template });
+        Ok(Self { resources, timer, ended: false, setup_failed: false, tallied: Duration::ZERO, teardowns })
     }
 
     /// The watchdog's timer, for init.
@@ -100,18 +100,18 @@ impl Sandbox {
         self.timer.as_fd()
     }
 
-    fn remains(&self) -> &Remains {
-        self.remains.as_ref().expect("present until dropped")
+    fn resources(&self) -> &Resources {
+        self.resources.as_ref().expect("present until dropped")
     }
 
     /// Sends an order. If init is gone, the next event says why.
     pub async fn order(&self, order: &Order) {
-        let _ = send(&self.remains().control, order, &[]).await;
+        let _ = send(&self.resources().control, order, &[]).await;
     }
 
     /// Moves a template's child, which was born in the template's cgroup, to the run's own.
     pub async fn take_in(&self, child: OwnedFd) -> Result<()> {
-        let Some(cgroup) = &self.remains().cgroup else { return Ok(()) };
+        let Some(cgroup) = &self.resources().cgroup else { return Ok(()) };
         blocking(cgroup.adoption(child)).await.cannot(|| "move a template's child to its cgroup")
     }
 
@@ -123,37 +123,37 @@ impl Sandbox {
 
     /// Reads the CPU time so far, where a cgroup counts it.
     pub fn cpu_clock(&self) -> Option<impl Fn() -> Duration + use<>> {
-        self.remains().cgroup.as_ref().map(Cgroup::cpu_clock)
+        self.resources().cgroup.as_ref().map(Cgroup::cpu_clock)
     }
 
     /// Kills init, and so everything, without waiting for its report.
     pub fn kill(&self) {
-        self.remains().kill();
+        self.resources().kill();
     }
 
     /// The next event. Safe to cancel.
     pub async fn event(&mut self) -> Result<Event> {
-        let remains = self.remains.as_mut().expect("present until dropped");
+        let resources = self.resources.as_mut().expect("present until dropped");
         loop {
-            let report = remains.control.async_io(Interest::READABLE, |socket| wire::receive(socket)).await;
+            let report = resources.control.async_io(Interest::READABLE, |socket| wire::receive(socket)).await;
             let (report, fds) = report.cannot(|| "hear from the sandbox")?.unzip();
             let mut fds = fds.into_iter().flatten();
             let ending = match (report, fds.next(), fds.next()) {
-                (Some(Report::Launched), pidfd, _) => {
-                    remains.init = pidfd;
+                (Some(SandboxReport::Launched), pidfd, _) => {
+                    resources.init = pidfd;
                     continue;
                 }
-                (Some(Report::Forked), Some(child), _) => return Ok(Event::Forked(child)),
-                (Some(Report::Terminal), Some(master), _) => return Ok(Event::Terminal(master)),
-                (Some(Report::Dns), Some(udp), Some(tcp)) => return Ok(Event::Dns(udp, tcp)),
-                (Some(Report::Connect(address)), listener, _) => {
+                (Some(SandboxReport::Forked), Some(child), _) => return Ok(Event::Forked(child)),
+                (Some(SandboxReport::Terminal), Some(master), _) => return Ok(Event::Terminal(master)),
+                (Some(SandboxReport::Dns), Some(udp), Some(tcp)) => return Ok(Event::Dns(udp, tcp)),
+                (Some(SandboxReport::Connect(address)), listener, _) => {
                     return Ok(Event::Connect(address, listener));
                 }
-                (Some(Report::Service), Some(listener), _) => return Ok(Event::Service(listener)),
-                (Some(Report::Socket), Some(socket), _) => return Ok(Event::Socket(socket)),
-                (Some(Report::Tally(mut tally)), ..) => {
+                (Some(SandboxReport::Service), Some(listener), _) => return Ok(Event::Service(listener)),
+                (Some(SandboxReport::Socket), Some(socket), _) => return Ok(Event::Socket(socket)),
+                (Some(SandboxReport::Tally(mut tally)), ..) => {
                     // The answer to `TallyWrites` has another status, and no CPU time.
-                    if let Some(cgroup) = &remains.cgroup
+                    if let Some(cgroup) = &resources.cgroup
                         && tally.status == Status::Finished
                     {
                         let total = cgroup.cpu_clock()();
@@ -161,21 +161,24 @@ impl Sandbox {
                     }
                     return Ok(Event::Tally(tally));
                 }
-                (Some(Report::Failed(failure)), ..) => {
+                (Some(SandboxReport::Failed(failure)), ..) => {
                     self.setup_failed = true;
                     return Err(failure.into());
                 }
-                (Some(Report::Ended(ending)), ..) => Some(ending),
+                (Some(SandboxReport::Ended(ending)), ..) => Some(ending),
                 _ => None,
             };
             // At a cgroup's memory limit the kernel kills init too.
             let reported = ending.is_some();
             let mut ending = ending.unwrap_or_default();
-            remains.cgroup.iter().for_each(|cgroup| cgroup.conclude(&mut ending));
+            if let Some(cgroup) = &resources.cgroup {
+                cgroup.conclude(&mut ending);
+            }
             self.ended = true;
-            return match reported || ending.killed_for == Some(Limit::Memory) {
-                true => Ok(Event::Ended(ending)),
-                false => Err(Error::new("the sandbox was killed from outside")),
+            return if reported || ending.killed_for == Some(Limit::Memory) {
+                Ok(Event::Ended(ending))
+            } else {
+                Err(Error::new("the sandbox was killed from outside"))
             };
         }
     }
@@ -187,13 +190,13 @@ impl Sandbox {
 
     /// Whether init has exited. A parked sandbox may have been killed while it waited.
     pub fn is_dead(&self) -> bool {
-        let remains = self.remains();
-        has_hung_up(&remains.control)
-            || remains.template.as_ref().is_some_and(|template| template.0.is_dead())
+        let resources = self.resources();
+        has_hung_up(&resources.control)
+            || resources.template.as_ref().is_some_and(|template| template.0.is_dead())
     }
 }
 
-impl Remains {
+impl Resources {
     fn kill(&self) {
         // Init may have exited already.
         let _ = self.init.as_ref().map(|init| process::send_signal(init.as_fd(), Signal::SIGKILL));
@@ -207,31 +210,33 @@ impl Remains {
         }
         while self.init.is_none() {
             match self.control.async_io(Interest::READABLE, |socket| wire::receive(socket)).await {
-                Ok(Some((Report::Launched, mut fds))) => self.init = fds.pop(),
+                Ok(Some((SandboxReport::Launched, mut fds))) => self.init = fds.pop(),
                 _ => break,
             }
         }
         self.kill();
-        if let Some(Ok(init)) =
-            self.init.take().filter(|_| self.cgroup.is_some()).map(|init| fd::watch(init, Interest::READABLE))
+        if let Some(init) = self.init.take()
+            && self.cgroup.is_some()
+            && let Ok(init) = fd::watch(init, Interest::READABLE)
         {
             let _ = init.readable().await;
         }
-        // Without a pidfd, there is only the cgroup's own word.
-        for _ in 0..LAST_LOOKS {
+        // Without a pidfd, only the cgroup can tell that init has exited.
+        for _ in 0..MAX_CGROUP_POLLS {
             if !self.cgroup.as_ref().is_some_and(Cgroup::is_populated) {
                 break;
             }
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(CGROUP_POLL_INTERVAL).await;
         }
     }
 }
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        let (Some(remains), ended) = (self.remains.take(), self.ended) else { return };
+        let Some(resources) = self.resources.take() else { return };
+        let ended = self.ended;
         if !ended {
-            remains.kill();
+            resources.kill();
         }
         // Without a runtime, closing the control socket is enough to end init.
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
@@ -239,7 +244,7 @@ impl Drop for Sandbox {
                 if ended {
                     tokio::time::sleep(TEARDOWN_DELAY).await;
                 }
-                remains.clear().await;
+                resources.clear().await;
             };
             self.teardowns.spawn_on(teardown, &runtime);
         }

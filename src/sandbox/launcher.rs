@@ -7,6 +7,7 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+use hashlink::LruCache;
 use nix::fcntl::OFlag;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
@@ -17,10 +18,10 @@ use nix::unistd::{Pid, getegid, geteuid, pipe2, setgroups, setsid, write};
 use serde::{Deserialize, Serialize};
 
 use super::confinement::Confinement;
-use super::failure::{During, Failure, Step};
+use super::failure::{During, SetupFailure, Step};
 use super::init::{self, Inheritance};
 use super::plan::{Metering, Plan, TemplatePlan, USER_ID};
-use super::protocol::Report;
+use super::protocol::SandboxReport;
 use super::views::{Views, map_ids};
 use super::wire;
 use crate::sys::{entry, fd, process};
@@ -31,7 +32,7 @@ pub const NAME: &CStr = c"sandboxd-init";
 entry::divert_main!(NAME, main);
 
 fn main() -> ! {
-    match shed_inheritance().and_then(|()| Launcher::default().serve()) {
+    match shed_inheritance().and_then(|()| LaunchLoop::new(None).serve()) {
         Ok(()) => process::exit(0),
         Err(error) => {
             eprintln!("the sandbox launcher failed: {error}");
@@ -63,7 +64,7 @@ fn shed_inheritance() -> io::Result<()> {
 
 /// What the engine asks of a launcher. The first descriptor is always a socket on which to answer.
 #[derive(Serialize, Deserialize)]
-pub enum Job<'a> {
+pub enum LaunchRequest<'a> {
     /// Also carries the meter's timer, the five pipes, the cgroup if there is one, and views if they are open.
     Sandbox(Cow<'a, Plan>),
     /// As `Sandbox`, for the launcher whose socket comes last. Only root's own launcher can open the views.
@@ -74,34 +75,41 @@ pub enum Job<'a> {
 
 const TIMER_AND_PIPES: usize = 6;
 
-#[derive(Default)]
-struct Launcher {
+const MAX_CONFINEMENTS: usize = 8;
+
+struct LaunchLoop {
     views: Views,
-    /// The most recently used is last.
-    confinements: Vec<Confinement>,
+    /// By the encoded [`Plan::terms`] that each was made for.
+    confinements: LruCache<Vec<u8>, Confinement>,
     /// In a template's launcher, the way to the template.
     template: Option<OwnedFd>,
 }
 
-impl Launcher {
+impl LaunchLoop {
+    fn new(template: Option<OwnedFd>) -> Self {
+        Self { views: Views::default(), confinements: LruCache::new(MAX_CONFINEMENTS), template }
+    }
+
     fn serve(mut self) -> io::Result<()> {
-        while let Some((job, fds)) = wire::receive::<Job>(io::stdin())? {
+        while let Some((job, fds)) = wire::receive::<LaunchRequest>(io::stdin())? {
             let mut fds = VecDeque::from(fds);
             let control = fds.pop_front().ok_or(io::ErrorKind::InvalidData)?;
             let done = match job {
-                Job::Sandbox(plan) => self.launch(&plan, &control, fds.into()),
-                Job::Nested(plan) => self.pass_on(plan, &control, fds.into()),
-                Job::Template(template) => self.launch_template(&template, &control, fds.pop_front()),
+                LaunchRequest::Sandbox(plan) => self.launch(&plan, &control, fds.into()),
+                LaunchRequest::Nested(plan) => self.pass_on(plan, &control, fds.into()),
+                LaunchRequest::Template(template) => {
+                    self.launch_template(&template, &control, fds.pop_front())
+                }
             };
             if let Err(failure) = done {
                 // The engine may have dropped this sandbox already.
-                let _ = wire::send(&control, &Report::Failed(failure), &[]);
+                let _ = wire::send(&control, &SandboxReport::Failed(failure), &[]);
             }
         }
         Ok(())
     }
 
-    fn launch(&mut self, plan: &Plan, control: &OwnedFd, fds: Vec<OwnedFd>) -> Result<(), Failure> {
+    fn launch(&mut self, plan: &Plan, control: &OwnedFd, fds: Vec<OwnedFd>) -> Result<(), SetupFailure> {
         let mut fds = fds.into_iter();
         let mut pipes: Vec<OwnedFd> = fds.by_ref().take(TIMER_AND_PIPES).collect();
         let cgroup = (plan.metering == Metering::Cgroup).then(|| fds.next()).flatten();
@@ -110,11 +118,16 @@ impl Launcher {
             (_, Some(_)) => Some(fds.collect()),
             (_, None) => Some(self.views.open(plan)?),
         };
-        self.prepare(plan);
+        // Compiling a filter takes longer than building much of the sandbox, so the result is kept.
+        let terms = wire::packet(&plan.terms()).during(Step::Seccomp)?;
+        if self.confinements.get(&terms).is_none() {
+            self.confinements.insert(terms.clone(), Confinement::new(plan));
+        }
+        let confinement = self.confinements.peek(&terms).expect("just found or inserted");
         let child = spawn(cgroup, |mapped| {
             std::mem::take(&mut self.views);
             nix::unistd::dup2_stdin(io::stdout()).expect("dup2");
-            let (timer, confinement) = (pipes.remove(0), self.confinements.last().expect("prepared"));
+            let timer = pipes.remove(0);
             init::main(
                 plan,
                 Inheritance {
@@ -132,20 +145,16 @@ impl Launcher {
         child.release(control, &[(USER_ID, uid)], &[(USER_ID, gid)])
     }
 
-    /// Puts the confinement for `plan` last. Compiling its filter takes longer than much of the sandbox.
-    fn prepare(&mut self, plan: &Plan) {
-        let known = self.confinements.iter().position(|confinement| confinement.suits(plan));
-        let confinement =
-            known.map_or_else(|| Confinement::new(plan), |place| self.confinements.remove(place));
-        self.confinements.drain(..self.confinements.len().saturating_sub(7));
-        self.confinements.push(confinement);
-    }
-
-    fn pass_on(&mut self, plan: Cow<Plan>, control: &OwnedFd, mut fds: Vec<OwnedFd>) -> Result<(), Failure> {
+    fn pass_on(
+        &mut self,
+        plan: Cow<Plan>,
+        control: &OwnedFd,
+        mut fds: Vec<OwnedFd>,
+    ) -> Result<(), SetupFailure> {
         let launcher = fds.pop().ok_or(io::ErrorKind::InvalidData).during(Step::Template)?;
         fds.extend(self.views.open(&plan)?);
         let fds: Vec<_> = [control].into_iter().chain(&fds).map(AsFd::as_fd).collect();
-        wire::send(launcher, &Job::Sandbox(plan), &fds).during(Step::Template)
+        wire::send(launcher, &LaunchRequest::Sandbox(plan), &fds).during(Step::Template)
     }
 
     fn launch_template(
@@ -153,17 +162,16 @@ impl Launcher {
         template: &TemplatePlan,
         control: &OwnedFd,
         cgroup: Option<OwnedFd>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), SetupFailure> {
         let plan = &template.plan;
         let trees = plan.host_id.map(|_| self.views.open(plan)).transpose()?;
         let child = spawn(cgroup, |mapped| {
             std::mem::take(&mut self.views);
             nix::unistd::dup2_stdin(control).expect("dup2");
             fd::close_in_child(control.as_fd());
-            let served = start_template(template, mapped, trees).and_then(|socket| {
-                Launcher { template: Some(socket), ..Launcher::default() }.serve().during(Step::Template)
-            });
-            let _ = served.map_err(|failure| wire::send(io::stdin(), &Report::Failed(failure), &[]));
+            let served = start_template(template, mapped, trees)
+                .and_then(|socket| LaunchLoop::new(Some(socket)).serve().during(Step::Template));
+            let _ = served.map_err(|failure| wire::send(io::stdin(), &SandboxReport::Failed(failure), &[]));
         })?;
         // Ids keep their numbers, so nested sandboxes are mapped as others are. Root stays root, to map them.
         let (uid, gid) = payload_ids(plan);
@@ -181,7 +189,7 @@ fn start_template(
     template: &TemplatePlan,
     mapped: OwnedFd,
     trees: Option<Vec<OwnedFd>>,
-) -> Result<OwnedFd, Failure> {
+) -> Result<OwnedFd, SetupFailure> {
     init::await_mapping(mapped).and(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)).during(Step::MapIds)?;
     // Our children's maps are written through a /proc that knows them by our numbers.
     let none = None::<&str>;
@@ -217,7 +225,7 @@ struct Child {
 }
 
 /// The child makes the other namespaces itself: the network's is slow, and would hold up the next launch.
-fn spawn(cgroup: Option<OwnedFd>, main: impl FnOnce(OwnedFd)) -> Result<Child, Failure> {
+fn spawn(cgroup: Option<OwnedFd>, main: impl FnOnce(OwnedFd)) -> Result<Child, SetupFailure> {
     let (mapped, tell_mapped) = pipe2(OFlag::O_CLOEXEC).during(Step::Fork)?;
     let (pid, pidfd) = process::fork(
         CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID,
@@ -234,9 +242,14 @@ fn spawn(cgroup: Option<OwnedFd>, main: impl FnOnce(OwnedFd)) -> Result<Child, F
 }
 
 impl Child {
-    fn release(self, control: &OwnedFd, uids: &[(u32, u32)], gids: &[(u32, u32)]) -> Result<(), Failure> {
+    fn release(
+        self,
+        control: &OwnedFd,
+        uids: &[(u32, u32)],
+        gids: &[(u32, u32)],
+    ) -> Result<(), SetupFailure> {
         map_ids(self.pid, uids, gids).during(Step::MapIds)?;
-        wire::send(control, &Report::Launched, &[self.pidfd.as_fd()]).during(Step::Fork)?;
+        wire::send(control, &SandboxReport::Launched, &[self.pidfd.as_fd()]).during(Step::Fork)?;
         write(&self.tell_mapped, &[1]).during(Step::Fork).map(drop)
     }
 }

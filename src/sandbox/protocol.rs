@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::failure::Failure;
+use super::failure::SetupFailure;
 use super::plan::Command;
 
 /// From the engine to init.
@@ -15,16 +15,16 @@ pub enum Order {
     Start(Command),
     /// Pass this signal to the payload.
     Signal(i32),
-    /// The answer to [`Report::Connect`].
+    /// The answer to [`SandboxReport::Connect`].
     Connect {
         address: SocketAddr,
         permitted: bool,
     },
-    /// Send a [`Report::Socket`].
+    /// Send a [`SandboxReport::Socket`].
     Socket,
-    /// Send a [`Report::Tally`].
+    /// Send a [`SandboxReport::Tally`].
     Tally,
-    /// Send a [`Report::Tally`] that has only `written_bytes`, and leave the rest to the next report.
+    /// Send a [`SandboxReport::Tally`] that has only `written_bytes`, and leave the rest to the next report.
     TallyWrites,
     /// Kill everything and report.
     Stop,
@@ -32,7 +32,7 @@ pub enum Order {
 
 /// From the launcher, init or the payload before its exec, to the engine.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Report {
+pub enum SandboxReport {
     /// Carries init's pidfd.
     Launched,
     /// From the payload to init only. Carries the seccomp listener.
@@ -49,7 +49,7 @@ pub enum Report {
     Connect(SocketAddr),
     /// Carries an unconnected TCP socket of the run's network.
     Socket,
-    Failed(Failure),
+    Failed(SetupFailure),
     /// What was used and refused since the last tally, by a run that goes on.
     Tally(Ending),
     Ended(Ending),

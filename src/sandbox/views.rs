@@ -13,7 +13,7 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-use super::failure::{During, Failure, Step};
+use super::failure::{During, SetupFailure, Step};
 use super::plan::{Access, Bind, Owner, Plan};
 use crate::sys::{mount, process};
 
@@ -27,7 +27,7 @@ pub struct Views {
 
 impl Views {
     /// One tree for each of [`Plan::binds`].
-    pub fn open(&mut self, plan: &Plan) -> Result<Vec<OwnedFd>, Failure> {
+    pub fn open(&mut self, plan: &Plan) -> Result<Vec<OwnedFd>, SetupFailure> {
         let open = |(_, bind): (_, &Bind)| {
             self.open_one(bind, plan.host_id).during(Step::open_view(Path::new(&bind.source)))
         };

@@ -15,31 +15,31 @@ use nix::time::{ClockId, clock_gettime};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Folder;
-use super::walk::{Found, Visitor, is_folder, path_of, walk};
+use super::walk::{Visitor, WalkEntry, is_folder, path_of, walk};
 
 /// Watches come out of an allowance that the user's other programs share.
-const MOST_WATCHES: usize = 8192;
+const MAX_WATCHES: usize = 8192;
 
 type Time = (i64, i64);
 
 /// One state of one file: its ctime, inode and size.
-type Stamp = (Time, u64, i64);
+type FileVersion = (Time, u64, i64);
 
 #[derive(Default)]
-pub struct Changes(Mutex<State>);
+pub struct Changes(Mutex<Tracker>);
 
 #[derive(Default)]
-struct State {
+struct Tracker {
     /// Files seen with a ctime that the clock had not passed yet. By time alone, the next call would claim them.
-    recent: Arc<HashSet<Stamp>>,
-    watch: Option<Watch>,
+    recent: Arc<HashSet<FileVersion>>,
+    watch: Option<FolderWatch>,
     /// As of the last walk.
     folders: usize,
     /// Goes up whenever something may have been written.
     version: u64,
 }
 
-struct Watch {
+struct FolderWatch {
     inotify: Inotify,
     /// A folder has appeared, or events were lost.
     stale: bool,
@@ -49,7 +49,7 @@ struct Watch {
 #[derive(Clone)]
 pub struct Mark {
     time: Time,
-    earlier: Arc<HashSet<Stamp>>,
+    earlier: Arc<HashSet<FileVersion>>,
     version: Option<u64>,
 }
 
@@ -75,12 +75,12 @@ fn now() -> Time {
     clock_gettime(ClockId::CLOCK_REALTIME_COARSE).map_or((0, 0), |time| (time.tv_sec(), time.tv_nsec()))
 }
 
-fn stamp(stat: &FileStat) -> Stamp {
+fn stamp(stat: &FileStat) -> FileVersion {
     ((stat.st_ctime, stat.st_ctime_nsec), stat.st_ino, stat.st_size)
 }
 
 impl Changes {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, Tracker> {
         self.0.lock()
     }
 
@@ -104,7 +104,7 @@ impl Changes {
     }
 
     pub fn is_too_large_to_watch(&self) -> bool {
-        self.state().folders > MOST_WATCHES
+        self.state().folders > MAX_WATCHES
     }
 
     pub fn unwatch(&self) {
@@ -116,7 +116,7 @@ impl Changes {
         let renew =
             effort == Effort::Watching && !self.is_too_large_to_watch() && self.state().version().is_none();
         let inotify = renew.then(|| Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok());
-        let mut search = Search {
+        let mut search = ChangeSearch {
             mark,
             began: now(),
             most,
@@ -131,19 +131,19 @@ impl Changes {
         state.remember(search.recent);
         state.folders = search.folders;
         if renew {
-            state.set_watch(search.inotify.map(|inotify| Watch { inotify, stale: false }));
+            state.set_watch(search.inotify.map(|inotify| FolderWatch { inotify, stale: false }));
         }
         Ok(search.written)
     }
 }
 
-impl Drop for State {
+impl Drop for Tracker {
     fn drop(&mut self) {
         self.set_watch(None);
     }
 }
 
-impl State {
+impl Tracker {
     /// `None` unless every folder is watched.
     fn version(&mut self) -> Option<u64> {
         let watch = self.watch.as_mut().filter(|watch| !watch.stale)?;
@@ -159,7 +159,7 @@ impl State {
         None
     }
 
-    fn set_watch(&mut self, watch: Option<Watch>) {
+    fn set_watch(&mut self, watch: Option<FolderWatch>) {
         self.version += 1;
         if let Some(old) = std::mem::replace(&mut self.watch, watch) {
             // Closing it waits for the kernel, some milliseconds.
@@ -167,7 +167,7 @@ impl State {
         }
     }
 
-    fn remember(&mut self, stamps: Vec<Stamp>) {
+    fn remember(&mut self, stamps: Vec<FileVersion>) {
         if !stamps.is_empty() {
             let now = now();
             let all = self.recent.iter().copied().chain(stamps);
@@ -176,7 +176,7 @@ impl State {
     }
 }
 
-struct Search<'a> {
+struct ChangeSearch<'a> {
     mark: &'a Mark,
     began: Time,
     most: usize,
@@ -184,20 +184,20 @@ struct Search<'a> {
     inotify: Option<Inotify>,
     folders: usize,
     written: Written,
-    recent: Vec<Stamp>,
+    recent: Vec<FileVersion>,
 }
 
-impl Visitor for Search<'_> {
+impl Visitor for ChangeSearch<'_> {
     fn enter(&mut self, folder: BorrowedFd) {
         // A write through a mapping shows only when the file is closed.
         let events = Events::IN_MODIFY | Events::IN_CLOSE_WRITE | Events::IN_CREATE | Events::IN_MOVED_TO;
         self.folders += 1;
         self.inotify = self.inotify.take().filter(|inotify| {
-            self.folders <= MOST_WATCHES && inotify.add_watch(&path_of(folder), events).is_ok()
+            self.folders <= MAX_WATCHES && inotify.add_watch(&path_of(folder), events).is_ok()
         });
     }
 
-    fn visit(&mut self, found: &Found) -> nix::Result<bool> {
+    fn visit(&mut self, found: &WalkEntry) -> nix::Result<bool> {
         self.budget = self.budget.checked_sub(1).ok_or(Errno::E2BIG)?;
         let stat = found.stat()?;
         let stamp @ (changed, ..) = stamp(&stat);

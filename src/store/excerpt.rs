@@ -32,7 +32,8 @@ impl Range {
 impl Excerpt {
     /// At most `most` bytes. Lines that do not all fit are cut after a whole one, if there is one.
     pub fn read(file: &File, range: Range, most: usize) -> io::Result<Self> {
-        let (size, mut bytes) = (file.metadata()?.len(), Vec::new());
+        let size = file.metadata()?.len();
+        let mut bytes = Vec::new();
         let offset = if let Range::Bytes { offset, .. } = range { offset.min(size) } else { 0 };
         let mut reader = BufReader::with_capacity(64 << 10, file);
         reader.seek(SeekFrom::Start(offset))?;

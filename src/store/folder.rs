@@ -14,7 +14,7 @@ use nix::sys::stat::{Mode, mkdirat};
 use super::walk::path_of;
 
 /// The kernel gives up on a symlink's `..` when anything on the host is renamed meanwhile.
-const RETRIES: usize = 16;
+const MAX_ATTEMPTS: usize = 16;
 
 /// Every path given to it is relative, and is resolved without leaving it.
 pub struct Folder {
@@ -80,7 +80,8 @@ impl Folder {
     }
 
     fn make_folders(&self, path: &Path) -> io::Result<Self> {
-        let (mut folder, mut so_far) = (self.subfolder(Path::new(""))?, PathBuf::new());
+        let mut folder = self.subfolder(Path::new(""))?;
+        let mut so_far = PathBuf::new();
         for name in path {
             let made = match mkdirat(&folder, name, Mode::from_bits_truncate(0o755)) {
                 Err(Errno::EEXIST) => false,
@@ -100,7 +101,7 @@ impl Folder {
         let how = OpenHow::new()
             .flags(flags | OFlag::O_PATH | OFlag::O_CLOEXEC)
             .resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_MAGICLINKS);
-        let mut attempts = std::iter::repeat_with(|| openat2(&self.fd, path, how)).take(RETRIES);
+        let mut attempts = std::iter::repeat_with(|| openat2(&self.fd, path, how)).take(MAX_ATTEMPTS);
         match attempts.find(|opened| !matches!(opened, Err(Errno::EAGAIN))).unwrap_or(Err(Errno::EAGAIN)) {
             Err(Errno::EXDEV) => Err(io::Error::other("a symlink on the way is absolute or leads outside")),
             opened => Ok(opened?.into()),

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::Folder;
-use super::walk::{Found, Visitor, is_folder, walk};
+use super::walk::{Visitor, WalkEntry, is_folder, walk};
 
 /// A page ends once its paths add up to this many bytes.
-const LONGEST_PAGE: usize = 64 << 10;
+const MAX_PAGE_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -55,7 +55,7 @@ impl Folder {
 }
 
 impl Visitor for Lister<'_> {
-    fn visit(&mut self, found: &Found) -> nix::Result<bool> {
+    fn visit(&mut self, found: &WalkEntry) -> nix::Result<bool> {
         let (Page { entries, next }, path) = (&mut self.page, found.path);
         if path < self.from {
             return Ok(self.scope != Scope::Children && self.from.starts_with(path));
@@ -76,7 +76,7 @@ impl Visitor for Lister<'_> {
             entries.insert(path.into(), (kind, stat.st_size as u64));
             self.bytes += length;
         }
-        while (entries.len() > self.most || self.bytes > LONGEST_PAGE)
+        while (entries.len() > self.most || self.bytes > MAX_PAGE_BYTES)
             && let Some((last, _)) = entries.pop_last()
         {
             self.bytes -= last.as_os_str().len();

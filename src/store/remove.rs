@@ -8,7 +8,7 @@ use nix::fcntl::{AT_FDCWD, renameat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::Folder;
-use super::walk::{Found, Visitor, walk};
+use super::walk::{Visitor, WalkEntry, walk};
 
 /// Deletes the folder at `path`, whose own entries must be ours and not a run's. Blocks.
 pub fn remove_tree(path: &Path) -> nix::Result<()> {
@@ -29,7 +29,7 @@ struct Remover<'a> {
 }
 
 impl Remover<'_> {
-    fn unlink(&mut self, found: &Found, how: UnlinkatFlags) -> nix::Result<()> {
+    fn unlink(&mut self, found: &WalkEntry, how: UnlinkatFlags) -> nix::Result<()> {
         unlinkat(found.folder, found.name, how).inspect(|()| self.progressed = true)
     }
 }
@@ -37,14 +37,14 @@ impl Remover<'_> {
 impl Visitor for Remover<'_> {
     const NEEDS: u32 = 0o700;
 
-    fn visit(&mut self, found: &Found) -> nix::Result<bool> {
+    fn visit(&mut self, found: &WalkEntry) -> nix::Result<bool> {
         match self.unlink(found, UnlinkatFlags::NoRemoveDir) {
             Err(Errno::EISDIR) => Ok(true),
             done => done.map(|()| false),
         }
     }
 
-    fn leave(&mut self, found: &Found) -> nix::Result<()> {
+    fn leave(&mut self, found: &WalkEntry) -> nix::Result<()> {
         match self.unlink(found, UnlinkatFlags::RemoveDir) {
             // The next pass tries again.
             Err(Errno::ENOTEMPTY) => Ok(()),
@@ -53,7 +53,7 @@ impl Visitor for Remover<'_> {
     }
 
     /// Moves it to the top, where the next pass can reach further into it.
-    fn too_deep(&mut self, found: &Found) -> nix::Result<()> {
+    fn too_deep(&mut self, found: &WalkEntry) -> nix::Result<()> {
         renameat(found.folder, found.name, self.top, &*format!("deep-{}", found.stat()?.st_ino))
     }
 }

@@ -18,7 +18,7 @@ use crate::policy::is_plain_name;
 const FIRST: &str = "default";
 
 /// The hash is a fast one, so a token must be too long to guess.
-const SHORTEST: usize = 32;
+const MIN_LENGTH: usize = 32;
 
 #[derive(Clone)]
 pub struct Tokens {
@@ -44,8 +44,8 @@ pub fn random_text() -> String {
 pub fn read_token(text: &str) -> Result<&str> {
     let secret = text.trim_start_matches('\u{feff}').trim();
     let is_plain = secret.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~+/=".contains(&byte));
-    Some(secret).filter(|secret| is_plain && (SHORTEST..=512).contains(&secret.len())).ok_or_else(|| {
-        Error::new(format!("a token is {SHORTEST} to 512 letters, digits or any of `-._~+/=`"))
+    Some(secret).filter(|secret| is_plain && (MIN_LENGTH..=512).contains(&secret.len())).ok_or_else(|| {
+        Error::new(format!("a token is {MIN_LENGTH} to 512 letters, digits or any of `-._~+/=`"))
     })
 }
 

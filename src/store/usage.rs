@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Folder;
-use super::walk::{Found, Visitor, is_folder, walk};
+use super::walk::{Visitor, WalkEntry, is_folder, walk};
 
 /// An amount of a file system.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ impl Usage {
 
     /// What the content of the folder at `path` takes.
     pub fn of(path: &Path) -> nix::Result<Self> {
-        let mut tally = Tally::default();
+        let mut tally = UsageCounter::default();
         walk(Folder::open(path, None)?.as_fd(), &mut tally)?;
         Ok(tally.total)
     }
@@ -51,13 +51,13 @@ impl Usage {
 }
 
 #[derive(Default)]
-struct Tally {
+struct UsageCounter {
     total: Usage,
     linked: HashSet<u64>,
 }
 
-impl Visitor for Tally {
-    fn visit(&mut self, found: &Found) -> nix::Result<bool> {
+impl Visitor for UsageCounter {
+    fn visit(&mut self, found: &WalkEntry) -> nix::Result<bool> {
         let stat = found.stat()?;
         let first_link = is_folder(&stat) || stat.st_nlink == 1 || self.linked.insert(stat.st_ino);
         let bytes = if first_link { stat.st_blocks as u64 * 512 } else { 0 };
@@ -66,7 +66,7 @@ impl Visitor for Tally {
     }
 
     /// What cannot be measured counts as too many files.
-    fn too_deep(&mut self, _: &Found) -> nix::Result<()> {
+    fn too_deep(&mut self, _: &WalkEntry) -> nix::Result<()> {
         self.total.inodes = u64::MAX;
         Ok(())
     }

@@ -16,7 +16,7 @@ use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
 pub const MAX_DEPTH: usize = 256;
 
 /// A name in a folder.
-pub struct Found<'a> {
+pub struct WalkEntry<'a> {
     pub folder: BorrowedFd<'a>,
     pub name: &'a CStr,
     /// From where the walk began.
@@ -28,23 +28,23 @@ pub trait Visitor {
     const NEEDS: u32 = 0o500;
 
     /// True to go into this folder. An error ends the walk, unless it means that the entry has changed.
-    fn visit(&mut self, found: &Found) -> nix::Result<bool>;
+    fn visit(&mut self, found: &WalkEntry) -> nix::Result<bool>;
 
     /// Before a folder's entries are read.
     fn enter(&mut self, _folder: BorrowedFd) {}
 
     /// After them.
-    fn leave(&mut self, _found: &Found) -> nix::Result<()> {
+    fn leave(&mut self, _found: &WalkEntry) -> nix::Result<()> {
         Ok(())
     }
 
     /// In place of them, past [`MAX_DEPTH`].
-    fn too_deep(&mut self, _found: &Found) -> nix::Result<()> {
+    fn too_deep(&mut self, _found: &WalkEntry) -> nix::Result<()> {
         Ok(())
     }
 }
 
-impl Found<'_> {
+impl WalkEntry<'_> {
     pub fn stat(&self) -> nix::Result<FileStat> {
         fstatat(self.folder, self.name, AtFlags::AT_SYMLINK_NOFOLLOW)
     }
@@ -109,16 +109,19 @@ fn entry<V: Visitor>(
     depth: usize,
     visitor: &mut V,
 ) -> nix::Result<()> {
-    if !visitor.visit(&Found { folder, name, path })? {
+    if !visitor.visit(&WalkEntry { folder, name, path })? {
         return Ok(());
     }
     let how = OpenHow::new()
         .flags(OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC)
         .resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS);
     let inner = openat2(folder, name, how)?;
-    unlocked(inner.as_fd(), V::NEEDS, || match depth < MAX_DEPTH {
-        true => entries(inner.as_fd(), path, depth + 1, visitor),
-        false => visitor.too_deep(&Found { folder, name, path }),
+    unlocked(inner.as_fd(), V::NEEDS, || {
+        if depth < MAX_DEPTH {
+            entries(inner.as_fd(), path, depth + 1, visitor)
+        } else {
+            visitor.too_deep(&WalkEntry { folder, name, path })
+        }
     })?;
-    visitor.leave(&Found { folder, name, path })
+    visitor.leave(&WalkEntry { folder, name, path })
 }

@@ -1,6 +1,6 @@
 //! Callers' persistent folders: who is using each, and how full it is.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Write};
@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use hashlink::LinkedHashMap;
 use nix::errno::Errno;
 use parking_lot::Mutex;
 
@@ -18,13 +19,13 @@ use super::remove::remove_tree;
 use super::{Changes, Folder, Store, Usage, make_private, write_atomically};
 use crate::error::{Context, Error, Result};
 
-/// More than this many known workspaces, and those not in use are forgotten.
-const REMEMBERED: usize = 4096;
+/// Past this many known workspaces, those not in use are forgotten.
+const MAX_KNOWN: usize = 4096;
 
 /// Each takes an inotify instance, of which a user has 128.
-const MOST_WATCHED: usize = 32;
+const MAX_WATCHED: usize = 32;
 
-/// Stands in for a caller. Whatever is there and not in use gets deleted.
+/// The owner of workspaces that belong to no caller. Those that are not in use get deleted.
 pub const NOBODY: &str = ".transient";
 
 /// Holds the workspace's generation, and carries its `flock`. A run could lock `files` itself.
@@ -36,8 +37,8 @@ const USAGE: &str = "usage";
 /// What a workspace takes beside its files.
 const OVERHEAD: Usage = Usage { bytes: 16 << 10, inodes: 4 };
 
-/// A lock that is only held in passing is free again after this many pauses.
-const PATIENCE: usize = 100;
+/// How often a lock is tried. One that is held only briefly is free again by then.
+const MAX_LOCK_ATTEMPTS: usize = 100;
 const PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Workspaces {
@@ -46,8 +47,8 @@ pub struct Workspaces {
     /// The payload's uid, when it is not ours.
     owner: Option<u32>,
     known: Mutex<HashMap<PathBuf, Arc<Workspace>>>,
-    /// The most recently walked is last.
-    watched: Mutex<VecDeque<Weak<Workspace>>>,
+    /// By address, which a `Weak` keeps from being reused. The most recently walked is last.
+    watched: Mutex<LinkedHashMap<usize, Weak<Workspace>>>,
 }
 
 pub struct Workspace {
@@ -133,8 +134,9 @@ impl Workspaces {
 
     /// Opens a workspace, making it if it is new.
     pub async fn open(&self, caller: &str, name: &str) -> Result<Lease> {
-        let (home, action) = (self.folder(caller, name), || format!("open workspace `{name}`"));
-        for _ in 0..PATIENCE {
+        let home = self.folder(caller, name);
+        let action = || format!("open workspace `{name}`");
+        for _ in 0..MAX_LOCK_ATTEMPTS {
             match self.try_open(&home) {
                 // It is being removed, and a new one can take its place in a moment.
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::NotFound) => {}
@@ -155,11 +157,12 @@ impl Workspaces {
         let mut generation = [0; 8];
         // A power cut may have left it empty, and then no sandbox is parked for it either.
         lock.read_at(&mut generation, 0)?;
-        let (generation, files) = (u64::from_le_bytes(generation), home.join("files"));
+        let generation = u64::from_le_bytes(generation);
+        let files = home.join("files");
         let identity = (generation, self.prepare(&files)?);
 
         let mut known = self.known.lock();
-        if known.len() > REMEMBERED {
+        if known.len() > MAX_KNOWN {
             known.retain(|_, workspace| Arc::strong_count(workspace) > 1);
         }
         if known.get(&files).is_some_and(|workspace| workspace.identity != identity) {
@@ -211,21 +214,21 @@ impl Workspaces {
     /// Notes that a workspace is watched, and ends the watch on the one that was walked longest ago.
     pub fn keep_watching(&self, workspace: &Arc<Workspace>) {
         let mut watched = self.watched.lock();
-        watched.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(workspace));
-        watched.push_back(Arc::downgrade(workspace));
-        if watched.len() > MOST_WATCHED {
-            watched
-                .pop_front()
-                .and_then(|oldest| oldest.upgrade())
-                .inspect(|oldest| oldest.changes.unwatch());
+        watched.retain(|_, other| other.strong_count() > 0);
+        watched.insert(Arc::as_ptr(workspace).addr(), Arc::downgrade(workspace));
+        if watched.len() > MAX_WATCHED
+            && let Some(oldest) = watched.pop_front().and_then(|(_, oldest)| oldest.upgrade())
+        {
+            oldest.changes.unwatch();
         }
     }
 
     /// Deletes a workspace with all that is kept beside its files. Blocks.
     pub fn remove(&self, caller: &str, name: &str) -> Result<()> {
-        let (home, action) = (self.folder(caller, name), || format!("remove workspace `{name}`"));
+        let home = self.folder(caller, name);
+        let action = || format!("remove workspace `{name}`");
         let mut discarded = self.discard(&home);
-        for _ in 0..PATIENCE {
+        for _ in 0..MAX_LOCK_ATTEMPTS {
             if !discarded.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
                 break;
             }
@@ -333,7 +336,8 @@ impl Workspace {
             measured => measured.cannot(|| "measure the workspace")?,
         };
         *self.estimate.lock() = usage;
-        let (saved, text) = (self.home().join(USAGE), serde_json::to_vec(&usage).expect("two numbers"));
+        let saved = self.home().join(USAGE);
+        let text = serde_json::to_vec(&usage).expect("two numbers");
         // On a full disk the figure in memory still serves.
         if fs::read(&saved).ok().as_ref() != Some(&text)
             && let Err(error) = write_atomically(&saved, &text, false)

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 
 /// SCM_MAX_FD.
-const MOST_PER_MESSAGE: usize = 253;
+const MAX_PER_MESSAGE: usize = 253;
 
 /// Sends bytes, with copies of `fds`, over a Unix socket.
 pub fn send(socket: BorrowedFd, bytes: &[u8], fds: &[BorrowedFd]) -> io::Result<usize> {
@@ -22,7 +22,7 @@ pub fn send(socket: BorrowedFd, bytes: &[u8], fds: &[BorrowedFd]) -> io::Result<
 
 /// Receives bytes and the descriptors that came with them, which close on exec.
 pub fn receive(socket: BorrowedFd, buffer: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
-    let mut space = nix::cmsg_space!([RawFd; MOST_PER_MESSAGE]);
+    let mut space = nix::cmsg_space!([RawFd; MAX_PER_MESSAGE]);
     let mut parts = [IoSliceMut::new(buffer)];
     let message =
         recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
@@ -49,9 +49,12 @@ pub fn receive(socket: BorrowedFd, buffer: &mut [u8]) -> io::Result<(usize, Vec<
 /// The first socket that systemd passed to this process. Returns it once.
 pub fn activated_socket() -> io::Result<Option<OwnedFd>> {
     static TAKEN: AtomicBool = AtomicBool::new(false);
-    let first = sd_notify::listen_fds()?.next().filter(|_| !TAKEN.swap(true, Ordering::Relaxed));
+    let Some(raw) = sd_notify::listen_fds()?.next() else { return Ok(None) };
+    if TAKEN.swap(true, Ordering::Relaxed) {
+        return Ok(None);
+    }
     // SAFETY: systemd left this descriptor open for this pid, and `TAKEN` gives it a single owner.
-    Ok(first.map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }))
+    Ok(Some(unsafe { OwnedFd::from_raw_fd(raw) }))
 }
 
 /// Closes every descriptor above standard error. For a program's first act, when nothing owns any.

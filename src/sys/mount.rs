@@ -35,9 +35,10 @@ pub fn create(kind: &CStr, options: &[(&CStr, &str)], attributes: u64) -> nix::R
     };
     for (key, value) in options {
         let value = CString::new(*value).map_err(|_| Errno::EINVAL)?;
-        match value.is_empty() {
-            true => configure(libc::FSCONFIG_SET_FLAG, Some(key), None)?,
-            false => configure(libc::FSCONFIG_SET_STRING, Some(key), Some(&value))?,
+        if value.is_empty() {
+            configure(libc::FSCONFIG_SET_FLAG, Some(key), None)?
+        } else {
+            configure(libc::FSCONFIG_SET_STRING, Some(key), Some(&value))?
         };
     }
     configure(libc::FSCONFIG_CMD_CREATE, None, None)?;
@@ -77,7 +78,9 @@ pub fn seal(mount: BorrowedFd) -> nix::Result<()> {
 }
 
 fn set_attributes(mount: BorrowedFd, flags: libc::c_int, change: &libc::mount_attr) -> nix::Result<()> {
-    let (fd, flags, size) = (mount.as_raw_fd(), flags | libc::AT_EMPTY_PATH, size_of_val(change));
+    let fd = mount.as_raw_fd();
+    let flags = flags | libc::AT_EMPTY_PATH;
+    let size = size_of_val(change);
     // SAFETY: the kernel reads a static C string and `size` bytes of `change`.
     Errno::result(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, EMPTY.as_ptr(), flags, change, size) })
         .map(drop)
@@ -85,7 +88,9 @@ fn set_attributes(mount: BorrowedFd, flags: libc::c_int, change: &libc::mount_at
 
 /// Attaches a detached tree on top of `target`.
 pub fn attach(tree: BorrowedFd, target: BorrowedFd) -> nix::Result<()> {
-    let (from, to, empty) = (tree.as_raw_fd(), target.as_raw_fd(), EMPTY.as_ptr());
+    let from = tree.as_raw_fd();
+    let to = target.as_raw_fd();
+    let empty = EMPTY.as_ptr();
     let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
     // SAFETY: the kernel reads only a static C string.
     Errno::result(unsafe { libc::syscall(libc::SYS_move_mount, from, empty, to, empty, flags) }).map(drop)

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 /// One call. Only the constructors here make one, and none of them has the kernel write to memory.
 #[derive(Debug, Clone, Serialize)]
-pub struct Call(libc::c_long, Vec<Arg>);
+pub struct Syscall(libc::c_long, Vec<Arg>);
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -22,7 +22,7 @@ enum Arg {
     Ruleset(()),
 }
 
-impl Call {
+impl Syscall {
     fn prctl(option: libc::c_int, value: u64) -> Self {
         Self(libc::SYS_prctl, [option as u64, value, 0, 0, 0].map(Arg::Number).into())
     }
@@ -81,7 +81,8 @@ impl Call {
 
     /// Makes the call. Returns a seccomp listener if it made one.
     pub fn make(&self, ruleset: Option<BorrowedFd>) -> nix::Result<Option<OwnedFd>> {
-        let (mut registers, mut program) = ([0u64; 5], [0u64; 2]);
+        let mut registers = [0u64; 5];
+        let mut program = [0u64; 2];
         for (register, arg) in registers.iter_mut().zip(&self.1) {
             *register = match arg {
                 Arg::Number(number) => *number,

@@ -160,7 +160,8 @@ async fn a_head_is_bounded() {
 #[tokio::test]
 async fn a_damaged_head_reaches_the_server_only_for_the_allowed_host() {
     let world = World::new(Port::Http, POLICY).await;
-    let (inside, mut passed) = (world.open("a.test").await, 0);
+    let inside = world.open("a.test").await;
+    let mut passed = 0;
     let samples =
         ["GET /b HTTP/1.1\r\nHost: a.test\r\nX-Host: b.test\r\n\r\n", &GET.replace("a.test", "b.test")];
     for seed in 0..crate::property::scaled(300) {

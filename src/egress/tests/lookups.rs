@@ -6,14 +6,14 @@ use tokio::sync::RwLock;
 use tokio::task::JoinSet;
 
 use super::*;
-use crate::egress::run::Run;
+use crate::egress::run::RunNetwork;
 
 static STARTED: AtomicUsize = AtomicUsize::new(0);
 static GATE: RwLock<()> = RwLock::const_new(());
 
 #[tokio::test]
 async fn a_run_has_8_lookups_at_once_and_all_runs_128() {
-    let mut machine = Machine::default();
+    let mut machine = HostNetwork::default();
     machine.resolver = |name| {
         STARTED.fetch_add(1, Ordering::Relaxed);
         drop(GATE.blocking_read());
@@ -28,12 +28,14 @@ async fn a_run_has_8_lookups_at_once_and_all_runs_128() {
         panic!("no name")
     };
 
-    let (closed, mut lookups) = (GATE.write().await, JoinSet::new());
+    let closed = GATE.write().await;
+    let mut lookups = JoinSet::new();
     for (runs, each, started) in [(1, 9, 8), (15, 8, 128), (1, 1, 128)] {
         for _ in 0..runs {
-            let run = Arc::new(Run::new(Arc::default(), machine.clone(), trust.clone()));
+            let run = Arc::new(RunNetwork::new(Arc::default(), machine.clone(), trust.clone()));
             for _ in 0..each {
-                let (run, name) = (run.clone(), name.clone());
+                let run = run.clone();
+                let name = name.clone();
                 lookups.spawn(async move { run.machine.resolve(&name, &run.lookups).await.unwrap() });
             }
         }

@@ -19,7 +19,7 @@ use simple_dns::{CLASS, Packet, Question, TYPE};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
-use super::machine::Machine;
+use super::machine::HostNetwork;
 use super::proxy::Proxies;
 use super::trust::{Authority, Trust};
 use super::{Egress, Relay};
@@ -67,7 +67,7 @@ impl World {
         let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = server.local_addr().unwrap().port();
         let authority = Authority::new("test CA").unwrap();
-        let mut machine = Machine::default();
+        let mut machine = HostNetwork::default();
         machine.resolver = resolver;
         machine.http_port = if role == Port::Http { port } else { 0 };
         machine.tls_port = if role == Port::Tls { port } else { 0 };
@@ -79,7 +79,8 @@ impl World {
 
         let udp = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
         let tcp = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let (dns, dns_tcp) = (udp.local_addr().unwrap(), tcp.local_addr().unwrap());
+        let dns = udp.local_addr().unwrap();
+        let dns_tcp = tcp.local_addr().unwrap();
         relay.serve_dns(udp, tcp).unwrap();
         Self { relay, server, port, authority, dns, dns_tcp }
     }

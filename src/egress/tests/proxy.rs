@@ -69,7 +69,8 @@ async fn a_proxys_refusal_is_reported_without_its_url() {
     let (world, proxy) = proxied(Port::Other, "HTTPS_PROXY", "").await;
     let inside = world.open("one.test").await;
     let sized = |size: usize| format!("{:1$}\r\n\r\n", "HTTP/1.1 407 Who", size - 4);
-    let (none, refused) = ("it gave no HTTP reply", "it answered 407");
+    let none = "it gave no HTTP reply";
+    let refused = "it answered 407";
     for (reply, cause) in [(&*sized(8 << 10), refused), (&*sized((8 << 10) + 1), none), ("HTTP/1.1 2", none)]
     {
         tokio::join!(assert_reset(inside), async {

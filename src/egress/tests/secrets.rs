@@ -255,7 +255,8 @@ print(client.getresponse().read().decode(), end='')";
     let vault = Vault::new().await;
     let bundle = vault.folder.path().join("bundle");
     std::fs::write(&bundle, vault.world.relay.ca_bundle()).unwrap();
-    let (inside, header) = (vault.inside.to_string(), format!("X-Key: {KEY}"));
+    let inside = vault.inside.to_string();
+    let header = format!("X-Key: {KEY}");
     let route = format!("::{inside}");
     let curl = ["curl", "-qsS", "--noproxy", "*", "--connect-to", &route, "-H", &header, "https://a.test"];
     for words in [&["python3", "-c", PYTHON, &inside][..], &curl] {

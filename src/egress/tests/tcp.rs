@@ -32,7 +32,8 @@ async fn a_server_speaks_first_and_answers_after_a_half_close() {
 async fn bulk_data_arrives_whole() {
     let world = World::new(Port::Other, POLICY).await;
     let (mut program, mut server) = world.pair(world.open("a.test").await).await;
-    let (mut sent, mut received) = (vec![0; 8 << 20], vec![0; 8 << 20]);
+    let mut sent = vec![0; 8 << 20];
+    let mut received = vec![0; 8 << 20];
     fastrand::Rng::with_seed(6).fill(&mut sent);
     tokio::try_join!(program.write_all(&sent), soon(server.read_exact(&mut received))).unwrap();
     assert!(sent == received);
@@ -54,7 +55,8 @@ async fn permits_names_the_line_that_is_missing() {
     let policy =
         "allow = ['db.test:1', '11.0.0.1:22', '10.0.0.1:22', '*:25']\nhosts = { 'db.test' = '10.9.9.9' }";
     let world = World::new(Port::Other, policy).await;
-    let (db, other) = (world.stand_in("db.test").await.ip(), world.stand_in("b.test").await.ip());
+    let db = world.stand_in("db.test").await.ip();
+    let other = world.stand_in("b.test").await.ip();
     // `permits` dials nothing.
     for allowed in ["11.0.0.1:22", "[::ffff:11.0.0.1]:22", "[2003::1]:25", &format!("[::ffff:{other}]:25")] {
         assert!(world.relay.permits(allowed.parse().unwrap()), "{allowed}");

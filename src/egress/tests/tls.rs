@@ -92,7 +92,8 @@ async fn a_hello_may_be_32_kib() {
 #[tokio::test]
 async fn a_damaged_hello_is_passed_on_only_with_the_allowed_name() {
     let world = World::new(Port::Tls, POLICY).await;
-    let (inside, mut passed) = (world.open("a.test").await, 0);
+    let inside = world.open("a.test").await;
+    let mut passed = 0;
     let samples = [hello(&world, "a.test"), hello(&world, "bbbb.example")];
     for seed in 0..crate::property::scaled(200) {
         let sent = crate::property::damaged(&mut fastrand::Rng::with_seed(seed), &samples[seed as usize % 2]);

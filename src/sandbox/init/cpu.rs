@@ -21,7 +21,7 @@ const FORKING_LASTS: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub struct CpuLedger {
-    live: HashMap<i32, Account>,
+    live: HashMap<i32, ProcessTimes>,
     /// The last figures of all processes that have gone.
     gone: Duration,
     /// The part of the run's time that the kernel has dropped.
@@ -31,7 +31,7 @@ pub struct CpuLedger {
     unwaited_fork: Option<Instant>,
 }
 
-struct Account {
+struct ProcessTimes {
     /// Tells it from a later process with its pid.
     started: u64,
     own: Duration,
@@ -62,7 +62,7 @@ impl CpuLedger {
             if before.get(&stat.pid).is_some_and(|account| account.started == stat.starttime) {
                 before.remove(&stat.pid);
             }
-            let account = Account {
+            let account = ProcessTimes {
                 started: stat.starttime,
                 own,
                 children: Duration::from_millis((stat.cutime + stat.cstime) as u64 * TICK_MILLIS),
@@ -84,7 +84,7 @@ impl CpuLedger {
         std::mem::take(&mut self.live).into_values().for_each(|account| self.close(account));
     }
 
-    fn close(&mut self, account: Account) {
+    fn close(&mut self, account: ProcessTimes) {
         self.gone += account.own;
         if account.parent_ignores {
             self.dropped += account.own + account.children;

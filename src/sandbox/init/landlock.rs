@@ -11,7 +11,7 @@ use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
 
 use super::root::{DEVICES, is_folder};
-use crate::sandbox::failure::{During, Failure, Step};
+use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sandbox::plan::{Access, Metering, Plan};
 use crate::sys::process::landlock_abi;
 
@@ -20,7 +20,7 @@ const OLDEST: ABI = ABI::V2;
 const NEWEST: ABI = ABI::V10;
 
 /// Builds the ruleset, from inside the new root. It takes effect only where it is enforced: in the payload.
-pub fn ruleset(plan: &Plan, writable: Vec<(OwnedFd, Access)>) -> Result<OwnedFd, Failure> {
+pub fn ruleset(plan: &Plan, writable: Vec<(OwnedFd, Access)>) -> Result<OwnedFd, SetupFailure> {
     build(plan, writable).during(Step::Landlock)
 }
 

@@ -33,13 +33,13 @@ const CLOSE_TAKES: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Memfds {
-    held: Vec<Held>,
+    held: Vec<Memfd>,
     released: Vec<Released>,
     /// Says when a released one is gone.
     watcher: Option<Inotify>,
 }
 
-struct Held {
+struct Memfd {
     file: File,
     /// The length of the names of the attributes that it was made with, such as a security label.
     own_names: u64,
@@ -70,7 +70,7 @@ impl Memfds {
         let first = memfd_create(name, MFdFlags::from_bits_retain(flags))?;
         let reopen = |access| open(&*path_of(&first), access | OFlag::O_CLOEXEC, Mode::empty());
         let file = File::from(reopen(OFlag::O_RDONLY)?);
-        self.held.push(Held { own_names: fd::attribute_names_length(file.as_fd())?, file });
+        self.held.push(Memfd { own_names: fd::attribute_names_length(file.as_fd())?, file });
         reopen(OFlag::O_RDWR)
     }
 
@@ -80,7 +80,7 @@ impl Memfds {
         if self.released.iter().any(|released| released.since.elapsed() > CLOSE_TAKES) {
             return Ok(None);
         }
-        let held: io::Result<u64> = self.held.iter().map(Held::bytes).sum();
+        let held: io::Result<u64> = self.held.iter().map(Memfd::bytes).sum();
         Ok(Some(held? + self.released.iter().map(|released| released.bytes).sum::<u64>()))
     }
 
@@ -99,7 +99,7 @@ impl Memfds {
     }
 
     /// A write lease is given only while no one else has the file open, mapped or in flight on a socket.
-    fn watch_if_unused(&mut self, held: &Held) -> io::Result<Released> {
+    fn watch_if_unused(&mut self, held: &Memfd) -> io::Result<Released> {
         fd::take_write_lease(held.file.as_fd())?;
         let watcher = match &mut self.watcher {
             Some(watcher) => watcher,
@@ -110,7 +110,7 @@ impl Memfds {
     }
 }
 
-impl Held {
+impl Memfd {
     fn bytes(&self) -> io::Result<u64> {
         let names = fd::attribute_names_length(self.file.as_fd())?.saturating_sub(self.own_names);
         Ok(EMPTY + self.file.metadata()?.blocks() * 512 + names * PER_BYTE_OF_NAMES)

@@ -11,7 +11,7 @@ use nix::sys::statvfs::statvfs;
 
 use super::mappings::Mappings;
 use super::memfds::Memfds;
-use super::processes::{EXIT_TAKES, Member};
+use super::processes::{MAX_EXIT_TIME, Member};
 use super::sockets::{self, Census};
 use crate::sys::process::share_memory;
 
@@ -95,7 +95,7 @@ impl Gauge {
             self.exiting_since = None;
             return false;
         }
-        self.exiting_since.get_or_insert_with(Instant::now).elapsed() < EXIT_TAKES
+        self.exiting_since.get_or_insert_with(Instant::now).elapsed() < MAX_EXIT_TIME
     }
 
     /// Never more than the run has had, as the sum of a parent's and its forks' quick figures would be.

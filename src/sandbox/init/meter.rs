@@ -11,15 +11,15 @@ use nix::unistd::Pid;
 use procfs::process::{Stat, Status};
 
 use super::cpu::CpuLedger;
-use super::machine::Machine;
+use super::meminfo::MemoryInfo;
 use super::memory::{self, Gauge};
-use super::processes::{EXIT_TAKES, Member, pids};
+use super::processes::{MAX_EXIT_TIME, Member, pids};
 use crate::sandbox::plan::{Metering, Plan};
 use crate::sandbox::protocol::{Ending, Limit};
 use crate::sys::{fd, process};
 
-const SOONEST: Duration = Duration::from_millis(1);
-const LATEST: Duration = Duration::from_millis(50);
+const MIN_PAUSE: Duration = Duration::from_millis(1);
+const MAX_PAUSE: Duration = Duration::from_millis(50);
 
 /// The fastest that a core takes memory, with huge pages, in bytes a second.
 const FILL_RATE: f64 = 10e9;
@@ -28,18 +28,18 @@ const FILL_RATE: f64 = 10e9;
 const BLOCK: u64 = 512;
 
 /// Past this many running threads a core, the run yields to others, and so to its own watchdog.
-const CROWD: usize = 2;
+const MAX_RUNNING_PER_CORE: usize = 2;
 
-/// So it does past this many times as many processes, running or not.
-const SLEEPERS: usize = 4;
+/// It also yields once it has this many times that number of processes, running or not.
+const MAX_PROCESSES_FACTOR: usize = 4;
 
 /// Descriptors beyond so many times the limit on open files are not compared, since that would hold up the sample.
-const COPIES: u64 = 8;
+const MAX_COMPARED_FACTOR: u64 = 8;
 
-pub struct Meter<'a> {
+pub struct Watchdog<'a> {
     plan: &'a Plan,
     timer: TimerFd,
-    pub machine: Machine,
+    pub memory_info: MemoryInfo,
     pub gauge: Gauge,
     cpu: CpuLedger,
     next_sample: Instant,
@@ -51,12 +51,12 @@ pub struct Meter<'a> {
     reaped_writes: u64,
 }
 
-impl<'a> Meter<'a> {
-    pub fn new(plan: &'a Plan, timer: OwnedFd, machine: Machine) -> Self {
+impl<'a> Watchdog<'a> {
+    pub fn new(plan: &'a Plan, timer: OwnedFd, memory_info: MemoryInfo) -> Self {
         Self {
             plan,
             timer: fd::into_timer(timer),
-            machine,
+            memory_info,
             gauge: Gauge::default(),
             cpu: CpuLedger::default(),
             next_sample: Instant::now(),
@@ -114,7 +114,7 @@ impl<'a> Meter<'a> {
         if self.plan.metering == Metering::Watchdog && self.cpu.needs_close_watch() {
             pause = pause.min(4 * started.elapsed());
         }
-        let pause = TimeSpec::from_duration(pause.max(SOONEST));
+        let pause = TimeSpec::from_duration(pause.max(MIN_PAUSE));
         self.timer.set(Expiration::OneShot(pause), TimerSetTimeFlags::empty())?;
         Ok(None)
     }
@@ -126,7 +126,7 @@ impl<'a> Meter<'a> {
         let cores = nix::sched::sched_getaffinity(Pid::from_raw(0)).map_or(1, |set| {
             (0..nix::sched::CpuSet::count()).filter(|core| set.is_set(*core) == Ok(true)).count()
         });
-        let room = (self.plan.metering == Metering::Watchdog).then_some(CROWD * cores);
+        let room = (self.plan.metering == Metering::Watchdog).then_some(MAX_RUNNING_PER_CORE * cores);
         let members = members(room)?;
 
         let tasks: u64 = members.iter().map(|member| member.status.threads).sum();
@@ -136,12 +136,12 @@ impl<'a> Meter<'a> {
         let open_files = open_files(&members, limits.open_files);
         self.too_many_since =
             (open_files > limits.open_files).then(|| self.too_many_since.unwrap_or(started));
-        if self.too_many_since.is_some_and(|since| started - since > EXIT_TAKES) {
+        if self.too_many_since.is_some_and(|since| started - since > MAX_EXIT_TIME) {
             return Ok(Some(Limit::OpenFiles));
         }
 
         // A cgroup charges the sampling to the run, so there it is kept to a twentieth of a core.
-        let mut pause = (20 * started.elapsed()).clamp(LATEST, 20 * LATEST);
+        let mut pause = (20 * started.elapsed()).clamp(MAX_PAUSE, 20 * MAX_PAUSE);
         if let Some(room) = room {
             thin_threads(&members, room);
             let reading = self.gauge.measure(&members, open_files, limits.memory)?;
@@ -153,11 +153,11 @@ impl<'a> Meter<'a> {
             self.in_use = reading.used;
             // Sample again before the headroom can be gone, but never spend most of the time sampling.
             let safe = Duration::from_secs_f64(headroom as f64 / (FILL_RATE * cores as f64));
-            pause = safe.max(started.elapsed().min(5 * SOONEST)).clamp(SOONEST, LATEST);
+            pause = safe.max(started.elapsed().min(5 * MIN_PAUSE)).clamp(MIN_PAUSE, MAX_PAUSE);
         } else {
             self.in_use = memory::largest(&members);
         }
-        self.machine.set_used(self.in_use)?;
+        self.memory_info.set_used(self.in_use)?;
         self.next_sample = Instant::now() + pause;
         Ok(None)
     }
@@ -191,7 +191,7 @@ fn open_files(members: &[Member], limit: u64) -> u64 {
     // A count can be a little high, but the rlimit keeps any one process within the limit.
     let counts: Vec<u64> = members.iter().map(|member| member.open_files().min(limit)).collect();
     let all: u64 = counts.iter().sum();
-    if all <= limit || all > COPIES * limit {
+    if all <= limit || all > MAX_COMPARED_FACTOR * limit {
         return all;
     }
     let children =
@@ -205,14 +205,16 @@ fn open_files(members: &[Member], limit: u64) -> u64 {
 /// Given `room` for so many running processes, has them all yield as soon as there seem to be more. Later
 /// would be too late: they would take their turns, and memory, all through this sample.
 fn members(room: Option<usize>) -> io::Result<Vec<Member>> {
-    let (listed, room): (Vec<i32>, _) = (pids()?.collect(), room.unwrap_or(usize::MAX));
+    let listed: Vec<i32> = pids()?.collect();
+    let room = room.unwrap_or(usize::MAX);
     // A process may have exited since.
     let all_yield = || pids().map(|pids| pids.for_each(|pid| _ = process::deprioritise(pid)));
     // Those that work briefly and then sleep keep ahead of a starved reader, who finds none of them running.
-    if listed.len() > room.saturating_mul(SLEEPERS) {
+    if listed.len() > room.saturating_mul(MAX_PROCESSES_FACTOR) {
         all_yield()?;
     }
-    let (mut members, mut running) = (Vec::new(), 0);
+    let mut members = Vec::new();
+    let mut running = 0;
     for member in listed.into_iter().filter_map(Member::read) {
         if member.status.state.starts_with('R') {
             if running == room {

@@ -2,9 +2,9 @@
 
 mod cpu;
 mod landlock;
-mod machine;
 mod mappings;
 mod memfds;
+mod meminfo;
 mod memory;
 mod meter;
 mod namespaces;
@@ -30,9 +30,9 @@ use nix::unistd::{Gid, Uid, read, setresgid, setresuid};
 
 use self::namespaces::enter_namespaces;
 use super::confinement::{Confinement, follow};
-use super::failure::{During, Failure, Step};
+use super::failure::{During, SetupFailure, Step};
 use super::plan::{Metering, Plan, USER_ID};
-use super::protocol::Report;
+use super::protocol::SandboxReport;
 use super::views::Views;
 use super::wire;
 use crate::sys::process;
@@ -56,20 +56,20 @@ pub fn main(plan: &Plan, inherited: Inheritance) {
     let control = inherited.control;
     if let Err(failure) = run(plan, inherited) {
         // With the engine gone there is no one to tell.
-        let _ = wire::send(control, &Report::Failed(failure), &[]);
+        let _ = wire::send(control, &SandboxReport::Failed(failure), &[]);
     }
 }
 
 fn run(
     plan: &Plan,
     Inheritance { control, mapped, timer, mut pipes, trees, confinement, template }: Inheritance,
-) -> Result<(), Failure> {
+) -> Result<(), SetupFailure> {
     enter_namespaces()?;
     become_user(mapped)?;
     let trees = trees.map_or_else(|| Views::default().open(plan), Ok)?;
     let root::Root { writable, meminfo } = root::build(plan, trees, true)?;
     let meminfo = meminfo.expect("built with /proc");
-    let machine = machine::Machine::new(meminfo, plan.limits.memory).during(Step::Proc)?;
+    let memory_info = meminfo::MemoryInfo::new(meminfo, plan.limits.memory).during(Step::Proc)?;
     set_quotas(plan).during(Step::Quotas)?;
     stdin::replace_with_file(&mut pipes[0]).during(Step::Streams)?;
     plan.relay.map_or(Ok(()), |_| network::open(control)).during(Step::Relay)?;
@@ -95,8 +95,8 @@ fn run(
     // The payload waits at the gate until we pass it a command, so we are confined before it runs anything.
     follow(&confinement.init, None)?;
     let listener = match wire::receive(&gate).during(Step::Seccomp)? {
-        Some((Report::Confined, mut fds)) => fds.pop(),
-        Some((Report::Failed(failure), _)) => return Err(failure),
+        Some((SandboxReport::Confined, mut fds)) => fds.pop(),
+        Some((SandboxReport::Failed(failure), _)) => return Err(failure),
         _ => None,
     };
     let listener =
@@ -106,14 +106,14 @@ fn run(
     process::lower_limit(pid, libc::RLIMIT_NOFILE, plan.limits.open_files).during(Step::Rlimits)?;
     if is_forked {
         template::inspect(plan)
-            .and_then(|child| wire::send(control, &Report::Forked, &[child.as_fd()]))
+            .and_then(|child| wire::send(control, &SandboxReport::Forked, &[child.as_fd()]))
             .during(Step::Template)?;
     }
     supervise::run(
         plan,
         &confinement.table,
         pid,
-        supervise::Links { control, gate, listener, signals, timer, machine },
+        supervise::Links { control, gate, listener, signals, timer, memory_info },
     )
 }
 
@@ -121,8 +121,9 @@ pub fn await_mapping(mapped: OwnedFd) -> nix::Result<()> {
     if read(&mapped, &mut [0])? == 0 { Err(Errno::ECANCELED) } else { Ok(()) }
 }
 
-fn become_user(mapped: OwnedFd) -> Result<(), Failure> {
-    let (uid, gid) = (Uid::from_raw(USER_ID), Gid::from_raw(USER_ID));
+fn become_user(mapped: OwnedFd) -> Result<(), SetupFailure> {
+    let uid = Uid::from_raw(USER_ID);
+    let gid = Gid::from_raw(USER_ID);
     let switch = || {
         await_mapping(mapped)?;
         // Under root this is where we stop being host uid 0. Capabilities stay, as uid 0 is not mapped here.

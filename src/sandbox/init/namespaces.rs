@@ -7,10 +7,10 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::unistd::sethostname;
 
-use crate::sandbox::failure::{During, Failure, Step};
+use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sys::net;
 
-pub fn enter_namespaces() -> Result<(), Failure> {
+pub fn enter_namespaces() -> Result<(), SetupFailure> {
     use CloneFlags as F;
     unshare(F::CLONE_NEWNS | F::CLONE_NEWNET | F::CLONE_NEWIPC | F::CLONE_NEWUTS | F::CLONE_NEWCGROUP)
         .and_then(|()| sethostname("sandbox"))

@@ -15,12 +15,12 @@ use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
 
 use super::trace::read_memory;
-use crate::sandbox::protocol::Report;
+use crate::sandbox::protocol::SandboxReport;
 use crate::sandbox::wire;
 use crate::sys::fd;
 
 /// With more questions open than this, no further call is read, so neither side's socket can fill.
-const MOST_PENDING: usize = 32;
+const MAX_PENDING: usize = 32;
 
 /// Makes every address local, and gives the engine the sockets of the run's DNS server.
 pub fn open(control: &OwnedFd) -> io::Result<()> {
@@ -29,7 +29,11 @@ pub fn open(control: &OwnedFd) -> io::Result<()> {
     let _ = std::fs::write("/proc/sys/net/ipv6/ip_nonlocal_bind", "1")
         .and_then(|()| route_all_to_loopback(libc::AF_INET6));
     let server = (Ipv4Addr::LOCALHOST, 53);
-    wire::send(control, &Report::Dns, &[UdpSocket::bind(server)?.as_fd(), TcpListener::bind(server)?.as_fd()])
+    wire::send(
+        control,
+        &SandboxReport::Dns,
+        &[UdpSocket::bind(server)?.as_fd(), TcpListener::bind(server)?.as_fd()],
+    )
 }
 
 /// `ip route add local default dev lo`. See rtnetlink(7).
@@ -68,7 +72,7 @@ fn route_all_to_loopback(family: libc::c_int) -> io::Result<()> {
 
 /// Gives the engine a listener on which to serve the run.
 pub fn offer(control: &OwnedFd, address: SocketAddr) -> io::Result<()> {
-    wire::send(control, &Report::Service, &[TcpListener::bind(address)?.as_fd()])
+    wire::send(control, &SandboxReport::Service, &[TcpListener::bind(address)?.as_fd()])
 }
 
 /// Gives the engine a socket with which to reach a server inside.
@@ -76,7 +80,7 @@ pub fn lend_socket(control: &OwnedFd) -> io::Result<()> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
     wire::send(
         control,
-        &Report::Socket,
+        &SandboxReport::Socket,
         &[socket(AddressFamily::Inet, SockType::Stream, flags, None)?.as_fd()],
     )
 }
@@ -96,7 +100,7 @@ impl<'a> Connects<'a> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.pending.len() >= MOST_PENDING
+        self.pending.len() >= MAX_PENDING
     }
 
     /// Whether this `connect` has to wait for the engine.
@@ -120,7 +124,7 @@ impl<'a> Connects<'a> {
         let listener = TcpListener::bind(address);
         wire::send(
             self.control,
-            &Report::Connect(address),
+            &SandboxReport::Connect(address),
             Vec::from_iter(listener.iter().map(AsFd::as_fd)).as_slice(),
         )?;
         let failure = listener.err().map(|error| Errno::try_from(error).unwrap_or(Errno::EINVAL));

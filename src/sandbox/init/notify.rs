@@ -4,14 +4,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
 
-use super::meter::Meter;
+use super::meter::Watchdog;
 use super::network::Connects;
 use super::trace;
 use crate::sandbox::protocol::{Ending, PathRefusal, SyscallRefusal};
 use crate::sandbox::seccomp::{Action, Table};
 use crate::sys::{process, seccomp};
 
-const MOST_PATHS: usize = 4096;
+const MAX_PATHS: usize = 4096;
 
 /// With its NUL.
 const MAX_MEMFD_NAME: usize = 250;
@@ -44,14 +44,14 @@ impl<'a> Notifier<'a> {
         calls.into_iter().try_for_each(|id| unless_gone(seccomp::answer(self.as_fd(), id, verdict)))
     }
 
-    pub fn answer_next(&mut self, meter: &mut Meter, ending: &mut Ending) -> nix::Result<()> {
+    pub fn answer_next(&mut self, meter: &mut Watchdog, ending: &mut Ending) -> nix::Result<()> {
         unless_gone(seccomp::receive(self.as_fd()).and_then(|call| self.answer(&call, meter, ending)))
     }
 
     fn answer(
         &mut self,
         call: &libc::seccomp_notif,
-        meter: &mut Meter,
+        meter: &mut Watchdog,
         ending: &mut Ending,
     ) -> nix::Result<()> {
         let libc::seccomp_data { nr, args, .. } = call.data;
@@ -67,7 +67,7 @@ impl<'a> Notifier<'a> {
             Action::RefuseProbe(errno) => refuse(errno, true),
             Action::AllowWithinProcess if process::share_memory(call.pid as i32, args[1] as i32) => Ok(()),
             Action::AllowWithinProcess => refuse(Errno::EPERM, false),
-            Action::AnswerSysinfo => match meter.machine.answer_sysinfo(call.pid, args[0]) {
+            Action::AnswerSysinfo => match meter.memory_info.answer_sysinfo(call.pid, args[0]) {
                 Ok(()) => return seccomp::answer_done(self.as_fd(), call.id),
                 // A non-dumpable process gets the host's figures, and a bad address its EFAULT.
                 Err(_) => Ok(()),
@@ -91,7 +91,7 @@ impl<'a> Notifier<'a> {
         seccomp::answer(self.as_fd(), call.id, verdict)
     }
 
-    fn give_memfd(&self, call: &libc::seccomp_notif, meter: &mut Meter) -> nix::Result<()> {
+    fn give_memfd(&self, call: &libc::seccomp_notif, meter: &mut Watchdog) -> nix::Result<()> {
         let [name, flags, ..] = call.data.args;
         // The name is only a label, so a process that hides its memory does without.
         let name = trace::read_memory(call.pid, name, MAX_MEMFD_NAME).unwrap_or_default();
@@ -108,7 +108,7 @@ fn unless_gone(answered: nix::Result<()>) -> nix::Result<()> {
 
 /// Once the list is full, a call is not even looked at.
 fn note_paths(ending: &mut Ending, refused: impl FnOnce() -> Vec<PathRefusal>) {
-    if let room @ 1.. = MOST_PATHS - ending.paths.len() {
+    if let room @ 1.. = MAX_PATHS - ending.paths.len() {
         ending.paths.extend(refused().into_iter().take(room));
     }
 }

@@ -14,9 +14,9 @@ use nix::sys::stat::Mode;
 use nix::unistd::{chdir, execve};
 
 use crate::sandbox::confinement::{Confinement, follow};
-use crate::sandbox::failure::{During, Failure, Step};
+use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sandbox::plan::Command;
-use crate::sandbox::protocol::Report;
+use crate::sandbox::protocol::SandboxReport;
 use crate::sandbox::wire;
 use crate::sys::{fd, process, tty};
 
@@ -24,18 +24,18 @@ pub fn main(confinement: &Confinement, ruleset: OwnedFd, gate: OwnedFd, pipes: V
     // Above the numbers that the streams take, so that a failed exec can still be reported.
     let gate = fd::lift(gate, pipes.len()).expect("a spare descriptor");
     let Err(failure) = confine(confinement, ruleset, &gate).and_then(|()| start(&gate, &pipes));
-    let _ = wire::send(&gate, &Report::Failed(failure), &[]);
+    let _ = wire::send(&gate, &SandboxReport::Failed(failure), &[]);
     process::exit(127);
 }
 
-fn confine(confinement: &Confinement, ruleset: OwnedFd, gate: &OwnedFd) -> Result<(), Failure> {
+fn confine(confinement: &Confinement, ruleset: OwnedFd, gate: &OwnedFd) -> Result<(), SetupFailure> {
     SigSet::empty().thread_set_mask().during(Step::Fork)?;
     let listener = follow(&confinement.payload, Some(ruleset.as_fd()))?;
-    wire::send(gate, &Report::Confined, Vec::from_iter(listener.iter().map(AsFd::as_fd)).as_slice())
+    wire::send(gate, &SandboxReport::Confined, Vec::from_iter(listener.iter().map(AsFd::as_fd)).as_slice())
         .during(Step::Seccomp)
 }
 
-fn start(gate: &OwnedFd, pipes: &[OwnedFd]) -> Result<Infallible, Failure> {
+fn start(gate: &OwnedFd, pipes: &[OwnedFd]) -> Result<Infallible, SetupFailure> {
     let Some((command, _)) = wire::receive::<Command>(gate).during(Step::Streams)? else { process::exit(0) };
     chdir(command.cwd.as_os_str()).during(Step::EnterFolder(command.cwd.display().to_string()))?;
     let terminal =
@@ -57,7 +57,7 @@ fn open_terminal(size: (u16, u16), gate: &OwnedFd) -> std::io::Result<OwnedFd> {
     let master = open("/dev/ptmx", OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC, Mode::empty())?;
     let terminal = tty::adopt_peer(master.as_fd())?;
     tty::resize(master.as_fd(), size)?;
-    wire::send(gate, &Report::Terminal, &[master.as_fd()])?;
+    wire::send(gate, &SandboxReport::Terminal, &[master.as_fd()])?;
     Ok(terminal)
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use procfs::process::{Process, Stat, Status};
 
 /// The count of open files is too high while a process exits: it hides its own, and its children's seem unshared.
-pub const EXIT_TAKES: Duration = Duration::from_millis(250);
+pub const MAX_EXIT_TIME: Duration = Duration::from_millis(250);
 
 /// One live process. Its figures are a live thread's, since an exited main thread reports none.
 pub struct Member {

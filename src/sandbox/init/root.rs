@@ -16,7 +16,7 @@ use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat};
 use nix::unistd::{chdir, fchdir, pivot_root, symlinkat};
 
-use crate::sandbox::failure::{During, Failure, Step};
+use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sandbox::plan::{Access, Bind, Entry, Owner, Plan};
 use crate::sys::mount::{self, NO_DEVICES, NO_EXEC, NO_SUID};
 
@@ -50,8 +50,8 @@ pub struct Root {
 }
 
 /// Builds the tree from `plan` and its opened views.
-pub fn build(plan: &Plan, views: Vec<OwnedFd>, with_proc: bool) -> Result<Root, Failure> {
-    let mut tree = Tree::new(plan).during(Step::Root)?;
+pub fn build(plan: &Plan, views: Vec<OwnedFd>, with_proc: bool) -> Result<Root, SetupFailure> {
+    let mut tree = RootBuilder::new(plan).during(Step::Root)?;
     tree.add_devices().during(Step::Devices)?;
     // Before the host's root goes: the kernel mounts a new /proc only while a whole one is in sight.
     let meminfo = with_proc.then(|| tree.add_proc()).transpose().during(Step::Proc)?;
@@ -63,7 +63,7 @@ pub fn build(plan: &Plan, views: Vec<OwnedFd>, with_proc: bool) -> Result<Root, 
     Ok(Root { writable: tree.enter().during(Step::Root)?, meminfo })
 }
 
-struct Tree<'a> {
+struct RootBuilder<'a> {
     /// The top of the tmpfs, which the payload never sees.
     store: OwnedFd,
     root: OwnedFd,
@@ -77,7 +77,7 @@ struct Tree<'a> {
     stored: u32,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> RootBuilder<'a> {
     fn new(plan: &Plan) -> io::Result<Self> {
         nix::mount::mount(
             None::<&str>,

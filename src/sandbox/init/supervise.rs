@@ -10,13 +10,13 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
-use super::machine::Machine;
-use super::meter::Meter;
+use super::meminfo::MemoryInfo;
+use super::meter::Watchdog;
 use super::network::{self, Connects};
 use super::notify::Notifier;
-use crate::sandbox::failure::{During, Failure, Step};
+use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sandbox::plan::Plan;
-use crate::sandbox::protocol::{Ending, Order, Report, Status};
+use crate::sandbox::protocol::{Ending, Order, SandboxReport, Status};
 use crate::sandbox::{seccomp, wire};
 use crate::sys::process::{self, Change};
 
@@ -28,7 +28,7 @@ pub struct Links<'a> {
     pub listener: OwnedFd,
     pub signals: SignalFd,
     pub timer: OwnedFd,
-    pub machine: Machine,
+    pub memory_info: MemoryInfo,
 }
 
 /// Turns SIGCHLD into a descriptor. Pid 1 gets no other signal from inside its namespace.
@@ -39,10 +39,10 @@ pub fn catch_children() -> nix::Result<SignalFd> {
     SignalFd::with_flags(&children, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
-pub fn run(plan: &Plan, table: &seccomp::Table, payload: Pid, links: Links) -> Result<(), Failure> {
-    let mut supervisor = Supervisor {
+pub fn run(plan: &Plan, table: &seccomp::Table, payload: Pid, links: Links) -> Result<(), SetupFailure> {
+    let mut supervisor = InitLoop {
         notifier: Notifier::new(table, Connects::new(links.control, plan.relay), links.listener),
-        meter: Meter::new(plan, links.timer, links.machine),
+        meter: Watchdog::new(plan, links.timer, links.memory_info),
         control: links.control,
         gate: Some(links.gate),
         signals: links.signals,
@@ -56,12 +56,12 @@ pub fn run(plan: &Plan, table: &seccomp::Table, payload: Pid, links: Links) -> R
     supervisor.finish(status).during(Step::Supervise)
 }
 
-struct Supervisor<'a> {
+struct InitLoop<'a> {
     control: &'a OwnedFd,
     gate: Option<OwnedFd>,
     signals: SignalFd,
     notifier: Notifier<'a>,
-    meter: Meter<'a>,
+    meter: Watchdog<'a>,
     payload: Pid,
     runner: bool,
     /// Some process still has the payload's filter.
@@ -71,7 +71,7 @@ struct Supervisor<'a> {
     ending: Ending,
 }
 
-impl Supervisor<'_> {
+impl InitLoop<'_> {
     fn watch(&mut self) -> io::Result<Status> {
         loop {
             let [gate, order, child, tick, call] = self.wait()?;
@@ -123,7 +123,7 @@ impl Supervisor<'_> {
     fn relay_gate(&mut self) -> io::Result<Option<Status>> {
         match wire::receive(self.gate.as_ref().ok_or(Errno::EBADF)?)? {
             None => self.gate = None,
-            Some((Report::Failed(Failure { step: Step::Exec, errno }), _)) => {
+            Some((SandboxReport::Failed(SetupFailure { step: Step::Exec, errno }), _)) => {
                 return Ok(Some(Status::NotExecuted(errno)));
             }
             Some((report, fds)) => {
@@ -145,7 +145,7 @@ impl Supervisor<'_> {
             Some((Order::Tally, _)) => self.tally()?,
             Some((Order::TallyWrites, _)) => {
                 let tally = Ending { written_bytes: self.meter.written_bytes(), ..Ending::default() };
-                wire::send(self.control, &Report::Tally(tally), &[])?;
+                wire::send(self.control, &SandboxReport::Tally(tally), &[])?;
             }
             Some((Order::Socket, _)) => network::lend_socket(self.control)?,
             Some((Order::Signal(number), _)) => {
@@ -192,7 +192,8 @@ impl Supervisor<'_> {
                 exited => Ok(exited),
             });
             match waited {
-                Ok(exited) => exited.iter().for_each(|(pid, _, usage)| self.count(*pid, usage)),
+                Ok(Some((pid, _, usage))) => self.count(pid, &usage),
+                Ok(None) => {}
                 Err(Errno::ECHILD) => return Ok(()),
                 Err(errno) => return Err(errno),
             }
@@ -214,7 +215,7 @@ impl Supervisor<'_> {
         tally.cpu_time = total - std::mem::replace(&mut self.tallied, total);
         tally.peak_memory = tally.peak_memory.max(self.meter.last_memory());
         self.meter.conclude(&mut tally)?;
-        wire::send(self.control, &Report::Tally(tally), &[])
+        wire::send(self.control, &SandboxReport::Tally(tally), &[])
     }
 
     fn finish(mut self, status: Status) -> io::Result<()> {
@@ -225,7 +226,7 @@ impl Supervisor<'_> {
             self.kill_all()?;
         }
         self.ending.cpu_time = self.meter.final_cpu_time(self.ending.cpu_time);
-        wire::send(self.control, &Report::Ended(self.ending), &[])?;
+        wire::send(self.control, &SandboxReport::Ended(self.ending), &[])?;
         // Taking the namespaces down is slow, so the engine says when: after its reply has left.
         while wire::receive::<Order>(self.control)?.is_some() {}
         Ok(())

@@ -21,13 +21,13 @@ use serde_json::json;
 use super::namespaces::enter_namespaces;
 use super::{payload, processes, root};
 use crate::sandbox::confinement::Confinement;
-use crate::sandbox::failure::{During, Failure, Step};
+use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sandbox::plan::{Plan, TemplatePlan};
-use crate::sandbox::protocol::Report;
+use crate::sandbox::protocol::SandboxReport;
 use crate::sandbox::seccomp::Table;
 use crate::sandbox::views::Views;
 use crate::sandbox::wire;
-use crate::sys::recipe::Call;
+use crate::sys::recipe::Syscall;
 use crate::sys::{fd, process};
 
 /// In the order of joining. The template joins the first, and the payload the rest.
@@ -40,7 +40,7 @@ const PAYLOAD: Pid = Pid::from_raw(3);
 /// The template's first message: what its children must do, and what they then say.
 pub fn instructions(template: &TemplatePlan) -> io::Result<Vec<u8>> {
     let steps = Confinement::new(&template.plan).for_newcomer();
-    Ok(json!({ "steps": steps, "confined": wire::packet(&Report::Confined)?, "imports": template.imports })
+    Ok(json!({ "steps": steps, "confined": wire::packet(&SandboxReport::Confined)?, "imports": template.imports })
         .to_string()
         .into())
 }
@@ -50,7 +50,7 @@ pub fn become_template(
     TemplatePlan { plan, command, .. }: &TemplatePlan,
     trees: Option<Vec<OwnedFd>>,
     socket: OwnedFd,
-) -> Result<Infallible, Failure> {
+) -> Result<Infallible, SetupFailure> {
     enter_namespaces()?;
     let set = |set, held| caps::set(None, set, held).map_err(|_| Errno::EPERM);
     let all = caps::read(None, CapSet::Permitted).map_err(|_| Errno::EPERM).during(Step::Capabilities)?;
@@ -79,7 +79,7 @@ pub fn become_template(
     let (unread, output) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).during(Step::Streams)?;
     fd::place_for_exec(&[&input, &output, &output, &socket, &unread].map(AsFd::as_fd))
         .during(Step::Streams)?;
-    Call::seccomp(&Table::for_template().compile(), false).make(None).during(Step::Seccomp)?;
+    Syscall::seccomp(&Table::for_template().compile(), false).make(None).during(Step::Seccomp)?;
     payload::exec(command).during(Step::Exec)
 }
 
@@ -118,8 +118,9 @@ pub fn inspect(plan: &Plan) -> io::Result<OwnedFd> {
     let shares_memory = String::from_utf8_lossy(&maps)
         .lines()
         .any(|line| matches!(line.split(' ').nth(1), Some("rw-s" | "rwxs" | "-w-s")));
-    match is_confined && has_joined && is_limited && is_alone && !shares_memory {
-        true => Ok(process::open_pidfd(PAYLOAD)?),
-        false => Err(Errno::EPERM.into()),
+    if is_confined && has_joined && is_limited && is_alone && !shares_memory {
+        Ok(process::open_pidfd(PAYLOAD)?)
+    } else {
+        Err(Errno::EPERM.into())
     }
 }

@@ -32,7 +32,7 @@ impl Table {
 }
 
 fn compile(table: &Table) -> Vec<sock_filter> {
-    let mut program = Program::default();
+    let mut program = Assembler::default();
     let otherwise = program.finish_with(table.otherwise.action);
 
     // Where each range of numbers starts, and its code. The last takes in x32's numbers.
@@ -58,18 +58,19 @@ type Label = usize;
 
 /// Built from the end, since BPF only jumps forward: every target exists before the jump to it.
 #[derive(Default)]
-struct Program {
+struct Assembler {
     reversed: Vec<sock_filter>,
     returns: HashMap<u32, Label>,
 }
 
-impl Program {
+impl Assembler {
     fn search(&mut self, ranges: &[(u32, Label)]) -> Label {
         if let [(_, code)] = ranges {
             return *code;
         }
         let (low, high) = ranges.split_at(ranges.len() / 2);
-        let (above, below) = (self.search(high), self.search(low));
+        let above = self.search(high);
+        let below = self.search(low);
         self.jump(BPF_JGE, high[0].0, above, below)
     }
 
@@ -118,7 +119,8 @@ impl Program {
 
     fn jump(&mut self, test: u32, k: u32, yes: Label, no: Label) -> Label {
         // One short of the longest jump, as bridging `no` moves `yes` further away.
-        let (yes, no) = (self.within(254, yes), self.within(254, no));
+        let yes = self.within(254, yes);
+        let no = self.within(254, no);
         self.emit(BPF_JMP | test, k, self.distance(yes) as u8, self.distance(no) as u8)
     }
 

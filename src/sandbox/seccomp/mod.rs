@@ -6,12 +6,14 @@
 mod allowed;
 mod arch;
 mod bpf;
+mod init_filter;
 mod rule;
 mod rules;
 mod table;
 #[cfg(test)]
 mod tests;
 
+pub use init_filter::INIT_FILTER;
 pub use rule::Action;
 pub use rules::{PATH_CALLS, PathArg, Use};
 pub use table::Table;

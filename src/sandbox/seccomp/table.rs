@@ -24,12 +24,6 @@ impl Table {
         table
     }
 
-    pub fn for_init() -> Self {
-        let mut table = Self { arch: Arch::NATIVE, calls: BTreeMap::new(), otherwise: &rules::UNKNOWN };
-        table.extend([&allowed::INIT]);
-        table
-    }
-
     /// What a payload may do at most, so that its own filter decides. What would be held here fails.
     pub fn for_template() -> Self {
         let mut table = Self { arch: Arch::NATIVE, calls: BTreeMap::new(), otherwise: &rules::UNLISTED };
@@ -43,20 +37,28 @@ impl Table {
         table.add(&overrides.deny, &rules::DENIED_BY_POLICY);
         // The limits rest on these, so they come before anything that a policy allows.
         table.extend(rules::PROTECT_INIT);
-        table.extend(rules::COUNT_MEMORY.iter().filter(|_| watchdog));
+        if watchdog {
+            table.extend(rules::COUNT_MEMORY);
+        }
         table.add(&overrides.allow, &rules::ALLOWED_BY_POLICY);
-        table.extend(rules::UNCOUNTABLE.iter().filter(|_| watchdog));
+        if watchdog {
+            table.extend(rules::UNCOUNTABLE);
+        }
         table.extend([&rules::SYSINFO]);
         table.extend(rules::GUARDS);
-        for (names, _) in PATH_CALLS.iter().filter(|_| trace_paths) {
-            table.add(names, &rules::TRACED);
+        if trace_paths {
+            for (names, _) in PATH_CALLS {
+                table.add(names, &rules::TRACED);
+            }
         }
         table.extend(allowed::GROUPS);
         table
     }
 
     fn extend(&mut self, rules: impl IntoIterator<Item = &'static Rule>) {
-        rules.into_iter().for_each(|rule| self.add(rule.calls, rule));
+        for rule in rules {
+            self.add(rule.calls, rule);
+        }
     }
 
     fn add(&mut self, names: &[impl AsRef<str>], rule: &'static Rule) {

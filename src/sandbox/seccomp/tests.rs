@@ -1,16 +1,22 @@
-//! Runs the compiled programs, for both architectures, against the rules that they came from.
+//! Runs the compiled programs, for both architectures, against the rules that they came from, and against what
+//! seccompiler makes of the same rules.
 
 use nix::errno::Errno;
 
+use seccompiler::{
+    SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
+
 use super::arch::Arch;
-use super::rule::Test;
+use super::rule::{Rule, Test};
 use super::*;
 use crate::sandbox::plan::Metering;
 
 const ARCHES: [Arch; 2] = [Arch::X86_64, Arch::Aarch64];
 
 fn interpret(program: &[libc::sock_filter], arch: u32, number: u32, args: &[u64; 6]) -> u32 {
-    let (mut next, mut a) = (0, 0);
+    let mut next = 0;
+    let mut a = 0;
     loop {
         let libc::sock_filter { code, jt, jf, k } = program[next];
         let branch = |taken: bool| usize::from(if taken { jt } else { jf });
@@ -18,7 +24,7 @@ fn interpret(program: &[libc::sock_filter], arch: u32, number: u32, args: &[u64;
         match (code, k) {
             (0x20, 0) => a = number,
             (0x20, 4) => a = arch,
-            (0x20, _) => a = args[(k as usize - 16) / 8] as u32,
+            (0x20, _) => a = (args[(k as usize - 16) / 8] >> (k % 8 * 8)) as u32,
             (0x54, _) => a &= k,
             (0x05, _) => next += k as usize,
             (0x15, _) => next += branch(a == k),
@@ -38,38 +44,39 @@ fn action(table: &Table, name: &str, args: [u64; 6]) -> Action {
     table.decide(table.arch.number(name).unwrap(), &args).1.action
 }
 
+/// Tables that between them have every kind of rule.
+fn varied_tables(arch: Arch) -> [Table; 3] {
+    let allow = vec!["ptrace".to_owned()];
+    // Denying every third call makes a program long enough to need bridged jumps.
+    let deny = (0..460).step_by(3).filter_map(|number| arch.name(number)).map(String::from).collect();
+    [
+        default_table(arch),
+        Table::build(arch, &Overrides { allow: allow.clone(), deny }, Metering::Watchdog, true),
+        Table::build(arch, &Overrides { allow, deny: Vec::new() }, Metering::Cgroup, false),
+    ]
+}
+
+/// Arguments whose low halves are values that the call's rules test for. The high halves are random.
+fn sample_args(table: &Table, number: u32, random: &mut fastrand::Rng) -> Vec<[u64; 6]> {
+    let mut values = vec![0, 1, u32::MAX];
+    for test in table.calls.get(&number).into_iter().flatten().flat_map(|rule| rule.when) {
+        match test {
+            Test::In(_, _, listed) => values.extend(*listed),
+            Test::HasAny(_, bits) => values.push(*bits),
+        }
+    }
+    let mut arg = || u64::from(values[random.usize(..values.len())]) | random.u64(..) << 32;
+    (0..values.len().pow(2) * 8).map(|_| std::array::from_fn(|_| arg())).collect()
+}
+
 #[test]
 fn programs_agree_with_their_rules() {
-    let mut seed = 0x5eed_u64;
-    let mut random = move || {
-        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        seed >> 24
-    };
-    for (arch, metering, busy) in ARCHES
-        .into_iter()
-        .flat_map(|arch| [(arch, Metering::Watchdog, true), (arch, Metering::Cgroup, false)])
-    {
-        // Denying every third call makes a program long enough to need bridged jumps.
-        let deny =
-            (0..460).step_by(3).filter_map(|number| arch.name(number)).filter(|_| busy).map(String::from);
-        let table = Table::build(
-            arch,
-            &Overrides { allow: vec!["ptrace".into()], deny: deny.collect() },
-            metering,
-            busy,
-        );
+    let mut random = fastrand::Rng::with_seed(0x5eed);
+    for table in ARCHES.into_iter().flat_map(varied_tables) {
+        let arch = table.arch;
         let program = table.compile();
         for number in (0..520).filter(|number| arch.name(*number).is_some()) {
-            let mut telling = vec![0, 1, u32::MAX];
-            for test in table.calls.get(&number).into_iter().flatten().flat_map(|rule| rule.when) {
-                match test {
-                    Test::In(_, _, values) => telling.extend(*values),
-                    Test::HasAny(_, bits) => telling.push(*bits),
-                }
-            }
-            for _ in 0..telling.len().pow(2) * 8 {
-                let args =
-                    [(); 6].map(|()| u64::from(telling[random() as usize % telling.len()]) | random() << 32);
+            for args in sample_args(&table, number, &mut random) {
                 let wanted = bpf::return_value(table.decide(number, &args).1.action);
                 assert_eq!(
                     interpret(&program, arch.audit_id(), number, &args),
@@ -81,11 +88,88 @@ fn programs_agree_with_their_rules() {
     }
 }
 
+/// seccompiler's program for one rule of one call. It allows the call if the rule matches.
+fn compile_with_seccompiler(arch: Arch, number: u32, rule: &Rule) -> Vec<libc::sock_filter> {
+    let equals = |arg: usize, mask: u32, value: u32| {
+        let masked = SeccompCmpOp::MaskedEq(mask.into());
+        SeccompCondition::new(arg as u8, SeccompCmpArgLen::Dword, masked, value.into()).unwrap()
+    };
+    // Its rules are alternatives, and all conditions of one must hold. So each choice of values becomes a rule.
+    let mut alternatives = vec![Vec::new()];
+    for test in rule.when {
+        let choices: Vec<_> = match *test {
+            Test::In(arg, mask, values) => values.iter().map(|value| equals(arg, mask, *value)).collect(),
+            Test::HasAny(arg, bits) => {
+                let each_bit = (0..32).map(|shift| 1 << shift).filter(|bit| bits & bit != 0);
+                each_bit.map(|bit| equals(arg, bit, bit)).collect()
+            }
+        };
+        alternatives = alternatives
+            .iter()
+            .flat_map(|earlier| {
+                choices.iter().map(move |choice| [earlier.clone(), vec![choice.clone()]].concat())
+            })
+            .collect();
+    }
+    // A call with no rules matches always.
+    alternatives.retain(|conditions| !conditions.is_empty());
+    let rules = alternatives.into_iter().map(|conditions| SeccompRule::new(conditions).unwrap()).collect();
+    let calls = [(number.into(), rules)].into();
+    let filter =
+        SeccompFilter::new(calls, SeccompAction::Trap, SeccompAction::Allow, init_filter::target(arch));
+    init_filter::to_program(filter.unwrap())
+}
+
+/// Every number in use and some beyond, the same as x32 has them, and the extremes.
+fn all_numbers() -> impl Iterator<Item = u32> {
+    (0..600).chain((0..600).map(|number| number | 0x4000_0000)).chain([0x7fff_ffff, 0x8000_0000, u32::MAX])
+}
+
+/// A seccompiler filter has one action for all matches, so each rule gets a filter, and the first match decides.
+#[test]
+fn programs_agree_with_seccompiler() {
+    let mut random = fastrand::Rng::with_seed(0xc0de);
+    for table in ARCHES.into_iter().flat_map(varied_tables).chain([Table::for_template()]) {
+        let arch = table.arch;
+        let ours = table.compile();
+        for number in all_numbers() {
+            let rules = table.calls.get(&number).into_iter().flatten();
+            let theirs: Vec<_> =
+                rules.map(|rule| (compile_with_seccompiler(arch, number, rule), rule.action)).collect();
+            for args in sample_args(&table, number, &mut random) {
+                let run = |program: &[libc::sock_filter]| interpret(program, arch.audit_id(), number, &args);
+                let matched = theirs.iter().find(|(program, _)| run(program) == libc::SECCOMP_RET_ALLOW);
+                let wanted = matched.map_or(table.otherwise.action, |(_, action)| *action);
+                assert_eq!(run(&ours), bpf::return_value(wanted), "{arch:?} {number} {args:x?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn init_may_make_the_calls_on_its_list_and_no_others() {
+    for arch in ARCHES {
+        let program = init_filter::compile(arch);
+        for number in all_numbers() {
+            let is_listed = arch.name(number).is_some_and(|name| allowed::INIT.calls.contains(&name));
+            let refused = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
+            let wanted = if is_listed { libc::SECCOMP_RET_ALLOW } else { refused };
+            assert_eq!(interpret(&program, arch.audit_id(), number, &[0; 6]), wanted, "{arch:?} {number}");
+            let i386 = 0x4000_0003;
+            assert_eq!(interpret(&program, i386, number, &[0; 6]), libc::SECCOMP_RET_KILL_PROCESS);
+        }
+    }
+}
+
 #[test]
 fn other_abis_get_enosys() {
     let table = default_table(Arch::X86_64);
-    let (program, read, args) = (table.compile(), 0, [0; 6]);
-    let (native, i386, x32_read) = (Arch::X86_64.audit_id(), 0x4000_0003, 0x4000_0000);
+    let program = table.compile();
+    let read = 0;
+    let args = [0; 6];
+    let native = Arch::X86_64.audit_id();
+    let i386 = 0x4000_0003;
+    let x32_read = 0x4000_0000;
     assert_eq!(interpret(&program, native, read, &args), libc::SECCOMP_RET_ALLOW);
     assert_eq!(interpret(&program, i386, read, &args), libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
     assert_eq!(interpret(&program, native, x32_read, &args), libc::SECCOMP_RET_USER_NOTIF);

@@ -24,14 +24,14 @@ const SCHEMA: &str = "
     CREATE INDEX IF NOT EXISTS runs_by_caller ON runs (caller, id);
     PRAGMA user_version = 1;";
 
-pub enum Fault {
+pub enum DatabaseError {
     /// The file's content is wrong, so trying again will not help.
     Damage(String),
     /// Such as a full disk, or a lock that another engine holds.
     Other(String),
 }
 
-impl From<rusqlite::Error> for Fault {
+impl From<rusqlite::Error> for DatabaseError {
     fn from(error: rusqlite::Error) -> Self {
         use ErrorCode::{ConstraintViolation, DatabaseCorrupt, NotADatabase, Unknown};
         match error.sqlite_error_code() {
@@ -45,13 +45,13 @@ impl From<rusqlite::Error> for Fault {
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for DatabaseError {
     fn from(error: io::Error) -> Self {
         Self::Other(error.to_string())
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for DatabaseError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self::Damage(cause) | Self::Other(cause)) = self;
         f.write_str(cause)
@@ -68,15 +68,15 @@ pub struct Database {
 }
 
 impl Database {
-    pub fn open(state: &Path) -> Result<Self, Fault> {
+    pub fn open(state: &Path) -> Result<Self, DatabaseError> {
         // Engines take turns: switching to WAL does not wait for others, and a damaged file must move only once.
         let _turn = lock_folder(state)?;
         Self::open_in_turn(state)
     }
 
-    fn open_in_turn(state: &Path) -> Result<Self, Fault> {
+    fn open_in_turn(state: &Path) -> Result<Self, DatabaseError> {
         match Self::connect(state) {
-            Err(Fault::Damage(cause)) => {
+            Err(DatabaseError::Damage(cause)) => {
                 set_files_aside(state, &cause)?;
                 Self::connect(state)
             }
@@ -84,12 +84,12 @@ impl Database {
         }
     }
 
-    fn connect(state: &Path) -> Result<Self, Fault> {
+    fn connect(state: &Path) -> Result<Self, DatabaseError> {
         let path = state.join(FILE);
         // SQLite would make the file readable by all, and gives its side files the same mode.
         let _ = File::options().write(true).create_new(true).mode(0o600).open(&path);
         if !path.metadata()?.is_file() {
-            return Err(Fault::Damage("it is not a file".into()));
+            return Err(DatabaseError::Damage("it is not a file".into()));
         }
         let file = RawFile::open(&path)?;
         let has_log = state.join(format!("{FILE}-wal")).metadata().is_ok_and(|log| log.len() > 0);
@@ -115,7 +115,7 @@ impl Database {
     }
 
     /// SQLite would not notice that the file was overwritten, as long as its cache and its log have the pages.
-    pub fn check_header(&self) -> Result<(), Fault> {
+    pub fn check_header(&self) -> Result<(), DatabaseError> {
         check_header(&self.file)
     }
 
@@ -125,7 +125,7 @@ impl Database {
     }
 
     /// Sets it aside, and returns a new one that has the records which could be read.
-    pub fn replace(self, cause: &str) -> Result<Self, Fault> {
+    pub fn replace(self, cause: &str) -> Result<Self, DatabaseError> {
         write_back_on_close(&self.connection, false)?;
         let _turn = lock_folder(&self.state)?;
         if !self.is_current() {
@@ -151,7 +151,7 @@ impl Database {
     }
 
     /// Adds records. With `keep`, it then drops what is beyond that number.
-    pub fn insert(&mut self, records: &[Record], keep: Option<u32>) -> Result<(), Fault> {
+    pub fn insert(&mut self, records: &[Record], keep: Option<u32>) -> Result<(), DatabaseError> {
         let batch = self.connection.transaction()?;
         let version = batch.pragma_query_value(None, "data_version", |row| row.get(0))?;
         let mut holdings = match self.holdings.take() {
@@ -176,14 +176,14 @@ impl Database {
         Ok(())
     }
 
-    pub fn newest(&self, caller: Option<&str>, count: u32) -> Result<Vec<Record>, Fault> {
+    pub fn newest(&self, caller: Option<&str>, count: u32) -> Result<Vec<Record>, DatabaseError> {
         // With one statement for both, SQLite would not use the index.
         let condition = if caller.is_some() { "caller = ?1" } else { "?1 IS NULL" };
         let query = format!("SELECT id, record FROM runs WHERE {condition} ORDER BY id DESC LIMIT ?2");
         self.connection.prepare(&query)?.query_and_then(params![caller, count], read_record)?.collect()
     }
 
-    pub fn forget(&mut self, caller: &str) -> Result<(), Fault> {
+    pub fn forget(&mut self, caller: &str) -> Result<(), DatabaseError> {
         self.holdings = None;
         self.connection.execute("DELETE FROM runs WHERE caller = ?", [caller])?;
         // Their text would otherwise stay in the free pages and in the log.
@@ -191,12 +191,12 @@ impl Database {
     }
 
     /// Reads every page and every record.
-    pub fn check(&self) -> Result<(), Fault> {
+    pub fn check(&self) -> Result<(), DatabaseError> {
         // Or it would answer from its cache, whatever has become of the file.
         self.connection.execute_batch("PRAGMA shrink_memory")?;
         let verdict: String = self.connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
         if verdict != "ok" {
-            return Err(Fault::Damage(verdict.replace('\n', " ")));
+            return Err(DatabaseError::Damage(verdict.replace('\n', " ")));
         }
         count_holdings(&self.connection)?;
         let mut all = self.connection.prepare("SELECT id, record FROM runs")?;
@@ -204,11 +204,11 @@ impl Database {
     }
 }
 
-fn check_header(file: &RawFile) -> Result<(), Fault> {
+fn check_header(file: &RawFile) -> Result<(), DatabaseError> {
     if file.starts_with(b"SQLite format 3\0")? {
         Ok(())
     } else {
-        Err(Fault::Damage("it is not a database".into()))
+        Err(DatabaseError::Damage("it is not a database".into()))
     }
 }
 
@@ -217,10 +217,10 @@ fn write_back_on_close(connection: &Connection, enabled: bool) -> rusqlite::Resu
 }
 
 /// From the columns `id` and `record`.
-fn read_record(row: &Row) -> Result<Record, Fault> {
+fn read_record(row: &Row) -> Result<Record, DatabaseError> {
     let id: i64 = row.get(0)?;
     let record = row.get_ref(1)?.as_bytes().ok().and_then(|text| serde_json::from_slice(text).ok());
-    record.ok_or_else(|| Fault::Damage(format!("row {id} is not a record")))
+    record.ok_or_else(|| DatabaseError::Damage(format!("row {id} is not a record")))
 }
 
 fn count_holdings(connection: &Connection) -> rusqlite::Result<HashMap<String, Holding>> {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::Store;
 use crate::error::{Context, Result};
-use database::{Database, Fault};
+use database::{Database, DatabaseError};
 use pending::Pending;
 pub use record::Record;
 use spool::Spool;
@@ -104,7 +104,7 @@ impl History {
         &self,
         slot: &mut Option<Database>,
         verb: &str,
-        work: impl Fn(&mut Database) -> Result<T, Fault>,
+        work: impl Fn(&mut Database) -> Result<T, DatabaseError>,
     ) -> Result<T> {
         let mut attempt = || {
             if let Some(replaced) = slot.take_if(|database| !database.is_current()) {
@@ -112,7 +112,7 @@ impl History {
             }
             let mut database = slot.take().map_or_else(|| Database::open(&self.state), Ok)?;
             match database.check_header().and_then(|()| work(&mut database)) {
-                Err(Fault::Damage(cause)) => work(slot.insert(database.replace(&cause)?)),
+                Err(DatabaseError::Damage(cause)) => work(slot.insert(database.replace(&cause)?)),
                 done => {
                     *slot = Some(database);
                     done

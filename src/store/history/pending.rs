@@ -8,12 +8,12 @@ const MAX_BYTES_PER_CALLER: usize = 16 << 20;
 
 #[derive(Default)]
 pub struct Pending {
-    by_caller: HashMap<String, Queue>,
+    by_caller: HashMap<String, CallerRecords>,
     arrived: u64,
 }
 
 #[derive(Default)]
-struct Queue {
+struct CallerRecords {
     /// Each with its place among all callers' records.
     records: VecDeque<(u64, Record)>,
     bytes: usize,

@@ -13,9 +13,9 @@ use crate::policy::{Mount, Writes};
 use crate::sandbox::{Access, Entry, Owner};
 
 /// A folder with more entries than this is masked, where a smaller one is rebuilt.
-const MOST_REBUILT: usize = 512;
+const MAX_REBUILT: usize = 512;
 
-pub struct View {
+pub struct HostView {
     pub asked: PathBuf,
     /// The same without `..`.
     pub given: PathBuf,
@@ -27,7 +27,7 @@ pub struct View {
     pub in_place: bool,
 }
 
-impl View {
+impl HostView {
     pub fn open(mount: &Mount, private: &[PathBuf]) -> Result<Self> {
         let cannot = |why: &str, hint: &str| {
             Error::new(format!("cannot mount `{}`: {why}", mount.host.display())).hint(hint)
@@ -115,9 +115,9 @@ impl View {
             }
             let listed = folder
                 .read_dir()
-                .and_then(|entries| entries.take(MOST_REBUILT + 1).map(|entry| Ok(entry?.path())).collect());
+                .and_then(|entries| entries.take(MAX_REBUILT + 1).map(|entry| Ok(entry?.path())).collect());
             let children: Vec<PathBuf> = listed.cannot(|| format!("list {}", folder.display()))?;
-            if children.len() > MOST_REBUILT {
+            if children.len() > MAX_REBUILT {
                 return Ok(false);
             }
             tree.insert(place, Entry::EmptyFolder);
@@ -136,7 +136,8 @@ impl View {
     pub fn refuse_masked_secret(&self, tree: &Tree, secret: &Path) -> Result<()> {
         let is_within = self.access != Access::Discard && secret.starts_with(&self.source);
         if is_within && tree.get(self.place(secret).as_os_str()) == Some(&Entry::EmptyFile) {
-            let (folder, secret) = (self.given.display(), secret.display());
+            let folder = self.given.display();
+            let secret = secret.display();
             let error =
                 format!("cannot mount `{folder}`: a run would see the secret {secret} once that is replaced");
             return Err(Error::new(error).hint("move the file, or put its folder in `filesystem.hide`"));
@@ -148,7 +149,8 @@ impl View {
     pub fn refuse_to_let_make(&self, tree: &Tree, folder: &Path) -> Result<()> {
         let is_open = |place| enclosing(tree, place).is_some_and(|(_, bind)| bind.access == Access::Write);
         if self.access == Access::Write && folder.starts_with(&self.source) && is_open(&self.place(folder)) {
-            let (view, folder) = (self.given.display(), folder.display());
+            let view = self.given.display();
+            let folder = folder.display();
             let error =
                 format!("cannot mount `{view}` writable: a run could create {folder}, which is on PATH");
             return Err(Error::new(error).hint("create that folder, or take it out of PATH"));

@@ -5,11 +5,13 @@ use std::path::{Component, Path, PathBuf};
 use crate::error::{Error, Result};
 
 /// MAXSYMLINKS.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// Where `path` leads. A link in one of the `writable` folders, which a run could point anywhere, is an error.
 pub fn follow(path: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
-    let (mut real, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
+    let mut real = PathBuf::new();
+    let mut rest = path.to_owned();
+    let mut links = 0;
     loop {
         let mut parts = rest.components();
         let Some(part) = parts.next() else { return Ok(real) };
@@ -17,14 +19,15 @@ pub fn follow(path: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
         if part == Component::ParentDir {
             real.pop();
         } else if let Ok(target) = real.join(part).read_link()
-            && links < MOST_LINKS
+            && links < MAX_LINKS
         {
             if writable.iter().any(|folder| real.starts_with(folder)) {
                 let link = real.join(part);
                 let error = format!("`{}` is a symlink in a folder that a run can write", link.display());
                 return Err(Error::new(error).hint("name the path that it points to"));
             }
-            (after, links) = (target.join(after), links + 1);
+            after = target.join(after);
+            links += 1;
         } else if part != Component::CurDir {
             real.push(part);
         }

@@ -11,7 +11,7 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use self::host_path::View;
+use self::host_path::HostView;
 use self::tree::{clear, enclosing, mask, pin_parents};
 use crate::error::{Error, Result};
 use crate::languages::{Tree, VAR_TMP, make_room_in_etc};
@@ -42,7 +42,8 @@ pub type Identities = Vec<(u64, u64)>;
 /// Adds the views of `policy` to `tree`. Reads the host's folders, so it blocks.
 pub fn add(tree: &mut Tree, policy: &Policy, guarded: &Guarded) -> Result<Identities> {
     let private: Vec<PathBuf> = guarded.private.iter().map(|path| resolve(path)).collect();
-    let mut views = policy.views().map(|mount| View::open(&mount, &private)).collect::<Result<Vec<_>>>()?;
+    let mut views =
+        policy.views().map(|mount| HostView::open(&mount, &private)).collect::<Result<Vec<_>>>()?;
     views.sort_by_key(|view| view.inside.components().count());
     let hide = || policy.filesystem.hide.iter().map(|path| &path.0).chain(guarded.secrets);
     let relied_on = guarded
@@ -130,13 +131,15 @@ fn masked_files<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Identities {
 
 /// Masks private paths that lie in the folders which every run sees, such as `/usr/local/etc`.
 pub fn hide_in_system(tree: &mut Tree, private: &[PathBuf]) -> Identities {
-    private.iter().for_each(|path| mask(tree, path, path));
+    for path in private {
+        mask(tree, path, path);
+    }
     masked_files(private.iter())
 }
 
 /// A run could point such a link anywhere before the next run follows it, under this policy or another.
 fn refuse_writable_symlinks<'a>(
-    views: &[View],
+    views: &[HostView],
     mut relied_on: impl Iterator<Item = &'a PathBuf>,
     others: &[PathBuf],
 ) -> Result<()> {
@@ -146,7 +149,10 @@ fn refuse_writable_symlinks<'a>(
         relied_on.try_for_each(|path| links::follow(path, &writable).map(drop))?;
     }
     writable.extend(others.iter().map(|folder| resolve(folder)));
-    for view in views.iter().filter(|_| !writable.is_empty()) {
+    if writable.is_empty() {
+        return Ok(());
+    }
+    for view in views {
         // A run under way may have had a link there just while the view was opened.
         if links::follow(&view.asked, &writable)? != view.source {
             return Err(Error::new(format!("cannot mount `{}`: it is changing", view.given.display())));

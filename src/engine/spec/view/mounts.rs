@@ -10,7 +10,7 @@ use std::fs::Metadata;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use super::host_path::View;
+use super::host_path::HostView;
 use super::tree::enclosing;
 use crate::error::{Context, Error, Result};
 use crate::languages::Tree;
@@ -30,7 +30,7 @@ const UNFIT_FOR_A_LAYER: [&str; 3] = ["exfat", "msdos", "vfat"];
 type Mounts = BTreeMap<PathBuf, String>;
 
 /// Adds the mounts inside `view`, after its masks. Files of up to `budget` bytes in all are copied, and returned.
-pub fn add(tree: &mut Tree, view: &View, mut budget: u64) -> Result<Vec<PathBuf>> {
+pub fn add(tree: &mut Tree, view: &HostView, mut budget: u64) -> Result<Vec<PathBuf>> {
     let mounts = mounts_inside(&view.source)?;
     let is_in_sight = tree.get(view.inside.as_os_str()) == Some(&view.entry(&view.source, Access::Discard));
     if mounts.is_empty() || !is_in_sight {
@@ -81,7 +81,7 @@ pub fn add(tree: &mut Tree, view: &View, mut budget: u64) -> Result<Vec<PathBuf>
 }
 
 /// The entries of each folder that has a mount inside, but for such folders and what `tree` has already.
-fn entries_on_the_way(tree: &Tree, view: &View, mounts: &Mounts) -> Result<Vec<(PathBuf, Metadata)>> {
+fn entries_on_the_way(tree: &Tree, view: &HostView, mounts: &Mounts) -> Result<Vec<(PathBuf, Metadata)>> {
     let has_mount_inside =
         |folder: &Path| mounts.keys().any(|point| point != folder && point.starts_with(folder));
     let mut entries = Vec::new();

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::sys::fd;
 
 /// Each one found becomes a mount.
-const MOST_FOUND: usize = 1000;
+const MAX_FOUND: usize = 1000;
 
 /// Each `.git`, whose hooks and config the host later runs, and each program with special rights, which a write
 /// through `mmap` would not take away.
@@ -19,7 +19,8 @@ pub fn dangerous_to_write(root: &Path) -> Result<Vec<PathBuf>> {
             root.display()
         )));
     }
-    let (mut found, mut folders) = (Vec::new(), Vec::from_iter(root.is_dir().then(|| root.to_owned())));
+    let mut found = Vec::new();
+    let mut folders = Vec::from_iter(root.is_dir().then(|| root.to_owned()));
     while let Some(folder) = folders.pop() {
         // An earlier run may have locked a folder to keep us from looking inside.
         let listed = folder.read_dir().and_then(|entries| {
@@ -58,9 +59,9 @@ pub fn dangerous_to_write(root: &Path) -> Result<Vec<PathBuf>> {
                 Ok(_) => {}
             }
         }
-        if found.len() > MOST_FOUND {
+        if found.len() > MAX_FOUND {
             let error = Error::new(format!(
-                "{} holds more than {MOST_FOUND} repositories and setuid programs to keep read-only",
+                "{} holds more than {MAX_FOUND} repositories and setuid programs to keep read-only",
                 root.display()
             ));
             return Err(error.hint("mount a narrower folder"));

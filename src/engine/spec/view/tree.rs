@@ -12,7 +12,9 @@ pub fn clear(tree: &mut Tree, place: &Path) {
     let later = tree.range(place.as_os_str().to_owned()..).map(|(key, _)| key);
     let alike = later.take_while(|key| key.as_bytes().starts_with(place.as_os_str().as_bytes()));
     let within: Vec<_> = alike.filter(|key| Path::new(key).starts_with(place)).cloned().collect();
-    within.iter().for_each(|key| drop(tree.remove(key)));
+    for key in within {
+        tree.remove(&key);
+    }
 }
 
 /// Covers the host's `path`, which appears at `place`.

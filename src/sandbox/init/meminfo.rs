@@ -16,18 +16,18 @@ const STEP: u64 = 1 << 20;
 const ZERO_FIELDS: &str = "Buffers Cached SwapCached Active Inactive Active(file) Inactive(file) SwapTotal SwapFree \
     Dirty Writeback Mapped Shmem Slab SReclaimable SUnreclaim";
 
-pub struct Machine {
+pub struct MemoryInfo {
     /// What covers `/proc/meminfo`.
     meminfo: File,
     total: u64,
     used: u64,
 }
 
-impl Machine {
+impl MemoryInfo {
     pub fn new(meminfo: File, limit: u64) -> io::Result<Self> {
-        let machine = Self { meminfo, total: limit.min(memory::sysinfo()?.totalram), used: 0 };
-        machine.write_meminfo()?;
-        Ok(machine)
+        let memory_info = Self { meminfo, total: limit.min(memory::sysinfo()?.totalram), used: 0 };
+        memory_info.write_meminfo()?;
+        Ok(memory_info)
     }
 
     pub fn set_used(&mut self, used: u64) -> io::Result<()> {

@@ -31,19 +31,19 @@ use super::confinement::follow;
 use super::failure::Step;
 use super::views::map_ids;
 use crate::error::{Context, Error, Result};
-use crate::sys::recipe::Call;
+use crate::sys::recipe::Syscall;
 use crate::sys::{entry, fd, process};
 
 const NAME: &CStr = c"sandboxd-veil";
 
-/// Holds the [`Veiled`]. Unlike an argument, other users cannot read it.
-const VARIABLE: &str = "SANDBOXD_VEIL";
+/// Holds the [`HostProgram`]. Unlike an argument, other users cannot read it.
+const VARIABLE: &str = "SANDBOXD_HOST_PROGRAM";
 
 /// For the program to exit after the end of its input, and again after SIGTERM.
 const GRACE_MS: u16 = 1000;
 
 #[derive(Serialize, Deserialize)]
-pub struct Veiled {
+pub struct HostProgram {
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
@@ -62,7 +62,7 @@ fn fail(error: &Error) -> ! {
     process::exit(127)
 }
 
-impl Veiled {
+impl HostProgram {
     /// The command that starts it. Its standard input must be a pipe.
     pub fn command(&self) -> Result<Command> {
         let mut command = Command::new("/proc/self/exe");
@@ -78,9 +78,10 @@ impl Veiled {
         for path in &self.hidden {
             // What we cannot reach, the program cannot either.
             let Ok(found) = path.metadata() else { continue };
-            let covered = match found.is_dir() {
-                true => mount(Some("tmpfs"), path, Some("tmpfs"), inert | MsFlags::MS_RDONLY, none),
-                false => mount(Some("/dev/null"), path, none, MsFlags::MS_BIND, none),
+            let covered = if found.is_dir() {
+                mount(Some("tmpfs"), path, Some("tmpfs"), inert | MsFlags::MS_RDONLY, none)
+            } else {
+                mount(Some("/dev/null"), path, none, MsFlags::MS_BIND, none)
             };
             covered.cannot(|| format!("hide {}", path.display()))?;
         }
@@ -91,7 +92,10 @@ impl Veiled {
         self.cover()?;
         prctl::set_pdeathsig(Signal::SIGKILL).and(prctl::set_dumpable(false)).cannot(|| "set up pid 1")?;
         // With an empty bounding set, not even uid 0 has a capability after exec.
-        follow(&Call::drop_privileges().into_iter().map(|call| (Step::Capabilities, call)).collect(), None)?;
+        follow(
+            &Syscall::drop_privileges().into_iter().map(|call| (Step::Capabilities, call)).collect(),
+            None,
+        )?;
         let (_, program) = process::fork(CloneFlags::empty(), None, || {
             let Err(error) = self.exec();
             fail(&error)
@@ -99,7 +103,8 @@ impl Veiled {
         .cannot(|| "fork")?;
         process::reap_automatically(true);
 
-        let (input, ended) = (io::stdin(), || PollFd::new(program.as_fd(), PollFlags::POLLIN));
+        let input = io::stdin();
+        let ended = || PollFd::new(program.as_fd(), PollFlags::POLLIN);
         // With no event asked for, only the pipe's hang-up is reported.
         let _ = poll(&mut [ended(), PollFd::new(input.as_fd(), PollFlags::empty())], PollTimeout::NONE);
         if poll(&mut [ended()], GRACE_MS) == Ok(0) {
@@ -118,9 +123,10 @@ impl Veiled {
 }
 
 fn enter() -> Result<Infallible> {
-    let veiled: Veiled =
+    let program: HostProgram =
         serde_json::from_str(&std::env::var(VARIABLE).unwrap_or_default()).cannot(|| "read what to start")?;
-    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    let uid = geteuid().as_raw();
+    let gid = getegid().as_raw();
     let separate = || {
         fd::close_inherited()?;
         setsid()?;
@@ -130,7 +136,7 @@ fn enter() -> Result<Infallible> {
     };
     separate().cannot(|| "make its namespaces")?;
     process::fork(CloneFlags::empty(), None, || {
-        let Err(error) = veiled.supervise();
+        let Err(error) = program.supervise();
         fail(&error)
     })
     .and_then(|_| process::wait_any(0))
