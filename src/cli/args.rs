@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueHint};
 
-use super::clients::{Client, Scope};
-use super::options::{parse_mount, parse_ports, parse_variable};
-use crate::policy::{EnvName, EnvValue, Mount, Size, Span};
+use super::clients::{ConfigScope, McpClient};
+use crate::policy::{EnvName, EnvValue, Mount, Size, Span, Writes};
+use crate::protocol::SearchDetail;
 
 /// Run code written by AI agents in fresh sandboxes, over MCP on a Unix socket
 #[derive(Parser)]
@@ -43,7 +43,7 @@ pub struct Control {
     #[command(flatten)]
     pub(super) engine: EngineChoice,
     #[command(subcommand)]
-    pub(super) action: Action,
+    pub(super) action: CliCommand,
 }
 
 #[derive(Args, Clone)]
@@ -72,7 +72,7 @@ pub struct EngineChoice {
 // Building every command's flags would take longer than the rest of a start.
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum Action {
+pub enum CliCommand {
     /// Run a command, with live streams and its own exit status
     #[command(
         after_help = "Exits with the command's status, or 124 on timeout, 125 if the sandbox could not be built, \
@@ -94,21 +94,21 @@ pub enum Action {
     },
     /// Have the configured model carry out a request, by running code in sandboxes
     #[cfg(feature = "http")]
-    Ask(super::ask::AskArgs),
+    Ask(AskArgs),
     /// List, show, check and learn policies
     #[command(subcommand)]
     Policy(PolicyAction),
     /// List and delete workspaces, and copy files in and out
     #[command(subcommand)]
-    Workspace(super::workspace::WorkspaceAction),
+    Workspace(WorkspaceAction),
     /// List, search and generate wrappers for upstream MCP tools
-    Tools(super::tools::ToolsArgs),
+    Tools(ToolsArgs),
     /// List, run and remove skills
     #[command(subcommand)]
-    Skills(super::tools::SkillsAction),
+    Skills(SkillsAction),
     /// Make, list, rotate and revoke the bearer tokens of HTTP callers
     #[command(subcommand)]
-    Token(super::tokens::TokenAction),
+    Token(TokenAction),
     /// Build a real sandbox, and report on each layer and runtime
     Doctor {
         /// Print JSON
@@ -226,10 +226,10 @@ pub struct RunArgs {
 pub enum McpAction {
     /// Add sandboxd to a client's configuration, with the options given here
     Install {
-        client: Client,
+        client: McpClient,
         /// Whose configuration to change
         #[arg(long, default_value = "user")]
-        scope: Scope,
+        scope: ConfigScope,
         /// Reach a daemon over HTTP, with the token in $SANDBOXD_TOKEN or else your own daemon's first
         #[arg(long, conflicts_with = "Options")]
         url: Option<String>,
@@ -277,4 +277,179 @@ pub enum CacheChoice {
     Python,
     Go,
     All,
+}
+
+#[cfg(feature = "http")]
+#[derive(Args)]
+pub struct AskArgs {
+    #[command(flatten)]
+    pub options: Options,
+    /// Values for the request, as a JSON object
+    #[arg(long, short, value_name = "JSON")]
+    pub params: Option<String>,
+    /// Print the whole reply, with its metrics
+    #[arg(long)]
+    pub json: bool,
+    /// Copy the files that the request makes to this folder
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub out: Option<PathBuf>,
+    /// What to do, in plain language, or - for standard input
+    pub request: String,
+}
+
+#[derive(Subcommand)]
+pub enum WorkspaceAction {
+    /// List your workspaces and their sizes
+    #[command(visible_alias = "ls")]
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Delete workspaces, with their files and their lists of packages
+    Rm {
+        /// The workspaces
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+    },
+    /// Copy a file into or out of a workspace
+    Cp {
+        /// The policy whose limits apply
+        #[arg(long, value_name = "NAME|FILE", value_hint = ValueHint::FilePath)]
+        policy: Option<String>,
+        /// FILE, NAME:PATH, or - for standard input
+        #[arg(value_hint = ValueHint::FilePath)]
+        from: OsString,
+        /// NAME:PATH, FILE, or - for standard output; a folder keeps the file's name
+        #[arg(value_hint = ValueHint::AnyPath)]
+        to: OsString,
+    },
+}
+
+#[derive(Args)]
+pub struct ToolsArgs {
+    #[command(subcommand)]
+    pub action: ToolsAction,
+    /// The policy whose tools to use
+    #[arg(long, global = true, value_name = "NAME|FILE")]
+    pub policy: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum ToolsAction {
+    /// List the tools that code may call
+    List {
+        /// Ask the servers again, in place of the cache
+        #[arg(long)]
+        refresh: bool,
+    },
+    /// Find tools and skills, as `search_tools` does
+    Search {
+        #[arg(required = true)]
+        query: Vec<String>,
+        /// How much to say of each
+        #[arg(long, default_value = "summary")]
+        detail: SearchDetail,
+    },
+    /// Write the typed wrappers to a folder, for editors
+    Generate {
+        /// Where to put `servers/`, `runtime/` and `import_map.json`
+        #[arg(long, value_name = "DIR", default_value = ".", value_hint = ValueHint::DirPath)]
+        out: PathBuf,
+    },
+    /// Infer result types by calling the tools that are listed as safe
+    Discover {
+        /// The list [default: discovery_config.json beside mcp_config.json]
+        #[arg(value_name = "FILE")]
+        file: Option<PathBuf>,
+        /// Call nothing, and print a list to review, of the tools that say they are read-only
+        #[arg(long, conflicts_with = "file")]
+        draft: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum SkillsAction {
+    /// List the configured skills and your saved ones
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Run a skill's script
+    Run {
+        #[command(flatten)]
+        options: Options,
+        /// The skill, and then its own arguments
+        #[arg(required = true, trailing_var_arg = true, value_name = "NAME [ARG]")]
+        words: Vec<String>,
+    },
+    /// Remove one of your saved skills
+    Rm { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum TokenAction {
+    /// Make a token and print it, this once; its name is a caller with its own workspaces
+    Create {
+        name: String,
+        /// Take the token from standard input, so that several daemons can share it
+        #[arg(long)]
+        stdin: bool,
+    },
+    /// List the tokens' names
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Give a name a new secret and print it; the old one ends, and the data stays
+    Rotate {
+        name: String,
+        /// Take the new secret from standard input
+        #[arg(long)]
+        stdin: bool,
+    },
+    /// End a token, its calls in progress and its sessions
+    Revoke {
+        name: String,
+        /// Also delete its workspaces, skills and history, even if it was revoked earlier
+        #[arg(long)]
+        purge: bool,
+    },
+}
+
+fn parse_mount(text: &str) -> Result<Mount, String> {
+    let mut parts: Vec<&str> = text.split(':').collect();
+    let mode = if parts.len() > 1 {
+        parts.pop_if(|last| ["ro", "rw"].contains(&&*last.to_lowercase()))
+    } else {
+        None
+    };
+    let inside = match parts[..] {
+        [_] => None,
+        [_, inside] if inside.starts_with('/') => Some(inside.into()),
+        _ => return Err("expected HOST, then optionally :INSIDE, which starts with /, and :ro or :rw".into()),
+    };
+    let writes =
+        if mode.is_some_and(|mode| mode.eq_ignore_ascii_case("rw")) { Writes::Kept } else { Writes::Refused };
+    Ok(Mount { host: std::path::absolute(parts[0]).map_err(|error| error.to_string())?, inside, writes })
+}
+
+fn parse_ports(text: &str) -> Result<(u16, u16), &'static str> {
+    let port = |text: &str| {
+        text.parse::<std::num::NonZeroU16>().map(u16::from).map_err(|_| "expected a port from 1 to 65535")
+    };
+    let (host, inside) = text.split_once(':').unwrap_or((text, text));
+    Ok((port(host)?, port(inside)?))
+}
+
+fn parse_variable(text: &str) -> Result<(EnvName, EnvValue), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned().try_into()?, value.parse()?))
 }

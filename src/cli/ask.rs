@@ -1,35 +1,24 @@
 //! `sandboxctl ask`.
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
 
-use clap::{Args, ValueHint};
-use serde_json::json;
+use serde::Deserialize;
 
-use super::args::{EngineChoice, Options};
-use super::backend::{Backend, Stay};
+use super::args::{AskArgs, EngineChoice};
+use super::backend::Backend;
+use super::local::EngineLifetime;
 use super::out::Out;
-use super::{note, print, printable};
-use crate::api::agent::{Question, Report};
-use crate::api::control::messages::{Answer, Wants};
+use super::output::{note, print, printable};
 use crate::error::{Context, Result};
-use crate::protocol::Verdict;
+use crate::protocol::{ControlReply, ControlRequest, Verdict};
 
-#[derive(Args)]
-pub struct AskArgs {
-    #[command(flatten)]
-    options: Options,
-    /// Values for the request, as a JSON object
-    #[arg(long, short, value_name = "JSON")]
-    params: Option<String>,
-    /// Print the whole reply, with its metrics
-    #[arg(long)]
-    json: bool,
-    /// Copy the files that the request makes to this folder
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
-    out: Option<PathBuf>,
-    /// What to do, in plain language, or - for standard input
-    request: String,
+/// What we read of the agent's reply.
+#[derive(Deserialize)]
+struct AskResult {
+    outcome: Verdict,
+    summary: String,
+    output_file: Option<String>,
+    error: Option<String>,
 }
 
 pub fn main(choice: &EngineChoice, args: AskArgs) -> Result<u8> {
@@ -39,21 +28,22 @@ pub fn main(choice: &EngineChoice, args: AskArgs) -> Result<u8> {
     };
     let parameters = serde_json::from_str(args.params.as_deref().unwrap_or("{}"))
         .cannot(|| "read --params as a JSON object")?;
-    let mut backend = Backend::choose(choice, &args.options, Stay::Brief)?;
+    let mut backend = Backend::choose(choice, &args.options, EngineLifetime::Brief)?;
     let out = args.out.map(|folder| Out::begin(&mut backend, &folder)).transpose()?;
-    let mut link = backend.open(Wants::Ask(Question { request, parameters }))?;
+    let mut connection = backend.open(ControlRequest::Ask { request, parameters })?;
     let is_watched = choice.verbose || std::io::stderr().is_terminal();
-    let report = loop {
-        match link.receive() {
-            Some(Answer::Activity(now)) if is_watched => {
+    let whole = loop {
+        match connection.receive()? {
+            Some(ControlReply::Activity(now)) if is_watched => {
                 note(format_args!("sandboxctl: {}", printable(&now)))
             }
-            Some(Answer::Activity(_)) => {}
-            Some(Answer::Asked(report)) => break report,
+            Some(ControlReply::Activity(_)) => {}
+            Some(ControlReply::Asked(whole)) => break whole,
             _ => return Err(backend.lost()),
         }
     };
-    if args.json { print(format!("{}\n", json!(report))) } else { show(&report) }?;
+    let report = AskResult::deserialize(&whole).cannot(|| "read the agent's reply")?;
+    if args.json { print(format!("{whole}\n")) } else { show(&report) }?;
     out.map_or(Ok(()), |out| out.finish(&mut backend, &[]))?;
     Ok(match report.outcome {
         Verdict::Ok => 0,
@@ -62,7 +52,7 @@ pub fn main(choice: &EngineChoice, args: AskArgs) -> Result<u8> {
     })
 }
 
-fn show(report: &Report) -> Result<u8> {
+fn show(report: &AskResult) -> Result<u8> {
     // The model's words may repeat whatever its code read, escape sequences included.
     let lines = |text: &str| -> String {
         text.lines()
@@ -70,7 +60,11 @@ fn show(report: &Report) -> Result<u8> {
             .collect()
     };
     print(lines(&report.summary))?;
-    report.output_file.iter().for_each(|file| note(format_args!("output file: {}", printable(file))));
-    report.error.iter().for_each(|error| note(format_args!("error: {}", lines(error).trim_end())));
+    if let Some(file) = &report.output_file {
+        note(format_args!("output file: {}", printable(file)));
+    }
+    if let Some(error) = &report.error {
+        note(format_args!("error: {}", lines(error).trim_end()));
+    }
     Ok(0)
 }

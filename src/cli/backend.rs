@@ -1,91 +1,60 @@
 //! The engine that `sandboxctl` talks to: a daemon, or its own on another thread. Both speak the same protocol.
 
-use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::thread::JoinHandle;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
 use super::args::{EngineChoice, Options};
-use crate::api::control::messages::{Answer, Opening, Wants};
+use super::connection::{ControlConnection, RpcError};
+use super::local::{EngineLifetime, LocalEngine};
+use super::output::note;
 use crate::config::places;
-use crate::engine::{Caller, Engine, Settings};
 use crate::error::{Context, Error, Result};
-use crate::protocol::{Image, Outcome, Status, Terms};
-use crate::sys::fd;
-
-/// What the daemon's engine has on its main thread.
-const ENGINE_STACK: usize = 8 << 20;
+use crate::protocol::{
+    ControlReply, ControlRequest, Image, Opening, Outcome, RUNNING, Service, Status, Terms, Version,
+    WHOLE_RESULT,
+};
 
 pub struct Backend {
-    kind: Kind,
+    kind: BackendKind,
     pinned: Terms,
 }
 
-enum Kind {
+enum BackendKind {
     /// With the connection that found it, until that is used.
     Daemon(PathBuf, Option<UnixStream>),
-    Local(Option<(mpsc::UnboundedSender<UnixStream>, JoinHandle<Result<()>>)>),
-}
-
-/// How long a local engine will live, and so whether parking sandboxes pays.
-#[derive(PartialEq)]
-pub enum Stay {
-    Brief,
-    Long,
+    Local(LocalEngine),
 }
 
 impl Backend {
-    pub fn choose(choice: &EngineChoice, options: &Options, stay: Stay) -> Result<Self> {
+    pub fn choose(choice: &EngineChoice, options: &Options, lifetime: EngineLifetime) -> Result<Self> {
         if !choice.is_local()
             && !options.need_local()
             && let Some((socket, stream)) = find_daemon(choice)?
         {
             tracing::debug!("using the daemon at {}", socket.display());
-            return Ok(Self { kind: Kind::Daemon(socket, Some(stream)), pinned: options.terms_for_daemon() });
+            return Ok(Self {
+                kind: BackendKind::Daemon(socket, Some(stream)),
+                pinned: options.terms_for_daemon(),
+            });
         }
-        Self::local(options.local_settings(choice.load_config()?)?, options.terms_for_local(), stay)
+        let engine = LocalEngine::start(options.local_settings(choice.load_config()?)?, lifetime)?;
+        Ok(Self::local(engine, options.terms_for_local()))
     }
 
-    pub fn local(mut settings: Settings, pinned: Terms, stay: Stay) -> Result<Self> {
-        tracing::debug!("running the engine in this process");
-        crate::api::control::raise_descriptor_limit()?;
-        if stay == Stay::Brief {
-            (settings.config.max_parked, settings.config.is_brief) = (0, true);
-        }
-        let (connect, mut connections) = mpsc::unbounded_channel::<UnixStream>();
-        let serve = async move {
-            let engine = Engine::start(settings)?;
-            while let Some(stream) = connections.recv().await {
-                let stream =
-                    stream.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(stream));
-                tokio::spawn(crate::api::control::serve(
-                    engine.clone(),
-                    Caller::myself(),
-                    stream.cannot(|| "reach the engine")?,
-                ));
-            }
-            engine.cancel_all();
-            engine.shutdown().await;
-            Ok(())
-        };
-        let thread =
-            std::thread::Builder::new().stack_size(ENGINE_STACK).spawn(move || super::block_on(serve)?);
-        let thread = thread.cannot(|| "start the engine's thread")?;
-        Ok(Self { kind: Kind::Local(Some((connect, thread))), pinned })
+    pub fn local(engine: LocalEngine, pinned: Terms) -> Self {
+        Self { kind: BackendKind::Local(engine), pinned }
     }
 
     /// The daemon's socket, or `None` for a local engine.
     pub fn socket(&self) -> Option<&Path> {
         match &self.kind {
-            Kind::Daemon(socket, _) => Some(socket),
-            Kind::Local(_) => None,
+            BackendKind::Daemon(socket, _) => Some(socket),
+            BackendKind::Local(_) => None,
         }
     }
 
@@ -94,64 +63,70 @@ impl Backend {
         self.pinned.workspace = Some(name);
     }
 
-    pub fn open(&mut self, wants: Wants) -> Result<Link> {
+    /// Sends a request on a new connection.
+    pub fn open(&mut self, request: ControlRequest) -> Result<ControlConnection> {
+        self.connect(Service::Control { version: Version::current(), request: Box::new(request) })
+    }
+
+    pub fn connect(&mut self, wants: Service) -> Result<ControlConnection> {
         let stream = match &mut self.kind {
-            Kind::Daemon(socket, first) => first.take().map_or_else(|| UnixStream::connect(&*socket), Ok),
-            Kind::Local(engine) => UnixStream::pair().map(|(ours, theirs)| {
-                // If the engine could not start, our end finds itself closed, and `lost` has the cause.
-                let _ = engine.as_ref().map(|(connect, _)| connect.send(theirs));
-                ours
-            }),
+            BackendKind::Daemon(socket, first) => {
+                first.take().map_or_else(|| UnixStream::connect(&*socket), Ok)
+            }
+            BackendKind::Local(engine) => engine.connect(),
         };
-        let link =
-            Link { stream: stream.cannot(|| "reach the engine")?, buffer: Vec::new(), fds: Vec::new() };
-        link.send(&Opening::Sandboxctl { pinned: self.pinned.clone(), wants }).map_err(|_| self.lost())?;
-        Ok(link)
+        let connection = ControlConnection::new(stream.cannot(|| "reach the engine")?);
+        connection
+            .send(&Opening::Sandboxctl { pinned: self.pinned.clone(), wants })
+            .map_err(|_| self.lost())?;
+        Ok(connection)
     }
 
     /// Why a connection ended before its answer.
     pub fn lost(&mut self) -> Error {
         match &self.kind {
-            Kind::Daemon(socket, _) => {
+            BackendKind::Daemon(socket, _) => {
                 Error::new(format!("the daemon at {} closed the connection", socket.display()))
-                    .hint("it may have stopped, or be another version than sandboxctl; see its log")
+                    .hint("it may have stopped; see its log")
             }
-            Kind::Local(_) => self.stop().err().unwrap_or_else(|| Error::new("the engine stopped")),
+            BackendKind::Local(_) => self.stop().err().unwrap_or_else(|| Error::new("the engine stopped")),
         }
     }
 
     pub fn stop(&mut self) -> Result<()> {
-        let Kind::Local(engine) = &mut self.kind else { return Ok(()) };
-        let Some((connect, thread)) = engine.take() else { return Ok(()) };
-        drop(connect);
-        thread.join().unwrap_or_else(|_| Err(Error::new("the engine crashed")))
+        match &mut self.kind {
+            BackendKind::Daemon(..) => Ok(()),
+            BackendKind::Local(engine) => engine.stop(),
+        }
     }
 
-    pub fn ask(&mut self, wants: Wants) -> Result<Answer> {
-        self.open(wants)?.receive().ok_or_else(|| self.lost())
+    pub fn ask(&mut self, request: ControlRequest) -> Result<ControlReply> {
+        self.open(request)?.receive()?.ok_or_else(|| self.lost())
     }
 
     pub fn status(&mut self) -> Result<Status> {
-        match self.ask(Wants::Status)? {
-            Answer::Status(status) => Ok(status),
+        match self.connect(Service::Status)?.receive()? {
+            Some(ControlReply::Status(status)) => Ok(status),
             _ => Err(self.lost()),
         }
     }
 
     /// Calls an MCP tool.
     pub fn call(&mut self, tool: &str, arguments: Value) -> Result<Outcome> {
-        let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}, "progressToken": 1, crate::api::mcp::WHOLE: true });
+        let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}, "progressToken": 1, WHOLE_RESULT: true });
         let params = json!({ "name": tool, "arguments": arguments, "_meta": meta });
-        let mut link = self.open(Wants::Mcp)?;
-        link.send(&json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }))
+        let mut connection = self.connect(Service::Mcp)?;
+        connection
+            .send(&json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }))
             .map_err(|_| self.lost())?;
-        let mut activity = String::from("running");
+        let mut activity = String::from(RUNNING);
         let reply = loop {
-            let message: Message = link.receive().ok_or_else(|| self.lost())?;
+            let line = connection.receive_line().ok_or_else(|| self.lost())?;
+            let message: McpMessage = serde_json::from_slice(&line).cannot(|| "read the result")?;
             match message.params {
                 None => break message,
-                Some(Said { message: now }) if now != activity && now != "running" => {
-                    super::note(format_args!("sandboxctl: {now}"));
+                Some(ProgressParams { message: now }) if now != activity && now != RUNNING => {
+                    note(format_args!("sandboxctl: {now}"));
                     activity = now;
                 }
                 Some(_) => {}
@@ -170,14 +145,14 @@ impl Backend {
 
 /// What we read of an MCP reply, or of a notification of progress.
 #[derive(Deserialize)]
-struct Message {
-    params: Option<Said>,
+struct McpMessage {
+    params: Option<ProgressParams>,
     result: Option<ToolResult>,
-    error: Option<Said>,
+    error: Option<RpcError>,
 }
 
 #[derive(Deserialize)]
-struct Said {
+struct ProgressParams {
     message: String,
 }
 
@@ -186,18 +161,14 @@ struct ToolResult {
     content: Vec<Value>,
 }
 
-impl Drop for Backend {
-    fn drop(&mut self) {
-        // A failure to start has been reported by now.
-        let _ = self.stop();
-    }
-}
-
 /// A named socket must answer. Of the usual ones, only one that is absent or stale is passed over.
 fn find_daemon(choice: &EngineChoice) -> Result<Option<(PathBuf, UnixStream)>> {
     let named = choice.named_socket();
-    let usual = places::user_sockets().chain([places::SYSTEM_SOCKET.into()]).filter(|_| named.is_none());
-    for socket in named.clone().into_iter().chain(usual) {
+    let sockets = match &named {
+        Some(socket) => vec![socket.clone()],
+        None => places::user_sockets().chain([places::SYSTEM_SOCKET.into()]).collect(),
+    };
+    for socket in sockets {
         match UnixStream::connect(&socket) {
             Ok(stream) => return Ok(Some((socket, stream))),
             Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(not_admitted(&socket)),
@@ -219,9 +190,10 @@ fn not_admitted(socket: &Path) -> Error {
             .hint("its operator can open it with `socket_group`; or use --local to run without it");
     };
     let user = User::from_uid(getuid()).ok().flatten().map_or_else(|| getuid().to_string(), |user| user.name);
-    let fix = match group.mem.contains(&user) {
-        true => "you were added after this session began, so log in again".into(),
-        false => format!("run `sudo usermod -aG {} {user}` and log in again", group.name),
+    let fix = if group.mem.contains(&user) {
+        "you were added after this session began, so log in again".into()
+    } else {
+        format!("run `sudo usermod -aG {} {user}` and log in again", group.name)
     };
     Error::new(format!(
         "you are not in the `{}` group, which the daemon at {} is open to",
@@ -229,42 +201,4 @@ fn not_admitted(socket: &Path) -> Error {
         socket.display()
     ))
     .hint(format!("{fix}; or use --local to run without it"))
-}
-
-/// One connection to the engine.
-pub struct Link {
-    pub stream: UnixStream,
-    buffer: Vec<u8>,
-    /// Those that came with the lines so far.
-    pub fds: Vec<OwnedFd>,
-}
-
-impl Link {
-    pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
-        let mut line = serde_json::to_vec(message)?;
-        line.push(b'\n');
-        (&self.stream).write_all(&line)
-    }
-
-    /// Whether a whole line has been read already, so that the socket need not become readable for it.
-    pub fn has_line(&self) -> bool {
-        self.buffer.contains(&b'\n')
-    }
-
-    /// The next line. `None` if the connection ends, or the line is something else.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
-        let mut searched = 0;
-        loop {
-            if let Some(end) = self.buffer[searched..].iter().position(|byte| *byte == b'\n') {
-                let rest = self.buffer.split_off(searched + end + 1);
-                return serde_json::from_slice(&std::mem::replace(&mut self.buffer, rest)).ok();
-            }
-            searched = self.buffer.len();
-            let mut chunk = [0; 8192];
-            let (count, fds) =
-                fd::receive(self.stream.as_fd(), &mut chunk).ok().filter(|(count, _)| *count > 0)?;
-            self.buffer.extend(&chunk[..count]);
-            self.fds.extend(fds);
-        }
-    }
 }

@@ -10,15 +10,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::args::{EngineChoice, Options};
-use super::backend::{Backend, Stay};
-use super::clients::{self, Client, Entry, Scope};
-use super::print;
+use super::backend::Backend;
+use super::clients::{self, ClientEntry, ConfigScope, McpClient};
+use super::local::EngineLifetime;
+use super::output::print;
 use super::streams::copy;
-use crate::api::control::messages::Wants;
 use crate::error::{Context, Error, Result};
+use crate::protocol::Service;
 
 pub fn main(choice: &EngineChoice, options: &Options) -> Result<u8> {
-    let mut backend = Backend::choose(choice, options, Stay::Long)?;
+    let mut backend = Backend::choose(choice, options, EngineLifetime::Long)?;
     if backend.socket().is_some()
         && let Some(policy) = &options.policy
         && !backend.status()?.policies.contains(policy)
@@ -26,14 +27,17 @@ pub fn main(choice: &EngineChoice, options: &Options) -> Result<u8> {
         return Err(Error::new(format!("the daemon does not offer you a policy named `{policy}`"))
             .hint("`sandboxctl status` lists those that it does"));
     }
-    let link = backend.open(Wants::Mcp)?;
+    let connection = backend.connect(Service::Mcp)?;
     let file =
         |fd: &dyn AsFd| fd.as_fd().try_clone_to_owned().map(File::from).cannot(|| "connect the streams");
-    let (mut requests, mut replies) = (file(&io::stdin())?, file(&io::stdout())?);
-    let (mut to_engine, mut from_engine) = (file(&link.stream)?, file(&link.stream)?);
+    let mut requests = file(&io::stdin())?;
+    let mut replies = file(&io::stdout())?;
+    let mut to_engine = file(&connection.stream)?;
+    let mut from_engine = file(&connection.stream)?;
     let client_done = Arc::new(AtomicBool::new(false));
 
-    let (socket, done) = (link.stream, client_done.clone());
+    let socket = connection.stream;
+    let done = client_done.clone();
     std::thread::spawn(move || {
         copy(&mut requests, Some(&mut to_engine), None);
         done.store(true, Ordering::Relaxed);
@@ -47,7 +51,12 @@ pub fn main(choice: &EngineChoice, options: &Options) -> Result<u8> {
     if client_done.load(Ordering::Relaxed) { backend.stop().map(|()| 0) } else { Err(backend.lost()) }
 }
 
-pub fn install(choice: &EngineChoice, options: &Options, client: Client, scope: Scope) -> Result<u8> {
+pub fn install(
+    choice: &EngineChoice,
+    options: &Options,
+    client: McpClient,
+    scope: ConfigScope,
+) -> Result<u8> {
     if options.need_local() {
         // Better to hear of a wrong policy file now than in the client's log.
         options.local_settings(choice.load_config()?)?;
@@ -55,7 +64,7 @@ pub fn install(choice: &EngineChoice, options: &Options, client: Client, scope: 
     let program = std::env::current_exe().cannot(|| "find this program's path")?;
     let args = [vec!["mcp".into()], choice.to_args()?, options.to_args()?].concat();
     let program = program.to_str().ok_or("it is not UTF-8").cannot(|| "write this program's path")?;
-    let entry = Entry::command(client, program, &args, options.timeout.map(|timeout| timeout.0));
+    let entry = ClientEntry::command(client, program, &args, options.timeout.map(|timeout| timeout.0));
     let file = clients::install(client, scope, &entry)?;
     print(format!("added sandboxd to {}; restart the client to use it\n", file.display()))
 }

@@ -5,24 +5,25 @@ pub(super) mod trials;
 use serde_json::json;
 
 use super::args::{EngineChoice, Options};
-use super::backend::{Backend, Stay};
-use super::print;
-use crate::api::control::messages::{Answer, Wants};
-use crate::api::control::survey::{self, Check, Health, SURVEY};
+use super::backend::Backend;
+use super::local::EngineLifetime;
+use super::output::{self, print};
 use crate::error::Result;
-use crate::protocol::label;
+use crate::protocol::{Check, ControlReply, ControlRequest, Health, label};
 
 pub fn main(choice: &EngineChoice, as_json: bool) -> Result<u8> {
-    let mut backend = Backend::choose(choice, &Options::default(), Stay::Brief)?;
+    let mut backend = Backend::choose(choice, &Options::default(), EngineLifetime::Brief)?;
     let status = backend.status()?;
     let engine = backend.socket().map_or("local".into(), |socket| format!("daemon at {}", socket.display()));
     let mut checks = vec![Check::new("engine", true, format!("sandboxd {}, {engine}", status.version))];
 
     // First, so that the calls below meet no damage.
     let state = state_checks(&mut backend)?;
-    let survey = backend.call("shell", json!({ "command": SURVEY }))?;
-    checks.extend(survey::checks(&survey, &status));
-    let depth = if survey.success { trials::Depth::Quick } else { trials::Depth::Listing };
+    let ControlReply::Surveyed { has_sandbox, checks: layers } = backend.ask(ControlRequest::Survey)? else {
+        return Err(backend.lost());
+    };
+    checks.extend(layers);
+    let depth = if has_sandbox { trials::Depth::Quick } else { trials::Depth::Listing };
     checks.extend(trials::run(&mut backend, depth)?);
     checks.extend(state);
 
@@ -47,11 +48,13 @@ pub(super) fn table(checks: Vec<Check>) -> String {
         let rest = lines.chain(check.hint.map(|hint| format!("hint: {hint}")));
         rows.extend(rest.map(|line| vec![String::new(), String::new(), line]));
     }
-    super::reports::table(rows)
+    output::table(rows)
 }
 
 fn state_checks(backend: &mut Backend) -> Result<Vec<Check>> {
-    let Answer::Damaged(damaged) = backend.ask(Wants::Damaged)? else { return Err(backend.lost()) };
+    let ControlReply::Damaged(damaged) = backend.ask(ControlRequest::Damaged)? else {
+        return Err(backend.lost());
+    };
     let damaged = match damaged {
         Ok(damaged) if damaged.is_empty() => {
             return Ok(vec![Check::new("state", true, "nothing is damaged")]);

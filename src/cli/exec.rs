@@ -9,31 +9,24 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::fstat;
 
 use super::args::{EngineChoice, ExecArgs};
-use super::backend::{Backend, Link, Stay};
-use super::streams::{Pumps, Route};
-use super::{OUR_FAILURE, explain, print};
-use crate::api::control::messages::{Answer, Wants};
+use super::backend::Backend;
+use super::connection::ControlConnection;
+use super::explain;
+use super::finished::Finished;
+use super::local::EngineLifetime;
+use super::output::{OUR_FAILURE, note, print};
+use super::streams::{Pumps, StreamMode};
 use crate::error::{Context, Result};
-use crate::protocol::denials::Visibility;
-use crate::protocol::{Exec, Outcome, Terminal, Trace};
+use crate::protocol::{ControlReply, ControlRequest, Exec, Terminal};
 use crate::sys::tty;
 
 const PASSED_ON: [Signal; 6] =
     [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
 
-/// A command that has ended, or never started.
-pub struct Finished {
-    pub outcome: Outcome,
-    pub trace: Trace,
-    pub visibility: Option<Visibility>,
-    /// The end of what it wrote to standard error, or to its terminal.
-    pub complaints: String,
-}
-
 pub fn main(choice: &EngineChoice, args: ExecArgs) -> Result<u8> {
     let signals = catch_signals()?;
     let choice = EngineChoice { local: choice.local || !args.publish.is_empty(), ..choice.clone() };
-    let mut backend = Backend::choose(&choice, &args.options, Stay::Brief)?;
+    let mut backend = Backend::choose(&choice, &args.options, EngineLifetime::Brief)?;
     let exec = Exec {
         argv: args.command.clone(),
         explain: args.explain,
@@ -45,16 +38,19 @@ pub fn main(choice: &EngineChoice, args: ExecArgs) -> Result<u8> {
 
 /// Runs a command on our streams or for its result object, says what it was refused, and returns its status.
 pub fn run_and_report(backend: &mut Backend, signals: &SignalFd, exec: Exec, args: &ExecArgs) -> Result<u8> {
-    let route = if args.json { Route::Collected } else { Route::Through };
-    let exec = match route {
-        Route::Through => Exec { terminal: own_terminal(), merges_stderr: has_one_destination(), ..exec },
+    let mode = if args.json { StreamMode::Collected } else { StreamMode::Through };
+    let exec = match mode {
+        StreamMode::Through => {
+            Exec { terminal: own_terminal(), merges_stderr: has_one_destination(), ..exec }
+        }
         _ => Exec { lists_files: true, ..exec },
     };
-    let mut finished = run(backend, signals, exec, route)?;
+    let mut finished = run(backend, signals, exec, mode)?;
     let notes = explain::diagnose(&mut finished, args);
-    match args.json {
-        true => drop(print(format!("{}\n", finished.outcome.to_json()))?),
-        false => notes.iter().for_each(super::note),
+    if args.json {
+        print(format!("{}\n", finished.outcome.to_json()))?;
+    } else {
+        notes.iter().for_each(note);
     }
     Ok(finished.outcome.exit_code.unwrap_or(OUR_FAILURE))
 }
@@ -68,48 +64,56 @@ pub fn catch_signals() -> Result<SignalFd> {
     caught.thread_block().and(signals).cannot(|| "catch signals")
 }
 
-pub fn run(backend: &mut Backend, signals: &SignalFd, exec: Exec, route: Route) -> Result<Finished> {
+pub fn run(backend: &mut Backend, signals: &SignalFd, exec: Exec, mode: StreamMode) -> Result<Finished> {
     let is_merged = exec.merges_stderr;
-    let mut link = backend.open(Wants::Exec(exec))?;
-    let (mut pumps, mut visibility) = (None::<Pumps>, None);
+    let mut connection = backend.open(ControlRequest::Exec(exec))?;
+    let mut pumps: Option<Pumps> = None;
+    let mut visibility = None;
     let ended = loop {
-        match wait(&link, signals).cannot(|| "wait for the command")? {
-            Some(Signal::SIGWINCH) => pumps.iter().for_each(Pumps::resize),
+        match wait(&connection, signals).cannot(|| "wait for the command")? {
+            Some(Signal::SIGWINCH) => {
+                if let Some(pumps) = &pumps {
+                    pumps.resize();
+                }
+            }
             // Still in the queue: leaving cancels it.
             Some(signal) if pumps.is_none() => crate::sys::process::exit(128 + signal as i32),
             // A connection that has closed is noticed next.
-            Some(signal) => drop(link.send(&(signal as i32))),
-            None => match (link.receive(), std::mem::take(&mut link.fds).try_into()) {
-                (Some(Answer::Started { visibility: seen, output_limit }), Ok(streams)) => {
+            Some(signal) => drop(connection.send(&(signal as i32))),
+            None => match (connection.receive()?, std::mem::take(&mut connection.fds).try_into()) {
+                (Some(ControlReply::Started { visibility: seen, output_limit }), Ok(streams)) => {
                     pumps = Some(
-                        Pumps::start(streams, route, is_merged, output_limit)
+                        Pumps::start(streams, mode, is_merged, output_limit)
                             .cannot(|| "connect the command's streams")?,
                     );
                     visibility = Some(seen);
                 }
-                (Some(Answer::Ended(outcome, trace)), _) => break Some((*outcome, trace)),
+                (Some(ControlReply::Ended(outcome, trace)), _) => break Some((*outcome, trace)),
                 _ => break None,
             },
         }
     };
     let [(stdout, stdout_cut), (stderr, stderr_cut)] = pumps.map(Pumps::finish).unwrap_or_default();
     let (mut outcome, trace) = ended.ok_or_else(|| backend.lost())?;
-    let complaints = if route == Route::Collected { stderr.clone() } else { format!("{stdout}\n{stderr}") };
-    if route == Route::Collected {
+    let complaints =
+        if mode == StreamMode::Collected { stderr.clone() } else { format!("{stdout}\n{stderr}") };
+    if mode == StreamMode::Collected {
         outcome.truncated.extend(
             [("stdout".into(), stdout_cut), ("stderr".into(), stderr_cut)]
                 .into_iter()
                 .filter(|(_, cut)| *cut > 0),
         );
-        (outcome.stdout, outcome.stderr) = (Some(stdout), Some(stderr));
+        outcome.stdout = Some(stdout);
+        outcome.stderr = Some(stderr);
     }
     Ok(Finished { outcome, trace, visibility, complaints })
 }
 
 /// A signal for us, or `None` when the engine has something to say.
-pub fn wait(link: &Link, signals: &SignalFd) -> nix::Result<Option<Signal>> {
-    while !link.has_line() {
-        let mut sources = [link.stream.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+pub fn wait(connection: &ControlConnection, signals: &SignalFd) -> nix::Result<Option<Signal>> {
+    while !connection.has_line() {
+        let mut sources =
+            [connection.stream.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         poll(&mut sources, PollTimeout::NONE)?;
         if sources[0].any() == Some(true) {
             break;
@@ -125,7 +129,10 @@ pub fn wait(link: &Link, signals: &SignalFd) -> nix::Result<Option<Signal>> {
 fn own_terminal() -> Option<Terminal> {
     let foreground = nix::unistd::tcgetpgrp(io::stdin())
         .map_or(io::stdin().is_terminal(), |group| group == nix::unistd::getpgrp());
-    let size = tty::size(io::stdout().as_fd()).ok().filter(|_| foreground)?;
+    if !foreground {
+        return None;
+    }
+    let size = tty::size(io::stdout().as_fd()).ok()?;
     let kind = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());
     Some(Terminal { size, kind })
 }

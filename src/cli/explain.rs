@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::args::ExecArgs;
-use super::exec::Finished;
-use super::printable;
+use super::finished::Finished;
+use super::output::printable;
 use crate::protocol::denials::error_text::{self, FileError};
+use crate::protocol::denials::stopped_at_limit;
 use crate::protocol::{Denial, DenialKind, Verdict, label};
 use crate::sandbox::{PathRefusal, Status};
 
@@ -17,8 +18,10 @@ pub fn diagnose(finished: &mut Finished, args: &ExecArgs) -> Vec<String> {
     let Finished { outcome, trace, visibility, complaints } = &*finished;
     let program = Path::new(&args.command[0]);
 
-    let shown = outcome.denials.iter().filter(|_| args.explain || !outcome.success);
-    let mut notes: Vec<String> = shown.map(|denial| printable(&denial.hint)).collect();
+    let mut notes = Vec::new();
+    if args.explain || !outcome.success {
+        notes.extend(outcome.denials.iter().map(|denial| printable(&denial.hint)));
+    }
     match (&outcome.error, trace.status) {
         (Some(error), Some(Status::NotExecuted(_))) => {
             notes.insert(0, format!("{}: {error}", program.display()))
@@ -26,7 +29,7 @@ pub fn diagnose(finished: &mut Finished, args: &ExecArgs) -> Vec<String> {
         // The command speaks for itself.
         (None, _) | (_, Some(Status::Exited(_) | Status::Signaled(_))) => {}
         // A limit's hint repeats its error.
-        (Some(error), _) if notes.iter().any(|hint| hint.starts_with(error)) => {}
+        (Some(error), _) if visibility.is_some() && stopped_at_limit(outcome) => {}
         (Some(error), _) => notes.insert(0, error.clone()),
     }
     if args.explain && outcome.denials.is_empty() && visibility.is_some() {
@@ -76,7 +79,10 @@ pub fn host_path(refusal: &PathRefusal) -> Option<PathBuf> {
 }
 
 fn program_hint(program: &Path) -> Option<String> {
-    let path = std::env::var_os("PATH").filter(|_| program.components().count() == 1)?;
+    if program.components().count() != 1 {
+        return None;
+    }
+    let path = std::env::var_os("PATH")?;
     let found =
         std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())?;
     Some(format!("the sandbox does not show {0}; add `--mount {0}` and run it by that path", found.display()))
@@ -94,7 +100,10 @@ fn here_hint(args: &ExecArgs, complaints: &str) -> Option<String> {
     {
         return Some(format!("the sandbox does not show {0}; add `--mount {0}`", program.display()));
     }
-    let folder = std::env::current_dir().ok().filter(|_| !args.options.here)?;
+    if args.options.here {
+        return None;
+    }
+    let folder = std::env::current_dir().ok()?;
     let missing = error_text::files(complaints).filter(|(error, _)| *error == FileError::Missing);
     let missing = missing.flat_map(|(_, words)| words);
     let missing = missing.map(|path| path.strip_prefix("/workspace/").unwrap_or(path)).map(Path::new);

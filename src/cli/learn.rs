@@ -8,22 +8,23 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 
 use super::args::{EngineChoice, LearnArgs};
-use super::backend::{Backend, Stay};
-use super::exec::{self, Finished};
+use super::backend::Backend;
+use super::finished::Finished;
+use super::local::LocalEngine;
 use super::options::holds_a_home;
-use super::streams::Route;
-use super::{explain, note, print, printable};
+use super::output::{note, print, printable};
+use super::streams::StreamMode;
+use super::{exec, explain};
 use crate::config::places;
-use crate::engine::Settings;
 use crate::error::{Context, Error, Result};
 use crate::policy::network::Grant;
 use crate::policy::{AbsolutePath, Catalog, Policy, Syscall};
 use crate::protocol::Exec;
 
-const MOST_RUNS: usize = 100;
+const MAX_RUNS: usize = 100;
 
 /// What libc and the runtimes look for at their start, and do without. Paths begin with these.
-const HABITUAL: [&str; 6] = [
+const STARTUP_PROBES: [&str; 6] = [
     "/etc/locale.alias",
     "/etc/localtime",
     "/etc/python3",
@@ -60,13 +61,10 @@ pub fn main(choice: &EngineChoice, args: LearnArgs) -> Result<u8> {
     until_settled(|| {
         let usual = nix::sys::signal::SigSet::thread_get_mask().cannot(|| "catch signals")?;
         let signals = exec::catch_signals()?;
-        let mut backend = Backend::local(
-            Settings::with_only(config.clone(), policy.clone())?,
-            args.options.terms_for_local(),
-            Stay::Brief,
-        )?;
+        let engine = LocalEngine::with_only(config.clone(), policy.clone())?;
+        let mut backend = Backend::local(engine, args.options.terms_for_local());
         let command = Exec { argv: args.command.clone(), explain: true, ..Exec::default() };
-        let finished = exec::run(&mut backend, &signals, command, Route::Aside)?;
+        let finished = exec::run(&mut backend, &signals, command, StreamMode::Aside)?;
         drop(backend);
         // Ctrl-C must work at the questions.
         usual.thread_set_mask().cannot(|| "release signals")?;
@@ -78,8 +76,8 @@ pub fn main(choice: &EngineChoice, args: LearnArgs) -> Result<u8> {
         let mut new = needs(&finished);
         new.retain(|need| !considered.contains(need) && need.is_proposable(&private));
         // These are a last resort, for a command that fails with nothing else to ask for.
-        if finished.outcome.success || !new.iter().all(Need::is_habitual) {
-            new.retain(|need| !need.is_habitual());
+        if finished.outcome.success || !new.iter().all(Need::is_startup_probe) {
+            new.retain(|need| !need.is_startup_probe());
         }
         for need in new {
             considered.push(need.clone());
@@ -102,12 +100,12 @@ pub fn main(choice: &EngineChoice, args: LearnArgs) -> Result<u8> {
 
 /// Repeats `run` until it gives an exit status.
 fn until_settled(mut run: impl FnMut() -> Result<Option<u8>>) -> Result<u8> {
-    for _ in 0..MOST_RUNS {
+    for _ in 0..MAX_RUNS {
         if let Some(status) = run()? {
             return Ok(status);
         }
     }
-    Err(Error::new(format!("the command still needed more after {MOST_RUNS} runs"))
+    Err(Error::new(format!("the command still needed more after {MAX_RUNS} runs"))
         .hint("start from a policy that grants its folders"))
 }
 
@@ -116,8 +114,8 @@ fn conclude(finished: &Finished) -> u8 {
     note(format_args!("sandboxctl: the command still fails under this policy: {error}"));
     needs(finished)
         .iter()
-        .filter(|need| !need.is_habitual())
-        .for_each(|need| note(format_args!("sandboxctl: not granted: {}", need.in_words())));
+        .filter(|need| !need.is_startup_probe())
+        .for_each(|need| note(format_args!("sandboxctl: not granted: {}", need.description())));
     1
 }
 
@@ -132,11 +130,12 @@ fn needs(finished: &Finished) -> Vec<Need> {
             .find(|(other, _)| other != path)
             .is_some_and(|(other, _)| other.starts_with(path))
     };
-    let files = paths.iter().filter_map(|(path, write)| match write {
-        true => Some(Need::Write(path.clone())),
-        false => {
-            (!on_the_way(path) && !paths.contains(&(path.clone(), true))).then(|| Need::Read(path.clone()))
+    let files = paths.iter().filter_map(|(path, write)| {
+        if *write {
+            return Some(Need::Write(path.clone()));
         }
+        let is_covered = on_the_way(path) || paths.contains(&(path.clone(), true));
+        (!is_covered).then(|| Need::Read(path.clone()))
     });
     let calls = finished.trace.syscalls.iter().filter(|call| !call.probe);
     files
@@ -153,8 +152,8 @@ impl Need {
         }
     }
 
-    fn is_habitual(&self) -> bool {
-        matches!(self, Self::Read(path) if HABITUAL.iter().any(|start| path.to_string_lossy().starts_with(start)))
+    fn is_startup_probe(&self) -> bool {
+        matches!(self, Self::Read(path) if STARTUP_PROBES.iter().any(|start| path.to_string_lossy().starts_with(start)))
     }
 
     fn is_proposable(&self, private: &[PathBuf]) -> bool {
@@ -168,7 +167,7 @@ impl Need {
         })
     }
 
-    fn in_words(&self) -> String {
+    fn description(&self) -> String {
         let shown = |path: &Path| {
             // The grant follows a symlink, so the person must see where it leads.
             let real = path
@@ -229,7 +228,7 @@ impl Consent {
                 // The command's output can make a terminal answer by itself, so what was typed ahead is dropped.
                 let _ = nix::sys::termios::tcflush(terminal.get_ref(), nix::sys::termios::FlushArg::TCIFLUSH);
                 let mut answer = String::new();
-                write!(terminal.get_mut(), "Allow {}? [y/N] ", need.in_words())
+                write!(terminal.get_mut(), "Allow {}? [y/N] ", need.description())
                     .and_then(|()| terminal.read_line(&mut answer))
                     .cannot(|| "ask")?;
                 Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))

@@ -5,41 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::args::{EngineChoice, Options};
-use crate::config::{Config, places};
+use crate::config::{Config, Overrides, places};
 use crate::engine::Settings;
 use crate::error::{Context, Error, Result};
-use crate::policy::{Catalog, EnvName, EnvValue, Mount, Policy, Writes};
+use crate::policy::{Catalog, Mount, Policy, Writes};
 use crate::protocol::Terms;
-
-pub fn parse_mount(text: &str) -> Result<Mount, String> {
-    let mut parts: Vec<&str> = text.split(':').collect();
-    let mode = if parts.len() > 1 {
-        parts.pop_if(|last| ["ro", "rw"].contains(&&*last.to_lowercase()))
-    } else {
-        None
-    };
-    let inside = match parts[..] {
-        [_] => None,
-        [_, inside] if inside.starts_with('/') => Some(inside.into()),
-        _ => return Err("expected HOST, then optionally :INSIDE, which starts with /, and :ro or :rw".into()),
-    };
-    let writes =
-        if mode.is_some_and(|mode| mode.eq_ignore_ascii_case("rw")) { Writes::Kept } else { Writes::Refused };
-    Ok(Mount { host: std::path::absolute(parts[0]).map_err(|error| error.to_string())?, inside, writes })
-}
-
-pub fn parse_ports(text: &str) -> Result<(u16, u16), &'static str> {
-    let port = |text: &str| {
-        text.parse::<std::num::NonZeroU16>().map(u16::from).map_err(|_| "expected a port from 1 to 65535")
-    };
-    let (host, inside) = text.split_once(':').unwrap_or((text, text));
-    Ok((port(host)?, port(inside)?))
-}
-
-pub fn parse_variable(text: &str) -> Result<(EnvName, EnvValue), String> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    Ok((name.to_owned().try_into()?, value.parse()?))
-}
 
 /// Whether `folder` is a user's whole home, or holds one.
 pub fn holds_a_home(folder: &Path) -> bool {
@@ -55,11 +25,15 @@ pub fn holds_a_home(folder: &Path) -> bool {
 impl EngineChoice {
     pub fn load_config(&self) -> Result<Config> {
         let named = self.config.clone().or_else(|| std::env::var_os("SANDBOXD_CONFIG").map(PathBuf::from));
-        let mut config = Config::load(named.as_deref())?;
-        config.state_dir.clone_from(&self.state_dir);
-        config.mcp_config = self.mcp_config.as_deref().map(places::absolute).transpose()?;
-        config.socket = self.named_socket().as_deref().map(places::absolute).transpose()?;
-        crate::api::mcp::check_lists(&config).map(|()| config)
+        let overrides = Overrides {
+            socket: self.named_socket(),
+            state_dir: self.state_dir.clone(),
+            mcp_config: self.mcp_config.clone(),
+            http: None,
+        };
+        let config = Config::load(named.as_deref())?.with_overrides(&overrides)?;
+        crate::api::mcp::check_lists(&config)?;
+        Ok(config)
     }
 
     pub fn named_socket(&self) -> Option<PathBuf> {
@@ -171,7 +145,9 @@ impl Options {
         add("--workspace", self.workspace.clone());
         add("--timeout", self.timeout.map(|timeout| timeout.to_string()));
         add("--memory", self.memory.map(|memory| memory.to_string()));
-        self.env.iter().for_each(|(name, value)| add("--env", Some(format!("{}={value}", name.0))));
+        for (name, value) in &self.env {
+            add("--env", Some(format!("{}={value}", name.0)));
+        }
         for Mount { host, inside, writes } in &self.mount {
             let inside = inside.as_ref().map(|inside| format!(":{}", inside.display())).unwrap_or_default();
             add(

@@ -3,17 +3,17 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::backend::{Backend, Link};
-use super::note;
+use super::backend::Backend;
+use super::connection::ControlConnection;
+use super::output::note;
 use super::workspace::{Destination, begin, next_reply};
-use crate::api::control::workspace::{Order, Reply};
 use crate::error::{Context, Error, Result};
-use crate::protocol::Image;
+use crate::protocol::{Image, WorkspaceReply, WorkspaceRequest};
 
 /// The engine notes what is written in the workspace for as long as this lasts.
 pub struct Out {
     destination: Destination,
-    link: Link,
+    connection: ControlConnection,
 }
 
 impl Out {
@@ -21,17 +21,20 @@ impl Out {
     pub fn begin(backend: &mut Backend, folder: &Path) -> Result<Self> {
         std::fs::create_dir_all(folder).cannot(|| format!("make {}", folder.display()))?;
         let destination = Destination::open(folder)?;
-        let (link, Reply::Collecting(workspace)) = begin(backend, Order::Collect)? else {
+        let (connection, WorkspaceReply::Collecting(workspace)) = begin(backend, WorkspaceRequest::Collect)?
+        else {
             return Err(backend.lost());
         };
         backend.pin_workspace(workspace);
-        Ok(Self { destination, link })
+        Ok(Self { destination, connection })
     }
 
     /// Copies every file that it can, since an ephemeral workspace is gone afterwards.
     pub fn finish(mut self, backend: &mut Backend, figures: &[Image]) -> Result<()> {
-        self.link.send(&()).map_err(|_| backend.lost())?;
-        let Reply::Written(paths) = next_reply(backend, &mut self.link)? else { return Err(backend.lost()) };
+        self.connection.send(&()).map_err(|_| backend.lost())?;
+        let WorkspaceReply::Written(paths) = next_reply(backend, &mut self.connection)? else {
+            return Err(backend.lost());
+        };
         let names = (1..)
             .map(|number| OsString::from(format!("figure-{number}.png")))
             .filter(|name| !paths.contains(name));

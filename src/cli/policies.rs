@@ -1,7 +1,7 @@
 //! `sandboxctl policy list`, `show` and `check`.
 
 use super::args::EngineChoice;
-use super::{note, print};
+use super::output::{note, print, table};
 use crate::error::Result;
 use crate::packages::preloads;
 use crate::policy::Catalog;
@@ -20,7 +20,7 @@ pub fn list(choice: &EngineChoice) -> Result<u8> {
         };
         vec![format!("{name}{mark}"), source, description]
     };
-    print(super::reports::table(catalog.names().into_iter().map(row).collect()))
+    print(table(catalog.names().into_iter().map(row).collect()))
 }
 
 pub fn show(choice: &EngineChoice, policy: &str) -> Result<u8> {

@@ -5,17 +5,17 @@ use std::net::IpAddr;
 use hyper::Uri;
 
 use super::args::EngineChoice;
-use super::clients::{self, Client, Entry, Scope, TOKEN_VARIABLE};
-use super::{note, print};
+use super::clients::{self, ClientEntry, ConfigScope, McpClient, TOKEN_VARIABLE};
+use super::output::{note, print};
 use crate::error::{Context, Error, Result};
 use crate::store::{Tokens, read_token};
 
-pub fn install(choice: &EngineChoice, client: Client, scope: Scope, url: &str) -> Result<u8> {
+pub fn install(choice: &EngineChoice, client: McpClient, scope: ConfigScope, url: &str) -> Result<u8> {
     let (url, is_loopback) = endpoint(url)?;
     // A project's file is shared, so there the client reads the token from its own environment.
-    let token = (scope == Scope::User).then(|| token(choice, is_loopback)).transpose()?;
-    let file = clients::install(client, scope, &Entry::remote(client, &url, token.as_deref())?)?;
-    if scope == Scope::Project {
+    let token = (scope == ConfigScope::User).then(|| token(choice, is_loopback)).transpose()?;
+    let file = clients::install(client, scope, &ClientEntry::remote(client, &url, token.as_deref())?)?;
+    if scope == ConfigScope::Project {
         note(format_args!("the file holds no token; start the client with one in {TOKEN_VARIABLE}"));
     }
     print(format!("added sandboxd to {}; restart the client to use it\n", file.display()))

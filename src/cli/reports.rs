@@ -1,18 +1,34 @@
 //! `sandboxctl status` and `history`.
 
 use bytesize::ByteSize;
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::args::{EngineChoice, Options};
-use super::backend::{Backend, Stay};
-use super::{print, printable};
-use crate::api::control::messages::{Answer, Wants};
+use super::backend::Backend;
+use super::local::EngineLifetime;
+use super::output::{print, printable, table};
 use crate::error::{Context, Result};
-use crate::protocol::{RuntimeStatus, label};
-use crate::store::Record;
+use crate::protocol::{ControlReply, ControlRequest, RuntimeStatus, label};
+
+/// What the table shows of a record.
+#[derive(Deserialize)]
+struct HistoryRow {
+    started: String,
+    run_id: String,
+    caller: String,
+    policy: String,
+    tool: String,
+    outcome: String,
+    duration_ms: f64,
+    cpu_ms: f64,
+    peak_memory_bytes: u64,
+    #[serde(default)]
+    denials: Vec<Value>,
+}
 
 pub fn status(choice: &EngineChoice, as_json: bool) -> Result<u8> {
-    let mut backend = Backend::choose(choice, &Options::default(), Stay::Brief)?;
+    let mut backend = Backend::choose(choice, &Options::default(), EngineLifetime::Brief)?;
     let status = backend.status()?;
     if as_json {
         let mut object = serde_json::to_value(&status).cannot(|| "write JSON")?;
@@ -65,13 +81,16 @@ pub fn status(choice: &EngineChoice, as_json: bool) -> Result<u8> {
 }
 
 pub fn history(choice: &EngineChoice, as_json: bool, count: u32) -> Result<u8> {
-    let mut backend = Backend::choose(choice, &Options::default(), Stay::Brief)?;
-    let Answer::History(records) = backend.ask(Wants::History(count))? else { return Err(backend.lost()) };
+    let mut backend = Backend::choose(choice, &Options::default(), EngineLifetime::Brief)?;
+    let ControlReply::History(records) = backend.ask(ControlRequest::History(count))? else {
+        return Err(backend.lost());
+    };
     let records = records?;
     if as_json {
-        return print(format!("{}\n", json!(records)));
+        return print(format!("{records}\n"));
     }
-    let row = |record: Record| {
+    let records: Vec<HistoryRow> = serde_json::from_str(records.get()).cannot(|| "read the history")?;
+    let row = |record: HistoryRow| {
         let denied: Vec<&str> =
             record.denials.iter().filter_map(|denial| denial["target"].as_str()).collect();
         let usage = [
@@ -90,14 +109,4 @@ pub fn history(choice: &EngineChoice, as_json: bool, count: u32) -> Result<u8> {
         ["STARTED", "RUN", "CALLER", "POLICY", "TOOL", "OUTCOME", "TIME", "CPU", "MEMORY", "DENIED"]
             .map(String::from);
     print(table([heading.into()].into_iter().chain(records.into_iter().map(row)).collect()))
-}
-
-/// Rows of equal length, in aligned columns.
-pub fn table(rows: Vec<Vec<String>>) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let line = |row: &Vec<String>| {
-        row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
-    };
-    rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
 }

@@ -9,11 +9,13 @@ use clap::{CommandFactory, Parser};
 use nix::sys::signal::SigSet;
 use serde_json::{Value, json};
 
-use super::args::{Action, Control, EngineChoice, RunArgs};
-use super::backend::{Backend, Stay};
+use super::args::{CliCommand, Control, EngineChoice, RunArgs};
+use super::backend::Backend;
+use super::exec;
+use super::local::EngineLifetime;
 use super::out::Out;
-use super::script::{LARGEST, Script};
-use super::{OUR_FAILURE, exec, note, print, printable};
+use super::output::{OUR_FAILURE, note, print, printable};
+use super::script::{MAX_SCRIPT_SIZE, Script};
 use crate::error::{Context, Result};
 use crate::languages::{Language, Toolchain};
 use crate::protocol::{Outcome, Verdict};
@@ -24,25 +26,25 @@ fn language(args: &RunArgs) -> Option<Language> {
 
 /// Parses all of `sandboxctl`'s arguments. What follows a script is its own, but what follows a language is ours.
 pub fn parse_command_line() -> Control {
-    let (mut line, mut control): (Vec<OsString>, _) = (std::env::args_os().collect(), Control::parse());
-    let Action::Run(args) = &control.action else { return control };
+    let mut line: Vec<OsString> = std::env::args_os().collect();
+    let mut control = Control::parse();
+    let CliCommand::Run(args) = &control.action else { return control };
     let has_language = language(args).is_some();
     if has_language {
         let place = line.len() - args.words.len();
         line[place..].rotate_left(1);
         control = Control::parse_from(line);
     }
-    let Action::Run(args) = &control.action else { return control };
+    let CliCommand::Run(args) = &control.action else { return control };
     let has_code = args.file.is_some() || args.code.is_some();
-    let mistake = match has_language {
-        true if args.words.len() > 1 => {
-            "after a language, give the code with --file or --code; to run a script, leave the language out"
-        }
-        true if !has_code || language(args).is_none() => "a language needs --file FILE or --code CODE",
-        false if has_code || args.params.is_some() => {
-            "--file, --code and --params need a language: js, ts, python or go"
-        }
-        _ => return control,
+    let mistake = if has_language && args.words.len() > 1 {
+        "after a language, give the code with --file or --code; to run a script, leave the language out"
+    } else if has_language && (!has_code || language(args).is_none()) {
+        "a language needs --file FILE or --code CODE"
+    } else if !has_language && (has_code || args.params.is_some()) {
+        "--file, --code and --params need a language: js, ts, python or go"
+    } else {
+        return control;
     };
     let mut command = Control::command();
     command
@@ -65,7 +67,7 @@ fn prepare(
     args: &RunArgs,
     toolchain: &dyn Toolchain,
 ) -> Result<(Backend, Option<Out>)> {
-    let mut backend = Backend::choose(choice, &args.options, Stay::Brief)?;
+    let mut backend = Backend::choose(choice, &args.options, EngineLifetime::Brief)?;
     if args.clear_cache {
         note(super::cache::clear(&mut backend, toolchain.package_manager())?.trim_end());
     }
@@ -85,10 +87,10 @@ fn run_script(choice: &EngineChoice, args: &RunArgs) -> Result<u8> {
 
 fn read_code(source: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
-    match source.take(LARGEST.0 + 1).read_to_end(&mut bytes)? as u64 > LARGEST.0 {
-        true => Err(io::Error::other(format!("it is larger than {LARGEST}"))),
-        false => String::from_utf8(bytes).map_err(io::Error::other),
+    if source.take(MAX_SCRIPT_SIZE.0 + 1).read_to_end(&mut bytes)? as u64 > MAX_SCRIPT_SIZE.0 {
+        return Err(io::Error::other(format!("it is larger than {MAX_SCRIPT_SIZE}")));
     }
+    String::from_utf8(bytes).map_err(io::Error::other)
 }
 
 fn run_code(choice: &EngineChoice, args: &RunArgs, language: Language) -> Result<u8> {
@@ -124,8 +126,10 @@ pub fn report(outcome: &Outcome, as_json: bool, show_logs: bool) -> Result<u8> {
     if as_json {
         print(format!("{}\n", outcome.to_json()))?;
     } else {
-        let logs = outcome.logs.iter().flatten().filter(|_| show_logs || !outcome.success);
-        logs.map(String::as_str).chain(outcome.stderr.iter().flat_map(|text| text.lines())).for_each(note);
+        if show_logs || !outcome.success {
+            outcome.logs.iter().flatten().for_each(note);
+        }
+        outcome.stderr.as_deref().unwrap_or_default().lines().for_each(note);
         match (&outcome.result, &outcome.stdout) {
             (_, Some(stdout)) => print(stdout)?,
             (Some(Value::String(text)), _) => print(format!("{text}\n"))?,
@@ -134,13 +138,14 @@ pub fn report(outcome: &Outcome, as_json: bool, show_logs: bool) -> Result<u8> {
             }
             _ => 0,
         };
-        outcome.error.iter().for_each(|error| note(format_args!("error: {error}")));
-        let worth_telling = !outcome.success || !outcome.truncated.is_empty();
-        outcome
-            .denials
-            .iter()
-            .filter(|_| worth_telling)
-            .for_each(|denial| note(format_args!("hint: {}", printable(&denial.hint))));
+        if let Some(error) = &outcome.error {
+            note(format_args!("error: {error}"));
+        }
+        if !outcome.success || !outcome.truncated.is_empty() {
+            for denial in &outcome.denials {
+                note(format_args!("hint: {}", printable(&denial.hint)));
+            }
+        }
     }
     Ok(match outcome.outcome {
         Verdict::Ok => 0,

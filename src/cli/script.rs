@@ -16,20 +16,21 @@ use serde_json::Value;
 use tempfile::{NamedTempFile, TempPath};
 
 use super::args::{ExecArgs, RunArgs};
-use super::backend::{Backend, Link};
-use super::{exec, printable};
-use crate::api::control::messages::{Answer, Wants};
+use super::backend::Backend;
+use super::connection::ControlConnection;
+use super::exec;
+use super::output::printable;
 use crate::error::{Context, Error, Result};
 use crate::languages::{CODE_DIR, Toolchain, script};
 use crate::policy::Size;
-use crate::protocol::{Exec, Sources};
+use crate::protocol::{ControlReply, ControlRequest, Exec, Sources};
 use crate::store::Folder;
 
 /// Of a script together with its imports.
-pub const LARGEST: Size = Size(8 << 20);
+pub const MAX_SCRIPT_SIZE: Size = Size(8 << 20);
 
 /// Of all that a scanner prints.
-const LONGEST_SCAN: u64 = 1 << 20;
+const MAX_SCAN_OUTPUT: u64 = 1 << 20;
 
 pub struct Script {
     pub toolchain: &'static dyn Toolchain,
@@ -48,7 +49,7 @@ impl Script {
         let hint = "give a script's path, or one of js, ts, python and go with -f FILE or -c CODE";
         let path = given.canonicalize().cannot(action).map_err(|error| error.hint(hint))?;
         let mut name = PathBuf::from(path.file_name().unwrap_or_default());
-        let content = read_beside(&path, &name, LARGEST.0).cannot(action)?;
+        let content = read_beside(&path, &name, MAX_SCRIPT_SIZE.0).cannot(action)?;
         let toolchain = script::toolchain_for(&name, &content).ok_or_else(|| {
             Error::new(format!("cannot tell the language of {}", given.display()))
                 .hint("end its name in .py, .js, .ts, .go or .sh, or start it with a #! line")
@@ -63,7 +64,7 @@ impl Script {
     }
 
     fn add(&mut self, path: &Path) -> io::Result<&[u8]> {
-        let room = LARGEST.0 - self.files.values().map(|content| content.len() as u64).sum::<u64>();
+        let room = MAX_SCRIPT_SIZE.0 - self.files.values().map(|content| content.len() as u64).sum::<u64>();
         let content = read_beside(&self.path, path, room)?;
         Ok(self.keep(path, &content))
     }
@@ -122,17 +123,21 @@ impl Script {
     fn scan(&mut self, backend: &mut Backend, signals: &SignalFd) -> Result<Option<Value>> {
         let mut argv = self.toolchain.scan_command();
         argv.push(Path::new(CODE_DIR).join(&self.name).into());
-        let mut link = backend.open(Wants::Exec(self.exec(argv, None)))?;
-        let (mut needs, mut complaints) = (None, Vec::new());
+        let mut connection = backend.open(ControlRequest::Exec(self.exec(argv, None)))?;
+        let mut needs = None;
+        let mut complaints = Vec::new();
         let outcome = loop {
-            match (next_answer(&mut link, signals)?, <[_; 3]>::try_from(std::mem::take(&mut link.fds))) {
-                (Some(Answer::Started { .. }), Ok(streams)) => {
+            match (
+                next_answer(&mut connection, signals)?,
+                <[_; 3]>::try_from(std::mem::take(&mut connection.fds)),
+            ) {
+                (Some(ControlReply::Started { .. }), Ok(streams)) => {
                     let [input, output, errors] = streams.map(File::from);
                     needs = self.serve(output, input)?;
                     // Without them, the exit status still tells of a failure.
                     let _ = errors.take(4096).read_to_end(&mut complaints);
                 }
-                (Some(Answer::Ended(outcome, _)), _) => break outcome,
+                (Some(ControlReply::Ended(outcome, _)), _) => break outcome,
                 _ => return Err(backend.lost()),
             }
         };
@@ -148,7 +153,7 @@ impl Script {
     /// Answers the scanner, which has read hostile code and so may be hostile itself.
     fn serve(&mut self, questions: File, mut answers: File) -> Result<Option<Value>> {
         let mut needs = None;
-        for line in BufReader::new(questions.take(LONGEST_SCAN)).split(b'\n').map_while(Result::ok) {
+        for line in BufReader::new(questions.take(MAX_SCAN_OUTPUT)).split(b'\n').map_while(Result::ok) {
             let Some(path) = line.strip_prefix(b"?").map(|path| Path::new(OsStr::from_bytes(path))) else {
                 needs = line.strip_prefix(b"=").and_then(|json| serde_json::from_slice(json).ok());
                 continue;
@@ -181,7 +186,8 @@ fn read_beside(script: &Path, path: &Path, room: u64) -> io::Result<Vec<u8>> {
         .take(room + 1)
         .read_to_end(&mut content)?;
     if content.len() as u64 > room {
-        let why = format!("a script and its imports can be {LARGEST} in all; use `exec --here` for more");
+        let why =
+            format!("a script and its imports can be {MAX_SCRIPT_SIZE} in all; use `exec --here` for more");
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
     }
     if content.starts_with(b"\xff\xfe") || content.starts_with(b"\xfe\xff") {
@@ -190,10 +196,10 @@ fn read_beside(script: &Path, path: &Path, room: u64) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
-fn next_answer(link: &mut Link, signals: &SignalFd) -> Result<Option<Answer>> {
+fn next_answer(connection: &mut ControlConnection, signals: &SignalFd) -> Result<Option<ControlReply>> {
     loop {
-        match exec::wait(link, signals).cannot(|| "wait for the scanner")? {
-            None => return Ok(link.receive()),
+        match exec::wait(connection, signals).cannot(|| "wait for the scanner")? {
+            None => return connection.receive(),
             Some(nix::sys::signal::Signal::SIGWINCH) => {}
             Some(signal) => crate::sys::process::exit(128 + signal as i32),
         }

@@ -5,16 +5,17 @@ use std::path::Path;
 use serde_json::json;
 
 use super::args::{EngineChoice, Options};
-use super::backend::{Backend, Stay};
+use super::backend::Backend;
 use super::doctor::{self, trials};
-use super::{note, print};
+use super::local::EngineLifetime;
+use super::output::{note, print};
 use crate::config::places::{SYSTEM_RUNTIMES, SYSTEM_SOCKET};
 use crate::error::{Error, Result};
 use crate::languages::setup::{Installable, install};
 use crate::protocol::RuntimeStatus;
 
 pub fn main(choice: &EngineChoice) -> Result<u8> {
-    let mut backend = Backend::choose(choice, &Options::default(), Stay::Brief)?;
+    let mut backend = Backend::choose(choice, &Options::default(), EngineLifetime::Brief)?;
     let status = backend.status()?;
     let for_service = backend.socket() == Some(Path::new(SYSTEM_SOCKET));
     let folder = if for_service { Path::new(SYSTEM_RUNTIMES) } else { &status.install_dir };
@@ -24,7 +25,9 @@ pub fn main(choice: &EngineChoice) -> Result<u8> {
         if matches!(found, Some(RuntimeStatus::Found { .. })) {
             continue;
         }
-        inventory.too_old.get(program.name()).inspect(|old| note(old));
+        if let Some(old) = inventory.too_old.get(program.name()) {
+            note(old);
+        }
         if for_service && !nix::unistd::geteuid().is_root() {
             return Err(Error::new("only root can add runtimes to the system service")
                 .hint("run `sudo sandboxctl setup`, or add --local for your own"));

@@ -12,7 +12,7 @@ use crate::protocol::denials::MAX_SEARCHED;
 
 /// Where a command's output goes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Route {
+pub enum StreamMode {
     /// To our own streams.
     Through,
     /// Into the result.
@@ -32,24 +32,26 @@ impl Pumps {
     /// `is_merged` says that its errors come with its output.
     pub fn start(
         [input, output, errors]: [OwnedFd; 3],
-        route: Route,
+        mode: StreamMode,
         is_merged: bool,
         limit: u64,
     ) -> io::Result<Self> {
         let ours = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
         let on_terminal = output.is_terminal();
         let terminal = on_terminal.then(|| io::Result::Ok((output.try_clone()?, make_raw()?))).transpose()?;
-        if route != Route::Aside {
+        if mode != StreamMode::Aside {
             let mut source = ours(&io::stdin())?;
             // Never joined: it may be blocked on input that the command did not want.
             spawn(move || copy(&mut source, Some(&mut File::from(input)), None));
         }
-        let (to_output, to_errors, kept) = match route {
-            Route::Through => {
+        let (to_output, to_errors, kept) = match mode {
+            StreamMode::Through => {
                 (Some(ours(&io::stdout())?), Some(ours(&io::stderr())?), 2 * MAX_SEARCHED as u64)
             }
-            Route::Aside => (Some(ours(&io::stderr())?), Some(ours(&io::stderr())?), 2 * MAX_SEARCHED as u64),
-            Route::Collected => (None, None, limit),
+            StreamMode::Aside => {
+                (Some(ours(&io::stderr())?), Some(ours(&io::stderr())?), 2 * MAX_SEARCHED as u64)
+            }
+            StreamMode::Collected => (None, None, limit),
         };
         let pump = |from: OwnedFd, mut to: Option<File>, watched: bool| {
             spawn(move || {
@@ -58,7 +60,7 @@ impl Pumps {
                 capture
             })
         };
-        let watch_output = on_terminal || is_merged || route == Route::Collected;
+        let watch_output = on_terminal || is_merged || mode == StreamMode::Collected;
         Ok(Self { output: [pump(output, to_output, watch_output), pump(errors, to_errors, true)], terminal })
     }
 
@@ -98,8 +100,11 @@ pub fn copy(from: &mut File, mut to: Option<&mut File>, mut capture: Option<&mut
     let mut buffer = vec![0; 128 << 10];
     while let Ok(count @ 1..) = retrying(from, nix::poll::PollFlags::POLLIN, |from| from.read(&mut buffer)) {
         let mut chunk = &buffer[..count];
-        capture.iter_mut().for_each(|capture| capture.push(chunk));
-        while let Some(to) = to.as_mut().filter(|_| !chunk.is_empty()) {
+        if let Some(capture) = &mut capture {
+            capture.push(chunk);
+        }
+        let Some(to) = &mut to else { continue };
+        while !chunk.is_empty() {
             let Ok(written) = retrying(to, nix::poll::PollFlags::POLLOUT, |to| to.write(chunk)) else {
                 return;
             };

@@ -1,44 +1,11 @@
 //! `sandboxctl token`.
 
-use clap::Subcommand;
-
-use super::args::{EngineChoice, Options};
-use super::backend::{Backend, Stay};
-use super::{note, print};
-use crate::api::control::messages::{Answer, Wants};
-use crate::api::control::tokens::{Order, Reply, client_lines};
+use super::args::{EngineChoice, Options, TokenAction};
+use super::backend::Backend;
+use super::local::EngineLifetime;
+use super::output::{note, print, table};
 use crate::error::{Context, Result};
-
-#[derive(Subcommand)]
-pub enum TokenAction {
-    /// Make a token and print it, this once; its name is a caller with its own workspaces
-    Create {
-        name: String,
-        /// Take the token from standard input, so that several daemons can share it
-        #[arg(long)]
-        stdin: bool,
-    },
-    /// List the tokens' names
-    List {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Give a name a new secret and print it; the old one ends, and the data stays
-    Rotate {
-        name: String,
-        /// Take the new secret from standard input
-        #[arg(long)]
-        stdin: bool,
-    },
-    /// End a token, its calls in progress and its sessions
-    Revoke {
-        name: String,
-        /// Also delete its workspaces, skills and history, even if it was revoked earlier
-        #[arg(long)]
-        purge: bool,
-    },
-}
+use crate::protocol::{ControlReply, ControlRequest, TokenReply, TokenRequest, client_lines};
 
 pub fn main(choice: &EngineChoice, action: TokenAction) -> Result<u8> {
     let as_json = matches!(action, TokenAction::List { json: true });
@@ -46,17 +13,19 @@ pub fn main(choice: &EngineChoice, action: TokenAction) -> Result<u8> {
         matches!(action, TokenAction::Create { stdin: true, .. } | TokenAction::Rotate { stdin: true, .. });
     let given = is_given.then(|| std::io::read_to_string(std::io::stdin()));
     let given = given.transpose().cannot(|| "read standard input")?;
-    let order = match action {
-        TokenAction::Create { name, .. } => Order::Create { name, given },
-        TokenAction::Rotate { name, .. } => Order::Rotate { name, given },
-        TokenAction::List { .. } => Order::List,
-        TokenAction::Revoke { name, purge } => Order::Revoke { name, purge },
+    let request = match action {
+        TokenAction::Create { name, .. } => TokenRequest::Create { name, given },
+        TokenAction::Rotate { name, .. } => TokenRequest::Rotate { name, given },
+        TokenAction::List { .. } => TokenRequest::List,
+        TokenAction::Revoke { name, purge } => TokenRequest::Revoke { name, purge },
     };
-    let mut backend = Backend::choose(choice, &Options::default(), Stay::Brief)?;
-    let Answer::Tokens(reply) = backend.ask(Wants::Tokens(order))? else { return Err(backend.lost()) };
+    let mut backend = Backend::choose(choice, &Options::default(), EngineLifetime::Brief)?;
+    let ControlReply::Tokens(reply) = backend.ask(ControlRequest::Tokens(request))? else {
+        return Err(backend.lost());
+    };
     match reply? {
-        Reply::Created(_) if is_given => Ok(0),
-        Reply::Created(token) => {
+        TokenReply::Created(_) if is_given => Ok(0),
+        TokenReply::Created(token) => {
             print(format!("{token}\n"))?;
             // Standard error often goes to a log, so the lines do not repeat the token.
             let url = backend.status()?.http.unwrap_or_else(|| {
@@ -69,12 +38,12 @@ pub fn main(choice: &EngineChoice, action: TokenAction) -> Result<u8> {
             ));
             Ok(0)
         }
-        Reply::Listed(tokens) if as_json => print(format!("{}\n", serde_json::json!(tokens))),
-        Reply::Listed(tokens) => {
+        TokenReply::Listed(tokens) if as_json => print(format!("{}\n", serde_json::json!(tokens))),
+        TokenReply::Listed(tokens) => {
             let rows = tokens.into_iter().map(|token| vec![token.name, token.created]);
             let heading = vec!["NAME".into(), "CREATED".into()];
-            print(super::reports::table([heading].into_iter().chain(rows).collect()))
+            print(table([heading].into_iter().chain(rows).collect()))
         }
-        Reply::Revoked => Ok(0),
+        TokenReply::Revoked => Ok(0),
     }
 }

@@ -1,6 +1,6 @@
 //! `sandboxctl workspace`, and the copies that `run --out` makes.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -8,56 +8,26 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
-use clap::{Subcommand, ValueHint};
 
-use super::args::{EngineChoice, Options};
-use super::backend::{Backend, Link, Stay};
-use super::reports::table;
-use super::{print, printable};
-use crate::api::control::messages::{Answer, Wants};
-use crate::api::control::workspace::{Order, Reply};
+use super::args::{EngineChoice, Options, WorkspaceAction};
+use super::backend::Backend;
+use super::connection::ControlConnection;
+use super::local::EngineLifetime;
+use super::output::{print, printable, printable_lines, table};
 use crate::error::{Context, Error, Result};
 use crate::policy::is_plain_name;
-use crate::protocol::WorkspaceSummary;
+use crate::protocol::{ControlReply, ControlRequest, WorkspaceReply, WorkspaceRequest, WorkspaceSummary};
 use crate::store::Folder;
-
-#[derive(Subcommand)]
-pub enum WorkspaceAction {
-    /// List your workspaces and their sizes
-    #[command(visible_alias = "ls")]
-    List {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Delete workspaces, with their files and their lists of packages
-    Rm {
-        /// The workspaces
-        #[arg(required = true, value_name = "NAME")]
-        names: Vec<String>,
-    },
-    /// Copy a file into or out of a workspace
-    Cp {
-        /// The policy whose limits apply
-        #[arg(long, value_name = "NAME|FILE", value_hint = ValueHint::FilePath)]
-        policy: Option<String>,
-        /// FILE, NAME:PATH, or - for standard input
-        #[arg(value_hint = ValueHint::FilePath)]
-        from: OsString,
-        /// NAME:PATH, FILE, or - for standard output; a folder keeps the file's name
-        #[arg(value_hint = ValueHint::AnyPath)]
-        to: OsString,
-    },
-}
 
 pub fn main(choice: &EngineChoice, action: WorkspaceAction) -> Result<u8> {
     let policy = if let WorkspaceAction::Cp { policy, .. } = &action { policy.clone() } else { None };
-    let backend = &mut Backend::choose(choice, &Options { policy, ..Options::default() }, Stay::Brief)?;
+    let backend =
+        &mut Backend::choose(choice, &Options { policy, ..Options::default() }, EngineLifetime::Brief)?;
     match action {
         WorkspaceAction::List { json } => return list(backend, json),
         WorkspaceAction::Rm { names } => names.into_iter().try_for_each(|name| {
             backend.pin_workspace(name);
-            begin(backend, Order::Remove).map(drop)
+            begin(backend, WorkspaceRequest::Remove).map(drop)
         })?,
         WorkspaceAction::Cp { from, to, .. } => match (in_workspace(&from), in_workspace(&to)) {
             (None, Some((name, path))) => {
@@ -85,17 +55,21 @@ fn in_workspace(argument: &OsStr) -> Option<(String, PathBuf)> {
     Some((name.into(), path.to_str().map_or_else(|| path.into(), crate::paths::from_text)))
 }
 
-/// Sends an order, and returns the first reply to it.
-pub fn begin(backend: &mut Backend, order: Order) -> Result<(Link, Reply)> {
-    let mut link = backend.open(Wants::Workspace(order))?;
-    next_reply(backend, &mut link).map(|reply| (link, reply))
+/// Sends a request, and returns the first reply to it.
+pub fn begin(
+    backend: &mut Backend,
+    request: WorkspaceRequest,
+) -> Result<(ControlConnection, WorkspaceReply)> {
+    let mut connection = backend.open(ControlRequest::Workspace(request))?;
+    next_reply(backend, &mut connection).map(|reply| (connection, reply))
 }
 
-pub fn next_reply(backend: &mut Backend, link: &mut Link) -> Result<Reply> {
-    match link.receive() {
+pub fn next_reply(backend: &mut Backend, connection: &mut ControlConnection) -> Result<WorkspaceReply> {
+    match connection.receive()? {
         // The message may quote a name that a run chose.
-        Some(Answer::Workspace(reply)) => reply.map_err(|error| Error {
-            message: error.message.lines().map(printable).collect::<Vec<_>>().join("\n"),
+        Some(ControlReply::Workspace(reply)) => reply.map_err(|error| Error {
+            message: printable_lines(&error.message),
+            hint: error.hint.as_deref().map(printable_lines),
             ..error
         }),
         _ => Err(backend.lost()),
@@ -103,7 +77,9 @@ pub fn next_reply(backend: &mut Backend, link: &mut Link) -> Result<Reply> {
 }
 
 fn list(backend: &mut Backend, as_json: bool) -> Result<u8> {
-    let (_, Reply::Listed(workspaces)) = begin(backend, Order::List)? else { return Err(backend.lost()) };
+    let (_, WorkspaceReply::Listed(workspaces)) = begin(backend, WorkspaceRequest::List)? else {
+        return Err(backend.lost());
+    };
     if as_json {
         return print(format!("{}\n", serde_json::json!(workspaces)));
     }
@@ -138,30 +114,30 @@ fn copy_in(backend: &mut Backend, from: &Path, to: &Path) -> Result<()> {
         (Box::new(file), metadata.mode() & 0o100 != 0)
     };
     let into_folder = names_a_folder(to) || to == Path::new(crate::languages::WORKSPACE);
-    let name = from.file_name().filter(|_| into_folder && !is_stdin);
+    let name = if into_folder && !is_stdin { from.file_name() } else { None };
     if into_folder && name.is_none() {
         return Err(Error::new("name the file to write, as in default:data.csv"));
     }
     let path = name.map_or(to.into(), |name| to.join(name)).into();
-    let (mut link, _) = begin(backend, Order::Upload { path, executable })?;
-    let pipe = link.fds.pop().ok_or_else(|| backend.lost())?;
-    match pour(&mut source, File::from(pipe)) {
-        Ok(size) => drop(link.send(&size)),
+    let (mut connection, _) = begin(backend, WorkspaceRequest::Upload { path, executable })?;
+    let pipe = connection.fds.pop().ok_or_else(|| backend.lost())?;
+    match copy_bytes(&mut source, File::from(pipe)) {
+        Ok(size) => drop(connection.send(&size)),
         // The engine has stopped reading, and says why next.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
         Err(error) => return Err(error).cannot(action),
     }
-    next_reply(backend, &mut link).map(drop)
+    next_reply(backend, &mut connection).map(drop)
 }
 
 fn copy_out(backend: &mut Backend, from: &Path, to: &Path) -> Result<()> {
     if to.as_os_str() == "-" {
-        let (mut link, mut pipe, _) = begin_download(backend, from)?;
-        return match pour(&mut pipe, io::stdout().lock()) {
+        let (mut connection, mut pipe, _) = begin_download(backend, from)?;
+        return match copy_bytes(&mut pipe, io::stdout().lock()) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            poured => poured
+            copied => copied
                 .cannot(|| "write to standard output")
-                .and_then(|_| next_reply(backend, &mut link))
+                .and_then(|_| next_reply(backend, &mut connection))
                 .map(drop),
         };
     }
@@ -182,17 +158,18 @@ fn copy_out(backend: &mut Backend, from: &Path, to: &Path) -> Result<()> {
 }
 
 /// The connection, the file's bytes, and whether it is executable.
-fn begin_download(backend: &mut Backend, path: &Path) -> Result<(Link, File, bool)> {
-    let (mut link, reply) = begin(backend, Order::Download { path: path.into() })?;
-    match (reply, link.fds.pop()) {
-        (Reply::Pipe { executable }, Some(pipe)) => Ok((link, pipe.into(), executable)),
+fn begin_download(backend: &mut Backend, path: &Path) -> Result<(ControlConnection, File, bool)> {
+    let (mut connection, reply) = begin(backend, WorkspaceRequest::Download { path: path.into() })?;
+    match (reply, connection.fds.pop()) {
+        (WorkspaceReply::Pipe { executable }, Some(pipe)) => Ok((connection, pipe.into(), executable)),
         _ => Err(backend.lost()),
     }
 }
 
 /// Not `io::copy`: its splice would hold the engine's pipe locked while it waits for the other side.
-fn pour(from: &mut impl Read, mut to: impl Write) -> io::Result<u64> {
-    let (mut buffer, mut total) = (vec![0; 256 << 10], 0);
+fn copy_bytes(from: &mut impl Read, mut to: impl Write) -> io::Result<u64> {
+    let mut buffer = vec![0; 256 << 10];
+    let mut total = 0;
     while let count @ 1.. = from.read(&mut buffer)? {
         to.write_all(&buffer[..count])?;
         total += count as u64;
@@ -214,8 +191,8 @@ impl Destination {
     }
 
     pub fn download(&self, backend: &mut Backend, from: &Path, to: &Path) -> Result<()> {
-        let (mut link, mut pipe, executable) = begin_download(backend, from)?;
-        self.write(to, &mut pipe, executable, || next_reply(backend, &mut link).map(drop))
+        let (mut connection, mut pipe, executable) = begin_download(backend, from)?;
+        self.write(to, &mut pipe, executable, || next_reply(backend, &mut connection).map(drop))
     }
 
     /// The file is put in place only if `confirm` succeeds, once all is read.
@@ -231,7 +208,7 @@ impl Destination {
         let mode = Permissions::from_mode(if executable { 0o777 } else { 0o666 });
         let staged = tempfile::Builder::new().permissions(mode).tempfile_in(&self.path).cannot(action)?;
         let file = staged.as_file();
-        pour(content, file).cannot(action)?;
+        copy_bytes(content, file).cannot(action)?;
         confirm()?;
         file.metadata().and_then(|made| self.folder.put(file, staged.path(), to, made.mode())).cannot(action)
     }

@@ -69,9 +69,9 @@ impl TryFrom<String> for BaseUrl {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let url = Url::parse(&text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.ok_or("expected a URL that starts with http:// or https://")?;
-        match url.username().is_empty() && url.password().is_none() {
-            true => Ok(Self(url)),
-            false => Err("expected a URL without a user or password; the key goes in `key_file`"),
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err("expected a URL without a user or password; the key goes in `key_file`");
         }
+        Ok(Self(url))
     }
 }

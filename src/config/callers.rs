@@ -44,12 +44,12 @@ pub struct Quota {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "a name or a numeric id")]
-enum Account {
+enum NameOrId {
     Id(u32),
     Name(String),
 }
 
-impl Account {
+impl NameOrId {
     fn id(self, kind: &str, look_up: impl Fn(&str) -> Option<u32>) -> Result<u32, String> {
         match self {
             Self::Id(id) => Ok(id),
@@ -61,25 +61,25 @@ impl Account {
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(try_from = "Account")]
+#[serde(try_from = "NameOrId")]
 pub struct User(pub u32);
 
-impl TryFrom<Account> for User {
+impl TryFrom<NameOrId> for User {
     type Error = String;
 
-    fn try_from(account: Account) -> Result<Self, String> {
+    fn try_from(account: NameOrId) -> Result<Self, String> {
         account.id("user", |name| Some(nix::unistd::User::from_name(name).ok()??.uid.as_raw())).map(Self)
     }
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(try_from = "Account")]
+#[serde(try_from = "NameOrId")]
 pub struct Group(pub u32);
 
-impl TryFrom<Account> for Group {
+impl TryFrom<NameOrId> for Group {
     type Error = String;
 
-    fn try_from(account: Account) -> Result<Self, String> {
+    fn try_from(account: NameOrId) -> Result<Self, String> {
         account.id("group", |name| Some(nix::unistd::Group::from_name(name).ok()??.gid.as_raw())).map(Self)
     }
 }

@@ -71,9 +71,10 @@ impl TryFrom<String> for HostName {
 
     fn try_from(text: String) -> Result<Self, String> {
         let name = text.trim().to_lowercase();
-        match name.parse::<Authority>().is_ok_and(|parsed| parsed.host() == name) && !name.contains('*') {
-            true => Ok(Self(name)),
-            false => Err(format!("`{text}` is not a host's name alone; leave out any scheme, port or `*`")),
+        let is_host = name.parse::<Authority>().is_ok_and(|parsed| parsed.host() == name);
+        if !is_host || name.contains('*') {
+            return Err(format!("`{text}` is not a host's name alone; leave out any scheme, port or `*`"));
         }
+        Ok(Self(name))
     }
 }

@@ -3,6 +3,7 @@
 mod agent;
 mod callers;
 mod http;
+mod overrides;
 mod packages;
 pub mod places;
 mod servers;
@@ -18,13 +19,15 @@ use serde::Deserialize;
 pub use agent::BaseUrl;
 pub use callers::{CallerRule, Group, Quota};
 pub use http::{Http, Listen};
+pub use overrides::Overrides;
 pub use packages::Packages;
 pub use servers::{Address, PROJECT_SKILLS, Program, Protocol, Server, Servers, read_json};
 pub use variables::Variables;
 
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::policy::document::Document;
 use crate::policy::{AbsolutePath, Size, Span};
+use servers::ServerDefaults;
 
 /// The operator's settings. Every key of the file is optional; `docs/operation.md` lists them.
 #[derive(Debug, Clone, Deserialize)]
@@ -47,7 +50,7 @@ pub struct Config {
     pub(crate) socket_group: Option<Group>,
     pub(crate) payload_uid: std::num::NonZeroU32,
     pub(crate) runtimes: RuntimePaths,
-    pub(crate) history: History,
+    pub(crate) history: HistoryConfig,
     pub(crate) http: Http,
     pub(crate) callers: BTreeMap<String, CallerRule>,
     /// The MCP tools to offer, if not all.
@@ -80,14 +83,14 @@ pub struct RuntimePaths {
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct History {
+pub struct HistoryConfig {
     /// The oldest go first. 0 records nothing.
     pub max_records: u32,
     pub keep_code: bool,
     pub keep_output: bool,
 }
 
-impl Default for History {
+impl Default for HistoryConfig {
     fn default() -> Self {
         Self { max_records: 20_000, keep_code: false, keep_output: false }
     }
@@ -114,7 +117,7 @@ impl Default for Config {
             // In a range that neither distributions nor systemd hand out, and that containers map.
             payload_uid: std::num::NonZeroU32::new(65521).expect("not zero"),
             runtimes: RuntimePaths::default(),
-            history: History::default(),
+            history: HistoryConfig::default(),
             http: Http::default(),
             callers: BTreeMap::new(),
             is_brief: false,
@@ -134,6 +137,10 @@ impl Default for Config {
 impl Config {
     /// Reads `file`, or else the user's own config if there is one. The current folder is never searched.
     pub fn load(file: Option<&Path>) -> Result<Self> {
+        Self::read(file).map_err(|error| error.or_kind(ErrorKind::Config))
+    }
+
+    fn read(file: Option<&Path>) -> Result<Self> {
         let usual =
             places::user_config_dir().map(|folder| folder.join("sandboxd.toml")).filter(|file| file.exists());
         let Some(file) = file.map(places::absolute).transpose()?.or(usual) else {
@@ -158,7 +165,48 @@ impl Config {
 
     /// Takes upstream MCP servers from `file`, in place of the `mcp_config.json` beside the config.
     pub fn with_mcp_config(self, file: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { mcp_config: Some(places::absolute(file.as_ref())?), ..self })
+        let file = places::absolute(file.as_ref()).map_err(|error| error.or_kind(ErrorKind::Config))?;
+        Ok(Self { mcp_config: Some(file), ..self })
+    }
+
+    pub(crate) fn with_overrides(mut self, overrides: &Overrides) -> Result<Self> {
+        self.state_dir.clone_from(&overrides.state_dir);
+        self.socket = overrides.socket.as_deref().map(places::absolute).transpose()?;
+        self.mcp_config = overrides.mcp_config.as_deref().map(places::absolute).transpose()?;
+        self.http.listen = overrides.http.or(self.http.listen);
+        Ok(self)
+    }
+
+    /// The file that was named, or else the one beside the config, if there is one.
+    pub(crate) fn mcp_config_file(&self) -> Option<PathBuf> {
+        let beside = self.file.as_deref().and_then(Path::parent).map(Path::to_owned);
+        let usual = || Some(beside.or_else(places::user_config_dir)?.join("mcp_config.json"));
+        self.mcp_config.clone().or_else(|| usual().filter(|file| file.exists()))
+    }
+
+    /// `skill_dirs`, and the `.claude/skills` of each project that a person has named.
+    pub(crate) fn all_skill_dirs(&self) -> Vec<PathBuf> {
+        let project =
+            self.mcp_config.as_deref().and_then(Path::parent).map(|folder| folder.join(PROJECT_SKILLS));
+        self.skill_dirs
+            .iter()
+            .map(|folder| folder.0.clone())
+            .chain(project.filter(|folder| folder.is_dir()))
+            .collect()
+    }
+
+    pub(crate) fn variables(&self) -> Result<Variables> {
+        self.env_file.as_ref().map_or_else(|| Ok(Variables::default()), |file| Variables::read(&file.0))
+    }
+
+    pub(crate) fn servers(&self) -> Result<Servers> {
+        let Some(file) = self.mcp_config_file() else { return Ok(Servers::default()) };
+        let defaults = ServerDefaults {
+            variables: self.variables()?,
+            timeouts: self.upstream,
+            policy_dirs: self.policy_dirs(),
+        };
+        Servers::read(file, &defaults)
     }
 
     pub(crate) fn state_dir(&self) -> Result<PathBuf> {
@@ -207,17 +255,19 @@ impl Config {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::policy::document::UnknownName;
 
     /// The keys of a table, as the error for an unknown one lists them. None, if it is not a table of ours.
     fn keys(table: &str) -> Vec<String> {
         let error = toml::from_str::<Config>(&format!("{table}unknown = 1")).unwrap_err();
-        let listed = error.message().strip_prefix("unknown field `unknown`").unwrap_or_default();
-        listed.split('`').skip(1).step_by(2).map(|key| format!("{table}{key}")).collect()
+        let unknown = UnknownName::of(&error).filter(|unknown| unknown.kind == "key");
+        unknown.into_iter().flat_map(|unknown| unknown.known).map(|key| format!("{table}{key}")).collect()
     }
 
     #[test]
     fn the_manual_lists_every_key() {
-        let (mut found, mut missing) = (keys(""), Vec::new());
+        let mut found = keys("");
+        let mut missing = Vec::new();
         assert!(found.contains(&"callers".into()));
         while let Some(key) = found.pop() {
             let inner = keys(&if key == "callers" { "callers.NAME.".into() } else { format!("{key}.") });
@@ -237,7 +287,8 @@ session_idle = "5m"
 history.max_records = 10
 packages = { cache_size = "1GiB", deny = ["a*"] }
 callers.me = { user = "0", quota = { concurrent = 1, memory = "1GiB" } }"#;
-        let (file, mut read) = (tempfile::NamedTempFile::new().unwrap(), 0);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut read = 0;
         crate::property::cases(1000, |random| {
             std::fs::write(&file, crate::property::damaged(random, SAMPLE.as_bytes())).unwrap();
             match Config::load(Some(file.path())) {
@@ -246,6 +297,18 @@ callers.me = { user = "0", quota = { concurrent = 1, memory = "1GiB" } }"#;
             }
         });
         assert!(read > 20, "{read}");
+    }
+
+    #[test]
+    fn a_config_that_cannot_be_used_is_an_error_of_that_kind() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("sandboxd.toml");
+        let kind = || Config::load(Some(&file)).err().map(|error| error.kind());
+        assert_eq!(kind(), Some(ErrorKind::Config));
+        for (text, expected) in [("unknown = 1", Some(ErrorKind::Config)), ("max_queued = 1", None)] {
+            std::fs::write(&file, text).unwrap();
+            assert_eq!(kind(), expected);
+        }
     }
 
     fn servers(file: &Path, text: impl AsRef<[u8]>) -> Result<Servers> {

@@ -2,21 +2,23 @@
 
 mod entry;
 mod expand;
+mod server;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Config, Variables, places};
+use super::variables::Variables;
 use crate::error::{Context, Error, Result};
 use crate::policy::document::Document;
 use crate::policy::{Catalog, Limits, Policy, Size, Span};
-use entry::{Entry, Transport};
+use entry::{EntryTransport, ServerEntry, scalar};
 use expand::Expander;
+use server::ToolFilter;
+pub use server::{Address, Program, Protocol, Server, Timeouts};
 
 pub const PROJECT_SKILLS: &str = ".claude/skills";
 
@@ -26,21 +28,6 @@ const PLACES: [&str; 6] =
 
 const MAX_NAME_BYTES: usize = 64;
 
-/// `[upstream]` in `sandboxd.toml`.
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Timeouts {
-    pub start_timeout: Span,
-    pub call_timeout: Span,
-    pub idle: Span,
-}
-
-impl Default for Timeouts {
-    fn default() -> Self {
-        Self { start_timeout: Span::seconds(60), call_timeout: Span::seconds(60), idle: Span::seconds(600) }
-    }
-}
-
 #[derive(Clone, Default, PartialEq)]
 pub struct Servers {
     pub file: PathBuf,
@@ -48,58 +35,6 @@ pub struct Servers {
     /// The files that hold keys.
     pub sources: Vec<PathBuf>,
     ceiling: Ceiling,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Server {
-    pub name: String,
-    /// Or why its entry cannot be used, which fails only this server.
-    pub address: Result<Address>,
-    pub policy: Option<String>,
-    pub timeouts: Timeouts,
-    /// Result keys in lower case, each with its replacement.
-    pub rename_keys: BTreeMap<String, String>,
-    /// Values that no run may learn.
-    pub keys: BTreeSet<String>,
-    pub tools: ToolFilter,
-}
-
-/// Which of a server's tools its entry turns on.
-#[derive(Clone, Default, PartialEq)]
-pub struct ToolFilter {
-    only: Option<Vec<String>>,
-    except: Vec<String>,
-}
-
-impl ToolFilter {
-    pub fn admits(&self, tool: &str) -> bool {
-        let has = |names: &Vec<String>| names.iter().any(|name| name == tool);
-        self.only.as_ref().is_none_or(has) && !has(&self.except)
-    }
-}
-
-#[derive(Clone, PartialEq, serde::Serialize)]
-pub enum Address {
-    Program(Program),
-    /// With no `protocol`, both are tried.
-    Web {
-        url: String,
-        headers: BTreeMap<String, String>,
-        protocol: Option<Protocol>,
-    },
-}
-
-#[derive(Clone, PartialEq, serde::Serialize)]
-pub struct Program {
-    pub argv: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub cwd: String,
-}
-
-#[derive(Clone, Copy, PartialEq, serde::Serialize)]
-pub enum Protocol {
-    Streamable,
-    Sse,
 }
 
 /// The limits of a `sandbox` block.
@@ -133,33 +68,16 @@ fn read_servers_file(file: &Path) -> Result<Value> {
     })
 }
 
-impl Config {
-    /// The file that was named, or else the one beside the config, if there is one.
-    pub(crate) fn mcp_config_file(&self) -> Option<PathBuf> {
-        let beside = self.file.as_deref().and_then(Path::parent).map(Path::to_owned);
-        let usual = || Some(beside.or_else(places::user_config_dir)?.join("mcp_config.json"));
-        self.mcp_config.clone().or_else(|| usual().filter(|file| file.exists()))
-    }
+/// What `sandboxd.toml` gives to every server.
+pub struct ServerDefaults {
+    pub variables: Variables,
+    pub timeouts: Timeouts,
+    pub policy_dirs: Vec<PathBuf>,
+}
 
-    /// `skill_dirs`, and the `.claude/skills` of each project that a person has named.
-    pub(crate) fn all_skill_dirs(&self) -> Vec<PathBuf> {
-        let project =
-            self.mcp_config.as_deref().and_then(Path::parent).map(|folder| folder.join(PROJECT_SKILLS));
-        self.skill_dirs
-            .iter()
-            .map(|folder| folder.0.clone())
-            .chain(project.filter(|folder| folder.is_dir()))
-            .collect()
-    }
-
-    pub(crate) fn variables(&self) -> Result<Variables> {
-        self.env_file.as_ref().map_or_else(|| Ok(Variables::default()), |file| Variables::read(&file.0))
-    }
-
-    pub(crate) fn servers(&self) -> Result<Servers> {
-        let Some(file) = self.mcp_config_file() else { return Ok(Servers::default()) };
+impl Servers {
+    pub(super) fn read(file: PathBuf, defaults: &ServerDefaults) -> Result<Self> {
         let top = read_servers_file(&file)?;
-        let variables = self.variables()?;
         let invalid = |what: String| Error::new(format!("{}: {what}", file.display()));
         let entries = PLACES.iter().find_map(|place| top.pointer(place));
         let entries = entries.and_then(Value::as_object).ok_or_else(|| {
@@ -177,7 +95,7 @@ impl Config {
                 || lists("excluded", name) == Some(true)
                 || lists("allowed", name) == Some(false);
             if !is_off {
-                servers.add(name, entry, &variables, self);
+                servers.add(name, entry, defaults);
             }
         }
         for fault in servers.faults() {
@@ -185,16 +103,14 @@ impl Config {
         }
         Ok(servers)
     }
-}
 
-impl Servers {
-    fn add(&mut self, name: &str, entry: &Value, variables: &Variables, config: &Config) {
-        let mut expander = Expander::new(variables, self.file.parent().unwrap_or(&self.file));
-        let server = self.read_entry(name, entry, &mut expander, config).unwrap_or_else(|why| Server {
+    fn add(&mut self, name: &str, entry: &Value, defaults: &ServerDefaults) {
+        let mut expander = Expander::new(&defaults.variables, self.file.parent().unwrap_or(&self.file));
+        let server = self.read_entry(name, entry, &mut expander, defaults).unwrap_or_else(|why| Server {
             name: name[..name.floor_char_boundary(MAX_NAME_BYTES)].replace(char::is_control, " "),
             address: Err(Error::new(why)),
             policy: None,
-            timeouts: config.upstream,
+            timeouts: defaults.timeouts,
             rename_keys: BTreeMap::new(),
             keys: BTreeSet::new(),
             tools: ToolFilter::default(),
@@ -209,7 +125,7 @@ impl Servers {
         name: &str,
         entry: &Value,
         expander: &mut Expander,
-        config: &Config,
+        defaults: &ServerDefaults,
     ) -> Result<Server, String> {
         let keys = entry::normalize(entry);
         // First, so that the file is hidden from runs whatever else is wrong.
@@ -221,18 +137,18 @@ impl Servers {
         {
             return Err("a name is 1 to 64 bytes, has no `__`, and does not end in `_`".into());
         }
-        let entry = Entry::read(keys)?;
+        let entry = ServerEntry::read(keys)?;
         let address = match entry.transport()? {
-            Transport::Stdio => env_file.and_then(|file| expander.program(&entry, file.as_deref())),
-            Transport::Web(protocol) => expander.web(&entry, protocol),
+            EntryTransport::Stdio => env_file.and_then(|file| expander.program(&entry, file.as_deref())),
+            EntryTransport::Web(protocol) => expander.web(&entry, protocol),
         };
         if let Some(policy) = &entry.policy {
-            self.load_policy(policy, &config.policy_dirs()).map_err(|error| error.message)?;
+            self.load_policy(policy, &defaults.policy_dirs).map_err(|error| error.message)?;
         }
         Ok(Server {
             name: name.into(),
             address,
-            timeouts: entry.timeouts(config.upstream)?,
+            timeouts: entry.timeouts(defaults.timeouts)?,
             tools: entry.tool_filter(),
             rename_keys: entry.rename_keys.into_iter().map(|(from, to)| (from.to_lowercase(), to)).collect(),
             policy: entry.policy,
@@ -240,7 +156,7 @@ impl Servers {
         })
     }
 
-    /// Why each server that cannot be used is so.
+    /// The reason for each server that cannot be used.
     pub fn faults(&self) -> Vec<String> {
         let fault = |server: &Server| {
             let why = &server.address.as_ref().err()?.message;
@@ -297,8 +213,4 @@ impl Ceiling {
             processes: limit("pids_limit", text("pids_limit"))?,
         })
     }
-}
-
-fn scalar(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
 }

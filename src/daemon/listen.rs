@@ -13,12 +13,12 @@ use crate::error::{Context, Error, Result};
 use crate::sys::fd;
 
 /// A socket file of our own making, removed when dropped.
-pub struct Claim {
+pub struct SocketFile {
     path: PathBuf,
     _lock: File,
 }
 
-impl Drop for Claim {
+impl Drop for SocketFile {
     fn drop(&mut self) {
         // One that is left is cleared by the next start.
         let _ = fs::remove_file(&self.path);
@@ -44,7 +44,7 @@ pub fn leave_link(state: &Path, socket: &Path) {
 }
 
 /// Listens at `path`, for this user and for `group`.
-pub fn bind(path: &Path, group: Option<Group>) -> Result<(UnixListener, Claim)> {
+pub fn bind(path: &Path, group: Option<Group>) -> Result<(UnixListener, SocketFile)> {
     let action = || format!("listen on {}", path.display());
     let taken = || {
         Error::new(format!("another daemon is listening on {}", path.display()))
@@ -81,11 +81,12 @@ pub fn bind(path: &Path, group: Option<Group>) -> Result<(UnixListener, Claim)> 
     let usual = umask(Mode::from_bits_truncate(0o177));
     let bound = UnixListener::bind(path);
     umask(usual);
-    let (listener, claim) = (bound.cannot(action)?, Claim { path: path.into(), _lock: lock });
+    let listener = bound.cannot(action)?;
+    let socket_file = SocketFile { path: path.into(), _lock: lock };
     let open_to = |Group(group)| -> io::Result<()> {
         chown(path, None, Some(group))?;
         fs::set_permissions(path, Permissions::from_mode(0o660))
     };
     group.map_or(Ok(()), open_to).cannot(action)?;
-    Ok((listener, claim))
+    Ok((listener, socket_file))
 }

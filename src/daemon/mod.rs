@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::api::control;
 use crate::api::http::{Listener, Site};
-use crate::config::{Config, Listen, places};
+use crate::config::{Config, Overrides, places};
 use crate::connections::{Bounds, Full, Handle, Table, within_descriptor_limit};
 use crate::egress::ACCEPT_PAUSE;
 use crate::engine::{Engine, Settings};
@@ -25,55 +25,49 @@ const MAX_CONNECTIONS_PER_CALLER: usize = 512;
 const DESCRIPTORS_PER_CONNECTION: u64 = 6;
 
 /// After the last run, connections get this long to take their replies.
-const LAST_WORDS: Duration = Duration::from_millis(100);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// What a stop may need beyond `shutdown_grace`, to cancel runs and write the history.
-const CLEAN_UP: Duration = Duration::from_secs(15);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub struct Paths {
-    pub config: Option<PathBuf>,
-    pub socket: Option<PathBuf>,
-    pub state_dir: Option<PathBuf>,
-    pub mcp_config: Option<PathBuf>,
-    pub http: Option<Listen>,
+/// Where the daemon's settings come from, at its start and at each reload.
+pub struct ConfigSource {
+    pub file: Option<PathBuf>,
+    pub overrides: Overrides,
 }
 
-impl Paths {
+impl ConfigSource {
     pub fn settings(&self) -> Result<(Settings, Option<Site>)> {
-        let mut config = Config::load(self.config.as_deref())?;
-        config.state_dir.clone_from(&self.state_dir);
-        config.socket = self.socket.as_deref().map(places::absolute).transpose()?;
-        config.mcp_config = self.mcp_config.as_deref().map(places::absolute).transpose()?;
+        let config = Config::load(self.file.as_deref())?.with_overrides(&self.overrides)?;
         crate::api::mcp::check_lists(&config)?;
-        config.http.listen = self.http.or(config.http.listen);
         let site = Site::load(&config)?;
         Ok((Settings::load(config)?, site))
     }
 }
 
-pub async fn run(mut paths: Paths) -> Result<()> {
+pub async fn run(mut source: ConfigSource) -> Result<()> {
     control::raise_descriptor_limit()?;
     let listen_for = |kind| signal(kind).cannot(|| "listen for signals");
-    let (mut terminate, mut interrupt) =
-        (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
+    let mut terminate = listen_for(SignalKind::terminate())?;
+    let mut interrupt = listen_for(SignalKind::interrupt())?;
     let mut hang_up = listen_for(SignalKind::hangup())?;
     let mut stop = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
 
     let activated = listen::from_systemd()?;
     let inherited =
         activated.as_ref().and_then(|listener| Some(listener.local_addr().ok()?.as_pathname()?.to_owned()));
-    let socket = inherited.or(paths.socket.take()).map_or_else(places::user_socket, Ok)?;
-    paths.socket = Some(socket.clone());
-    let (settings, site) = paths.settings()?;
+    let socket = inherited.or(source.overrides.socket.take()).map_or_else(places::user_socket, Ok)?;
+    source.overrides.socket = Some(socket.clone());
+    let (settings, site) = source.settings()?;
     // A reload must judge its settings by the address that is in use.
-    paths.http = settings.config.http.listen;
+    source.overrides.http = settings.config.http.listen;
     let group = settings.config.socket_group;
     // The socket comes last, so that a client that can connect is served at once.
     let engine = Engine::start(settings)?;
     let http = site.map(|site| Listener::start(&engine, site)).transpose()?;
-    let (listener, claim) = match activated {
+    let (listener, socket_file) = match activated {
         Some(listener) => (listener, None),
-        None => listen::bind(&socket, group).map(|(listener, claim)| (listener, Some(claim)))?,
+        None => listen::bind(&socket, group).map(|(listener, socket_file)| (listener, Some(socket_file)))?,
     };
     let listener =
         listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener)).cannot(|| "listen")?;
@@ -88,7 +82,7 @@ pub async fn run(mut paths: Paths) -> Result<()> {
             // Signals first: whoever connects after `systemctl reload` must meet the new settings.
             biased;
             () = stop() => break,
-            _ = hang_up.recv() => reload(&engine, &paths, http.as_ref()).await,
+            _ = hang_up.recv() => reload(&engine, &source, http.as_ref()).await,
             accepted = listener.accept() => {
                 if let Err(error) = accepted.and_then(|(stream, _)| connections.add(stream)) {
                     tracing::warn!(%error, "cannot take a connection");
@@ -102,11 +96,13 @@ pub async fn run(mut paths: Paths) -> Result<()> {
 
     notify(NotifyState::Stopping);
     // The unit's own time-out would cut a longer `shutdown_grace` short.
-    let patience = engine.shutdown_grace().saturating_add(CLEAN_UP);
-    notify(NotifyState::Custom(&format!("EXTEND_TIMEOUT_USEC={}", patience.as_micros())));
+    let timeout = engine.shutdown_grace().saturating_add(CLEANUP_TIMEOUT);
+    notify(NotifyState::Custom(&format!("EXTEND_TIMEOUT_USEC={}", timeout.as_micros())));
     tracing::info!("stopping once the runs have finished; a second signal cancels them");
-    drop((listener, claim));
-    http.iter().for_each(Listener::stop);
+    drop((listener, socket_file));
+    if let Some(http) = &http {
+        http.stop();
+    }
     let shutdown = engine.shutdown();
     tokio::pin!(shutdown);
     tokio::select! {
@@ -118,16 +114,16 @@ pub async fn run(mut paths: Paths) -> Result<()> {
     }
     connections.tasks.close();
     // An idle client stays connected for ever.
-    let _ = tokio::time::timeout(LAST_WORDS, connections.tasks.wait()).await;
+    let _ = tokio::time::timeout(FLUSH_TIMEOUT, connections.tasks.wait()).await;
     if let Some(http) = http {
         http.finish().await;
     }
     Ok(())
 }
 
-async fn reload(engine: &Engine, paths: &Paths, http: Option<&Listener>) {
+async fn reload(engine: &Engine, source: &ConfigSource, http: Option<&Listener>) {
     let reloaded = async {
-        let (settings, site) = paths.settings()?;
+        let (settings, site) = source.settings()?;
         engine.reload(settings).await?;
         match (http, site) {
             (Some(http), Some(site)) => http.reload(site),
@@ -185,10 +181,10 @@ impl Connections {
 
 /// On the engine's own thread, so that systemd notices if that hangs.
 async fn pet_watchdog() {
-    let Some(patience) = sd_notify::watchdog_enabled() else { return };
+    let Some(timeout) = sd_notify::watchdog_enabled() else { return };
     loop {
         notify(NotifyState::Watchdog);
-        tokio::time::sleep(patience / 3).await;
+        tokio::time::sleep(timeout / 3).await;
     }
 }
 

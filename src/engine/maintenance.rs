@@ -9,7 +9,7 @@ use super::facade::Engine;
 use super::installs::try_install;
 use crate::blocking::blocking;
 use crate::error::{Context, Error, Result};
-use crate::languages::{Manager, Requirement, managers};
+use crate::languages::{Requirement, manager_named, managers};
 use crate::protocol::InstallTrial;
 
 impl Engine {
@@ -47,10 +47,12 @@ impl Engine {
     }
 
     /// Empties the package cache, or one manager's part. Returns how many environments went, and how many are in use.
-    pub(crate) async fn clear_cache(&self, caller: &Caller, only: Option<Manager>) -> Result<(usize, usize)> {
+    pub(crate) async fn clear_cache(&self, caller: &Caller, only: Option<&str>) -> Result<(usize, usize)> {
         if !self.is_admin(caller) {
             return Err(Error::new("the cache is shared, so only an admin may clear it"));
         }
+        let find = |name| manager_named(name).ok_or_else(|| format!("unknown package manager `{name}`"));
+        let only = only.map(find).transpose()?;
         self.parts.pool.clear();
         let cache = self.parts.planner.installs.cache().clone();
         blocking(move || cache.clear(only)).await.cannot(|| "clear the package cache")

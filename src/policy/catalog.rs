@@ -18,7 +18,7 @@ const BUILT_IN: [(&str, &str); 3] = [
 /// A run makes these between installing its filter and its exec.
 const NEEDED_TO_START: [&str; 5] = ["sendmsg", "recvmsg", "execve", "exit_group", "close"];
 
-const LONGEST_CHAIN: usize = 16;
+const MAX_CHAIN: usize = 16;
 
 /// Whether `name` is fit to name a policy or a workspace, and so a file.
 pub fn is_plain_name(name: &str) -> bool {
@@ -77,12 +77,12 @@ impl Catalog<'_> {
                 .map(Source::File)
                 .cannot(|| format!("find {argument}"));
         }
-        let searched = self
-            .folders
+        let may_be_file = is_plain_name(argument) && !matches!(from, Some(Source::BuiltIn(..)));
+        let searched = if may_be_file { self.folders } else { &[] };
+        let files = searched
             .iter()
-            .filter(|_| is_plain_name(argument) && !matches!(from, Some(Source::BuiltIn(..))));
-        let files =
-            searched.map(|folder| folder.join(format!("{argument}.toml"))).filter(|path| path.exists());
+            .map(|folder| folder.join(format!("{argument}.toml")))
+            .filter(|path| path.exists());
         let built_in = BUILT_IN
             .iter()
             .filter(|(name, _)| *name == argument)
@@ -115,9 +115,8 @@ impl Catalog<'_> {
             };
             let parent =
                 self.find(parent, folder.unwrap_or(Path::new("/")), Some(&source)).map_err(at_extends)?;
-            if chain.contains(&parent) || chain.len() == LONGEST_CHAIN {
-                let error =
-                    Error::new(format!("`extends` goes in a circle, or more than {LONGEST_CHAIN} deep"));
+            if chain.contains(&parent) || chain.len() == MAX_CHAIN {
+                let error = Error::new(format!("`extends` goes in a circle, or more than {MAX_CHAIN} deep"));
                 return Err(at_extends(error.hint("end the chain at `strict` or `standard`")));
             }
             if let Source::File(path) = &parent {
@@ -157,7 +156,8 @@ fn reconcile_timeouts(
     document: &Document,
 ) -> Result<()> {
     let Some(Value::Table(limits)) = table.get_mut("limits") else { return Ok(()) };
-    let (own, inherited) = (&own.limits, &inherited.limits);
+    let own = &own.limits;
+    let inherited = &inherited.limits;
     let (key, value) = match (limits.contains_key("timeout"), limits.contains_key("max_timeout")) {
         (true, false) => ("max_timeout", own.timeout.max(inherited.max_timeout)),
         (false, true) => ("timeout", own.max_timeout.min(inherited.timeout)),

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Context, Error, Result};
 
-const LARGEST: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 pub struct Document {
     /// How errors name it.
@@ -18,31 +18,26 @@ pub struct Document {
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self> {
-        let (label, mut text) = (path.display().to_string(), String::new());
-        let read = File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_string(&mut text));
-        match read.cannot(|| format!("read {label}"))? as u64 {
-            0..=LARGEST => Ok(Self { label, text }),
-            _ => Err(Error::new(format!("{label} is larger than 1 MiB"))),
+        let label = path.display().to_string();
+        let mut text = String::new();
+        let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
+        if read.cannot(|| format!("read {label}"))? as u64 > MAX_BYTES {
+            return Err(Error::new(format!("{label} is larger than 1 MiB")));
         }
+        Ok(Self { label, text })
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            // serde's own wording is "unknown field `a`, expected one of `b`, `c`".
-            let mut quoted = error.message().split('`').skip(1).step_by(2);
-            match (error.message().split(" `").next(), quoted.next()) {
-                (Some(kind @ ("unknown field" | "unknown variant")), Some(written)) => {
-                    let kind = if kind == "unknown field" { "key" } else { "value" };
-                    let known: Vec<&str> = quoted.collect();
-                    let guess = nearest(written, known.iter().copied());
-                    self.error_at(offset, &format!("unknown {kind} `{written}`"))
-                        .hint(format!("did you mean `{guess}`? The {kind}s here are: {}", known.join(", ")))
-                }
-                _ => self
+            let Some(UnknownName { kind, written, known }) = UnknownName::of(&error) else {
+                return self
                     .error_at(offset, error.message())
-                    .hint("the keys and their forms are in docs/policies.md and docs/operation.md"),
-            }
+                    .hint("the keys and their forms are in docs/policies.md and docs/operation.md");
+            };
+            let guess = nearest(written, known.iter().copied());
+            self.error_at(offset, &format!("unknown {kind} `{written}`"))
+                .hint(format!("did you mean `{guess}`? The {kind}s here are: {}", known.join(", ")))
         })
     }
 
@@ -64,13 +59,35 @@ impl Document {
             self.text.as_bytes()[..offset.min(self.text.len())].iter().filter(|byte| **byte == b'\n').count()
                 + 1;
         // The fault may be a character that cannot be seen, such as a pasted no-break space.
-        let show = |c: char| match !" \t".contains(c) && (c.is_whitespace() || c.is_control()) {
-            true => c.escape_default().to_string(),
-            false => c.to_string(),
+        let show = |c: char| {
+            let is_invisible = !" \t".contains(c) && (c.is_whitespace() || c.is_control());
+            if is_invisible { c.escape_default().to_string() } else { c.to_string() }
         };
         let line: String =
             self.text.lines().nth(number - 1).unwrap_or("").chars().take(160).map(show).collect();
         Error::new(format!("{}:{number}: {message}\n{number:>5} | {line}", self.label))
+    }
+}
+
+/// A key or a value that is not one of those allowed.
+pub struct UnknownName<'a> {
+    /// `key` or `value`.
+    pub kind: &'static str,
+    pub written: &'a str,
+    pub known: Vec<&'a str>,
+}
+
+impl<'a> UnknownName<'a> {
+    /// toml keeps only serde's wording: "unknown field `a`, expected one of `b`, `c`".
+    pub fn of(error: &'a toml::de::Error) -> Option<Self> {
+        let mut parts = error.message().split('`');
+        let kind = match parts.next()? {
+            "unknown field " => "key",
+            "unknown variant " => "value",
+            _ => return None,
+        };
+        let mut quoted = parts.step_by(2);
+        Some(Self { kind, written: quoted.next()?, known: quoted.collect() })
     }
 }
 

@@ -163,8 +163,8 @@ impl Policy {
         let listed = |paths: &'_ [AbsolutePath], writes| {
             paths.iter().map(|path| Mount { host: path.0.clone(), inside: None, writes }).collect::<Vec<_>>()
         };
-        let (read, write) =
-            (listed(&self.filesystem.read, Writes::Refused), listed(&self.filesystem.write, Writes::Kept));
+        let read = listed(&self.filesystem.read, Writes::Refused);
+        let write = listed(&self.filesystem.write, Writes::Kept);
         [read, write, self.mounts.clone()].into_iter().flatten()
     }
 

@@ -102,7 +102,7 @@ pub struct Span(pub Duration);
 written_as_text!(Span, "A time, such as \"30s\" or \"5m\"; a bare number is seconds", fractions: true);
 
 impl Span {
-    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+    const MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
@@ -118,7 +118,7 @@ impl FromStr for Span {
             // humantime would read "5M" as five months.
             Err(_) => humantime::parse_duration(&text.trim().to_lowercase()).ok(),
         };
-        span.filter(|span| (Duration::from_millis(1)..=Self::LONGEST).contains(span))
+        span.filter(|span| (Duration::from_millis(1)..=Self::MAX).contains(span))
             // Whole milliseconds, so that it prints exactly.
             .map(|span| Self(Duration::from_millis(span.as_millis() as u64)))
             .ok_or_else(|| format!("`{text}` is not a time between 1ms and a year, such as \"30s\""))
@@ -166,10 +166,10 @@ impl TryFrom<String> for EnvName {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        match name.is_empty() || name.contains(['=', '\0']) {
-            true => Err(format!("{name:?} is not the name of a variable")),
-            false => Ok(Self(name)),
+        if name.is_empty() || name.contains(['=', '\0']) {
+            return Err(format!("{name:?} is not the name of a variable"));
         }
+        Ok(Self(name))
     }
 }
 
@@ -227,12 +227,13 @@ impl TryFrom<String> for Syscall {
             let x86_64 = syscalls::x86_64::Sysno::iter().map(|call| call.name());
             x86_64.chain(syscalls::aarch64::Sysno::iter().map(|call| call.name()))
         };
-        match known().any(|call| call == name) {
-            true => Ok(Self(name)),
-            false => {
-                Err(format!("`{written}` is not a system call; the nearest is `{}`", nearest(&name, known())))
-            }
+        if !known().any(|call| call == name) {
+            return Err(format!(
+                "`{written}` is not a system call; the nearest is `{}`",
+                nearest(&name, known())
+            ));
         }
+        Ok(Self(name))
     }
 }
 

@@ -5,14 +5,7 @@ use crate::error::Error;
 
 /// Why a call was refused or cut short. It becomes the call's [`Outcome`], or an [`Error`] where there is no call.
 #[derive(Debug)]
-pub struct Failure(Box<Details>);
-
-#[derive(Debug)]
-struct Details {
-    error: Error,
-    /// The verdict, the denials, and what the run had used.
-    outcome: Outcome,
-}
+pub struct Failure(Box<Outcome>);
 
 impl Failure {
     pub fn new(verdict: Verdict, error: impl Into<Error>) -> Self {
@@ -21,7 +14,8 @@ impl Failure {
 
     /// For a sandbox that got as far as an `outcome` of its own.
     pub fn of_run(outcome: Outcome, error: impl Into<Error>) -> Self {
-        Self(Box::new(Details { error: error.into(), outcome }))
+        let cause = error.into();
+        Self(Box::new(Outcome { error: Some(cause.to_string()), cause: Some(Box::new(cause)), ..outcome }))
     }
 
     pub fn refused(error: impl Into<Error>) -> Self {
@@ -39,12 +33,12 @@ impl Failure {
     }
 
     pub fn with_denial(mut self, denial: Denial) -> Self {
-        self.0.outcome.denials.push(denial);
+        self.0.denials.push(denial);
         self
     }
 
     pub fn verdict(&self) -> Verdict {
-        self.0.outcome.outcome
+        self.0.outcome
     }
 }
 
@@ -55,15 +49,26 @@ impl From<Error> for Failure {
 }
 
 impl From<Failure> for Outcome {
-    fn from(Failure(details): Failure) -> Self {
-        Self { error: Some(details.error.to_string()), ..details.outcome }
+    fn from(Failure(outcome): Failure) -> Self {
+        *outcome
     }
 }
 
 impl From<Failure> for Error {
-    fn from(Failure(details): Failure) -> Self {
-        let Details { mut error, outcome } = *details;
-        error.hint = error.hint.or(outcome.denials.into_iter().next().map(|denial| denial.hint));
-        error
+    fn from(Failure(outcome): Failure) -> Self {
+        outcome.to_error().expect("a failure has a cause")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+
+    #[test]
+    fn only_a_refusal_becomes_an_error_of_that_kind() {
+        let refused = Error::from(Failure::at_limit("max_queued", "the queue is full", "wait"));
+        assert_eq!(refused, Error::new("the queue is full").hint("wait").or_kind(ErrorKind::Refused));
+        assert_eq!(Error::from(Failure::cancelled()).kind(), ErrorKind::Other);
     }
 }

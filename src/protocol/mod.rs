@@ -1,17 +1,30 @@
-//! Requests, outcomes and denials: all that a client needs in order to talk to an engine.
+//! Requests, outcomes, denials and a version: all that a client needs in order to talk to an engine.
 
 mod capture;
+mod check;
+mod control;
 pub mod denials;
 mod exec;
 mod failure;
+mod opening;
 mod outcome;
 mod status;
 mod terms;
+mod tokens;
+mod version;
 
 pub use capture::Capture;
+pub use check::{Check, Health};
+pub use control::{
+    ControlReply, ControlRequest, RUNNING, SearchDetail, ToolsReply, ToolsRequest, WHOLE_RESULT,
+    WorkspaceReply, WorkspaceRequest,
+};
 pub use exec::{Exec, Sources, Terminal, Trace};
 pub use failure::Failure;
+pub use opening::{FirstLine, Opening, Service};
 pub use outcome::{Denial, DenialKind, Image, Outcome, Verdict};
 pub(crate) use outcome::{label, milliseconds};
-pub use status::{InstallTrial, Inventory, Running, RuntimeStatus, Status, WorkspaceSummary};
+pub use status::{DamagedItem, InstallTrial, Inventory, Running, RuntimeStatus, Status, WorkspaceSummary};
 pub use terms::Terms;
+pub use tokens::{TokenReply, TokenRequest, TokenSummary, client_lines};
+pub use version::Version;

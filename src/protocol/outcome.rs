@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::error::{Error, ErrorKind};
 use crate::json;
 
 /// The result of a run. As JSON it is the result object of the MCP tools and of `--json`.
@@ -39,6 +40,9 @@ pub struct Outcome {
     /// What went wrong, for a model to act on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// The parts of `error`, where the failure is ours and not the code's.
+    #[serde(skip)]
+    pub(crate) cause: Option<Box<Error>>,
     /// Something that the caller would not expect, such as a session that lost its variables.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<String>,
@@ -212,6 +216,13 @@ impl Outcome {
 
     pub(crate) fn failed(outcome: Verdict, error: impl ToString) -> Self {
         Self { outcome, error: Some(error.to_string()), ..Self::default() }
+    }
+
+    /// What went wrong, if anything did. Where that has no hint of its own, it gets the first denial's.
+    pub(crate) fn to_error(&self) -> Option<Error> {
+        let mut error = self.cause.as_deref().cloned().or_else(|| self.error.clone().map(Error::new))?;
+        error.hint = error.hint.or_else(|| self.denials.first().map(|denial| denial.hint.clone()));
+        Some(if self.outcome == Verdict::Refused { error.or_kind(ErrorKind::Refused) } else { error })
     }
 
     /// Adds the keys that a tool's result always has, which one that never ran still lacks.

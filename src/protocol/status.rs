@@ -77,3 +77,15 @@ pub struct WorkspaceSummary {
     pub bytes: u64,
     pub files: u64,
 }
+
+/// Stored state that was found damaged, and set aside.
+#[derive(Serialize, Deserialize)]
+pub struct DamagedItem {
+    /// Where it was.
+    pub original: String,
+    /// Where it is now.
+    pub kept: String,
+    pub cause: String,
+    /// RFC 3339, in UTC.
+    pub found: String,
+}

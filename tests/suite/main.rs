@@ -20,6 +20,7 @@ mod agent;
 mod bridge;
 #[cfg(feature = "http")]
 mod cluster;
+mod control;
 mod daemon;
 #[cfg(feature = "http")]
 mod dashboard;

@@ -5,11 +5,12 @@ use std::path::Path;
 use crate::blocking::blocking;
 use crate::engine::{Caller, Engine};
 use crate::error::Result;
-use crate::store::{Damaged, list_damaged};
+use crate::protocol::DamagedItem;
+use crate::store::list_damaged;
 
 /// Checks the state, sets aside what is damaged, and lists all that is set aside. Only an admin is told of another
 /// caller's workspaces and skills.
-pub async fn report(engine: &Engine, caller: &Caller) -> Result<Vec<Damaged>> {
+pub async fn report(engine: &Engine, caller: &Caller) -> Result<Vec<DamagedItem>> {
     let only = (!engine.is_admin(caller)).then(|| caller.name.clone());
     engine.set_damaged_packages_aside(caller).await?;
     let engine = engine.clone();
@@ -31,7 +32,13 @@ pub async fn report(engine: &Engine, caller: &Caller) -> Result<Vec<Damaged>> {
                 original.parent() == Some(store.root()) || own.iter().any(|own| original.starts_with(own))
             });
         }
-        Ok(damaged)
+        let items = damaged.into_iter().map(|item| DamagedItem {
+            original: item.original,
+            kept: item.kept,
+            cause: item.cause,
+            found: item.found,
+        });
+        Ok(items.collect())
     })
     .await
 }

@@ -3,38 +3,44 @@
 #[cfg(feature = "http")]
 mod ask;
 mod damage;
-pub mod messages;
+mod exec;
+mod mismatch;
+mod replies;
 pub mod survey;
 pub mod tokens;
-pub mod tools;
-pub mod workspace;
+mod tools;
+mod workspace;
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{Shutdown, shutdown};
+use serde_json::value::to_raw_value;
 use tokio::io::Interest;
 use tokio::net::UnixStream;
+use tokio::net::unix::OwnedWriteHalf;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::mcp::lines::{Line, Lines};
 use crate::connections::Share;
 use crate::engine::{Caller, Engine};
 use crate::error::{Context, Result};
+use crate::protocol::{ControlReply, ControlRequest, FirstLine, Opening, Service};
 use crate::sys::fd;
-use messages::{Opening, Wants};
+use replies::{send, send_large};
+use workspace::WorkspaceHandler;
 
 /// What is reserved for work that reads the whole history.
-const HISTORY_ANSWER: usize = 64 << 20;
+const HISTORY_BYTES: usize = 64 << 20;
 
 /// One run's relay alone can need more descriptors than the usual soft limit.
 pub fn raise_descriptor_limit() -> Result<()> {
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).cannot(|| "read the descriptor limit")?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).cannot(|| "raise the descriptor limit")
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).cannot(|| "read the descriptor limit")?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).cannot(|| "raise the descriptor limit")
 }
 
-/// Who is at the other end, by the kernel's word.
+/// Who is at the other end, according to the kernel.
 pub fn identify(stream: &UnixStream) -> std::io::Result<Caller> {
     let peer = stream.peer_cred()?;
     let mut groups = fd::peer_groups(stream.as_fd())?;
@@ -66,75 +72,33 @@ pub async fn serve_within(
     let (reader, writer) = stream.into_split();
     let mut lines = Lines::with_share(reader, share.clone());
     let conversation = async {
-        let wants = match gone.run_until_cancelled(lines.next()).await.flatten() {
-            None => return,
-            Some(Line::Whole(line))
-                if let Some(Opening::Sandboxctl { pinned, wants }) = Opening::parse(&line) =>
-            {
+        let Some(line) = gone.run_until_cancelled(lines.next()).await.flatten() else { return };
+        let first = match &line {
+            Line::Whole(bytes) => FirstLine::parse(bytes),
+            _ => FirstLine::Mcp,
+        };
+        let service = match first {
+            FirstLine::Opening(Opening::Sandboxctl { pinned, wants }) => {
+                // It holds a part of the caller's share of memory.
+                drop(line);
                 caller.pinned = pinned;
                 wants
             }
-            Some(line) => {
+            FirstLine::Mcp => {
                 lines.put_back(line);
-                Wants::Mcp
+                Service::Mcp
+            }
+            FirstLine::OtherVersion(client) => return send(&writer, &mismatch::refuse(&client), &[]).await,
+            FirstLine::Unversioned(request) => {
+                return send(&writer, &mismatch::refuse_unversioned(&request), &[]).await;
             }
         };
-        match wants {
-            Wants::Mcp => crate::api::mcp::serve(engine, caller, lines, writer, gone.clone()).await,
-            Wants::Status => {
-                messages::answer(&writer, &messages::Answer::Status(engine.status(&caller).await), &[]).await
+        match service {
+            Service::Mcp => crate::api::mcp::serve(engine, caller, lines, writer, gone.clone()).await,
+            Service::Status => send(&writer, &ControlReply::Status(engine.status(&caller).await), &[]).await,
+            Service::Control { request, .. } => {
+                Box::pin(serve_request(&engine, &caller, *request, lines, &writer, &share, &gone)).await
             }
-            Wants::History(count) => {
-                // The answer is large, however small the question.
-                let Some(_room) = gone.run_until_cancelled(share.reserve(HISTORY_ANSWER)).await else {
-                    return;
-                };
-                let answer = messages::Answer::History(engine.history(&caller, count).await);
-                messages::answer_large(&writer, answer).await
-            }
-            Wants::Damaged => {
-                let Some(_room) = gone.run_until_cancelled(share.reserve(HISTORY_ANSWER)).await else {
-                    return;
-                };
-                let answer = messages::Answer::Damaged(damage::report(&engine, &caller).await);
-                messages::answer(&writer, &answer, &[]).await
-            }
-            Wants::Inventory => {
-                let answer = messages::Answer::Inventory(Box::new(engine.inventory().await));
-                messages::answer(&writer, &answer, &[]).await
-            }
-            Wants::TryInstalls => {
-                if let Some(trials) = gone.run_until_cancelled(Box::pin(engine.try_installs(&caller))).await {
-                    messages::answer(&writer, &messages::Answer::TriedInstalls(trials), &[]).await
-                }
-            }
-            Wants::Tools(question) => {
-                let reply = Box::pin(tools::answer(&engine, &caller, question)).await;
-                messages::answer(&writer, &messages::Answer::Tools(reply), &[]).await
-            }
-            #[cfg(feature = "http")]
-            Wants::Ask(question) => Box::pin(ask::serve(&engine, caller, question, &writer, &gone)).await,
-            Wants::Tokens(order) => {
-                let reply = tokens::answer(&engine, &caller, order).await;
-                messages::answer(&writer, &messages::Answer::Tokens(reply), &[]).await
-            }
-            Wants::WarmUp => {
-                messages::answer(&writer, &messages::Answer::WarmedUp(engine.warm_up_as(&caller).await), &[])
-                    .await
-            }
-            Wants::ClearCache(only) => {
-                messages::answer(
-                    &writer,
-                    &messages::Answer::Cleared(engine.clear_cache(&caller, only).await),
-                    &[],
-                )
-                .await
-            }
-            Wants::Workspace(order) => {
-                let (engine, caller, writer, gone) = (&engine, &caller, &writer, &gone);
-                workspace::Conversation { engine, caller, lines, writer, gone }.serve(order).await
-            }
-            Wants::Exec(exec) => messages::serve_exec(&engine, &caller, exec, lines, &writer, &gone).await,
         }
     };
     tokio::pin!(conversation);
@@ -147,4 +111,62 @@ pub async fn serve_within(
     }
     gone.cancel();
     conversation.await;
+}
+
+async fn serve_request(
+    engine: &Engine,
+    caller: &Caller,
+    request: ControlRequest,
+    lines: Lines,
+    writer: &OwnedWriteHalf,
+    share: &Arc<Share>,
+    gone: &CancellationToken,
+) {
+    let reply = match request {
+        ControlRequest::History(count) => {
+            // The reply is large, however small the request.
+            let Some(_room) = gone.run_until_cancelled(share.reserve(HISTORY_BYTES)).await else { return };
+            let records = engine.history(caller, count).await;
+            let encode = |records| to_raw_value(&records).cannot(|| "write the history as JSON");
+            return send_large(writer, move || ControlReply::History(records.and_then(encode))).await;
+        }
+        ControlRequest::Damaged => {
+            let Some(_room) = gone.run_until_cancelled(share.reserve(HISTORY_BYTES)).await else { return };
+            ControlReply::Damaged(damage::report(engine, caller).await)
+        }
+        ControlRequest::Survey => Box::pin(survey::answer(engine, caller, gone)).await,
+        ControlRequest::Inventory => ControlReply::Inventory(Box::new(engine.inventory().await)),
+        ControlRequest::TryInstalls => {
+            let Some(trials) = gone.run_until_cancelled(Box::pin(engine.try_installs(caller))).await else {
+                return;
+            };
+            ControlReply::TriedInstalls(trials)
+        }
+        ControlRequest::Tools(request) => {
+            ControlReply::Tools(Box::pin(tools::answer(engine, caller, request)).await)
+        }
+        #[cfg(feature = "http")]
+        ControlRequest::Ask { request, parameters } => {
+            return Box::pin(ask::serve(engine, caller.clone(), request, parameters, writer, gone)).await;
+        }
+        #[cfg(not(feature = "http"))]
+        ControlRequest::Ask { .. } => {
+            let error = "this sandboxd was built without the `http` feature";
+            ControlReply::Asked(serde_json::json!({ "summary": "", "outcome": "refused", "error": error }))
+        }
+        ControlRequest::Tokens(request) => {
+            ControlReply::Tokens(tokens::answer(engine, caller, request).await)
+        }
+        ControlRequest::WarmUp => ControlReply::WarmedUp(engine.warm_up_as(caller).await),
+        ControlRequest::ClearCache(only) => {
+            ControlReply::Cleared(engine.clear_cache(caller, only.as_deref()).await)
+        }
+        ControlRequest::Workspace(request) => {
+            return WorkspaceHandler { engine, caller, lines, writer, gone }.serve(request).await;
+        }
+        ControlRequest::Exec(command) => {
+            return exec::serve(engine, caller, command, lines, writer, gone).await;
+        }
+    };
+    send(writer, &reply, &[]).await;
 }

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 
-use crate::error::Error;
-use crate::protocol::{Outcome, Status};
+use crate::engine::{Caller, Engine, Request};
+use crate::protocol::{Check, ControlReply, Health, Outcome, Status};
 use crate::sandbox::Metering;
 
 const NAMESPACES: [&str; 7] = ["user", "mnt", "net", "pid", "ipc", "uts", "cgroup"];
@@ -19,53 +19,17 @@ if [[ -w /usr || -w / ]]; then echo 'root: writable'; else echo 'root: read-only
 echo "rlimits: $(ulimit -Hu) processes, $(ulimit -Hn) open files"
 "#;
 
-#[derive(Serialize)]
-pub struct Check {
-    pub name: String,
-    pub status: Health,
-    pub detail: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hint: Option<String>,
-}
-
-#[derive(Serialize, Clone, Copy, PartialEq)]
-#[serde(rename_all = "lowercase")]
-pub enum Health {
-    Ok,
-    /// Something optional is not there.
-    Missing,
-    Failed,
-}
-
-impl Check {
-    pub fn new(name: impl ToString, ok: bool, detail: impl Into<String>) -> Self {
-        Self {
-            name: name.to_string(),
-            status: if ok { Health::Ok } else { Health::Failed },
-            detail: detail.into(),
-            hint: None,
-        }
-    }
-
-    pub fn of_error(name: impl ToString, status: Health, error: Error) -> Self {
-        Self { name: name.to_string(), status, detail: error.message, hint: error.hint }
-    }
-
-    /// `None` if the run worked.
-    pub fn of_failure(name: impl ToString, outcome: &Outcome) -> Option<Self> {
-        let error = outcome.error.as_deref()?;
-        let (detail, hint) = error
-            .split_once("\n\nhint: ")
-            .map_or((error, None), |(detail, hint)| (detail, Some(hint.into())));
-        Some(Self { hint, ..Self::new(name, false, detail) })
-    }
+pub async fn answer(engine: &Engine, caller: &Caller, gone: &CancellationToken) -> ControlReply {
+    let outcome = engine.run_as(caller, Request::shell(SURVEY, None), gone).await;
+    let checks = checks(&outcome, &engine.status(caller).await);
+    ControlReply::Surveyed { has_sandbox: outcome.success, checks }
 }
 
 /// What a run of [`SURVEY`] shows.
 pub fn checks(survey: &Outcome, status: &Status) -> Vec<Check> {
     let mut checks = Vec::new();
-    match Check::of_failure("sandbox", survey) {
-        Some(failure) => checks.push(failure),
+    match survey.to_error() {
+        Some(error) => checks.push(Check::of_error("sandbox", Health::Failed, error)),
         None => checks.extend(layers(survey.stdout.as_deref().unwrap_or_default(), status)),
     }
     checks.push(match status.limit_mode {

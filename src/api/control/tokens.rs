@@ -2,32 +2,17 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::blocking::blocking;
 use crate::engine::{Caller, Engine};
 use crate::error::{Context, Error, Result};
-use crate::store::{Token, entries, no_such_token, remove_tree};
+pub use crate::protocol::client_lines;
+use crate::protocol::{TokenReply, TokenRequest, TokenSummary};
+use crate::store::{entries, no_such_token, remove_tree};
 
 /// How soon the HTTP listener of any engine ends a revoked token's calls and streams.
 pub const RECHECK: Duration = Duration::from_millis(500);
 
-#[derive(Serialize, Deserialize)]
-pub enum Order {
-    Create { name: String, given: Option<String> },
-    List,
-    Rotate { name: String, given: Option<String> },
-    Revoke { name: String, purge: bool },
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Reply {
-    Created(String),
-    Listed(Vec<Token>),
-    Revoked,
-}
-
-pub async fn answer(engine: &Engine, caller: &Caller, order: Order) -> Result<Reply> {
+pub async fn answer(engine: &Engine, caller: &Caller, request: TokenRequest) -> Result<TokenReply> {
     // Not `admin` callers: whoever makes tokens can act as any of them.
     if !caller.is_operator() {
         return Err(Error::new("only root and the daemon's own user may manage tokens")
@@ -35,17 +20,23 @@ pub async fn answer(engine: &Engine, caller: &Caller, order: Order) -> Result<Re
     }
     let tokens = engine.tokens();
     let engine = engine.clone();
-    match order {
-        Order::Create { name, given } => {
+    match request {
+        TokenRequest::Create { name, given } => {
             let create = move || tokens.create(&name, given.as_deref(), || has_data(&engine, &name));
-            blocking(create).await.map(Reply::Created)
+            blocking(create).await.map(TokenReply::Created)
         }
-        Order::Rotate { name, given } => {
+        TokenRequest::Rotate { name, given } => {
             let rotate = move || tokens.rotate(&name, given.as_deref(), || has_data(&engine, &name));
-            blocking(rotate).await.map(Reply::Created)
+            blocking(rotate).await.map(TokenReply::Created)
         }
-        Order::List => blocking(move || tokens.list()).await.map(Reply::Listed),
-        Order::Revoke { name, purge } => revoke(engine, name, purge).await.map(|()| Reply::Revoked),
+        TokenRequest::List => {
+            let listed = blocking(move || tokens.list()).await?.into_iter();
+            let summaries = listed.map(|token| TokenSummary { name: token.name, created: token.created });
+            Ok(TokenReply::Listed(summaries.collect()))
+        }
+        TokenRequest::Revoke { name, purge } => {
+            revoke(engine, name, purge).await.map(|()| TokenReply::Revoked)
+        }
     }
 }
 
@@ -90,16 +81,4 @@ fn delete_data(engine: &Engine, caller: &str) -> Result<()> {
         (front.forget)(caller);
     }
     engine.history_store().forget(caller)
-}
-
-/// Commands that connect a client. `token` may be shell that gives one.
-pub fn client_lines(url: &str, token: &str) -> String {
-    let header = format!("--header \"Authorization: Bearer {token}\"");
-    [
-        format!("  claude mcp add --transport http sandboxd {url}/mcp {header}"),
-        // It stays running, so it expands the variable itself: arguments are for every user to see.
-format!("  SANDBOXD_TOKEN={token} npx mcp-remote {url}/sse --header 'Authorization: Bearer ${{SANDBOXD_TOKEN}}'"),
-        format!("  curl {url}/api/v1/tools/run_python {header} --data '{{\"code\": \"6 * 7\"}}'"),
-    ]
-    .join("\n")
 }

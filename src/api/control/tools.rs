@@ -1,28 +1,13 @@
 //! What `sandboxctl tools` and `skills` ask of an engine.
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::engine::{Caller, Detail, Engine};
 use crate::error::{Error, Result};
-use crate::protocol::Terms;
-use crate::upstream::{Samples, draft_samples};
+use crate::protocol::{SearchDetail, Terms, ToolsReply, ToolsRequest};
+use crate::upstream::draft_samples;
 
-#[derive(Serialize, Deserialize)]
-pub enum Question {
-    List { afresh: bool },
-    Search(String, Detail),
-    Generate,
-    Draft,
-    Discover(Samples),
-    Skills,
-    RemoveSkill(String),
-}
-
-/// The answer, and whatever kept it from being whole.
-pub type Reply = (Value, Vec<String>);
-
-pub async fn answer(engine: &Engine, caller: &Caller, question: Question) -> Result<Reply> {
+pub async fn answer(engine: &Engine, caller: &Caller, request: ToolsRequest) -> Result<ToolsReply> {
     let terms = Terms::default();
     let access = || {
         engine.tools(caller, &terms)?.ok_or_else(|| {
@@ -30,31 +15,37 @@ pub async fn answer(engine: &Engine, caller: &Caller, question: Question) -> Res
                 .hint("add one to mcp_config.json beside sandboxd.toml, or name a file with --mcp-config")
         })
     };
-    match question {
-        Question::List { afresh } => {
-            let faults = access()?.list_all(afresh).await;
-            Ok((
-                access()?.tools().await.iter().map(|listed| Detail::Summary.of_tool(listed)).collect(),
-                faults,
-            ))
+    match request {
+        ToolsRequest::List { refresh } => {
+            let faults = access()?.list_all(refresh).await;
+            let value =
+                access()?.tools().await.iter().map(|listed| Detail::Summary.of_tool(listed)).collect();
+            Ok(ToolsReply { value, faults })
         }
-        Question::Search(query, detail) => {
+        ToolsRequest::Search(query, detail) => {
+            let detail = match detail {
+                SearchDetail::Name => Detail::Name,
+                SearchDetail::Summary => Detail::Summary,
+                SearchDetail::Full => Detail::Full,
+            };
             let found = engine.search(caller, &terms, query, detail).await?;
-            Ok((found.matches.into(), found.unavailable))
+            Ok(ToolsReply { value: found.matches.into(), faults: found.unavailable })
         }
-        Question::Generate => {
+        ToolsRequest::Generate => {
             let faults = access()?.list_all(false).await;
-            Ok((json!(access()?.files().await?), faults))
+            Ok(ToolsReply { value: json!(access()?.files().await?), faults })
         }
-        Question::Draft => {
+        ToolsRequest::Draft => {
             let faults = access()?.list_all(false).await;
-            Ok((draft_samples(&access()?.tools().await), faults))
+            Ok(ToolsReply { value: draft_samples(&access()?.tools().await), faults })
         }
-        Question::Discover(_) if !engine.is_admin(caller) => {
+        ToolsRequest::Discover(_) if !engine.is_admin(caller) => {
             Err(Error::new("only an admin may run discovery, since every caller gets its types"))
         }
-        Question::Discover(samples) => {
-            let (access, mut typed, mut faults) = (access()?, Vec::new(), Vec::new());
+        ToolsRequest::Discover(samples) => {
+            let access = access()?;
+            let mut typed = Vec::new();
+            let mut faults = Vec::new();
             for (tool, arguments) in samples {
                 let arguments = arguments.to_string().into_bytes();
                 let outcome =
@@ -64,23 +55,27 @@ pub async fn answer(engine: &Engine, caller: &Caller, question: Question) -> Res
                     None => access.learn_result(&tool, &outcome.result.unwrap_or_default()).await,
                     Some(error) => Err(Error::new(error)),
                 };
-                learned.map_or_else(|error| faults.push(error.message), |()| typed.push(tool));
+                match learned {
+                    Ok(()) => typed.push(tool),
+                    Err(error) => faults.push(error.message),
+                }
             }
             let tools = access.tools().await;
             let typed = tools.iter().filter(|listed| typed.contains(&listed.tool.id));
-            Ok((typed.map(|listed| Detail::Summary.of_tool(listed)).collect(), faults))
+            Ok(ToolsReply { value: typed.map(|listed| Detail::Summary.of_tool(listed)).collect(), faults })
         }
-        Question::Skills => {
+        ToolsRequest::Skills => {
             let (skills, faults) = engine.skills(caller, &terms).await?;
             let entries = skills.iter().map(|skill| {
                 let script = skill.script.as_ref().ok().and_then(|(file, _)| file.file_name()?.to_str());
                 json!({ "name": skill.name, "description": skill.description, "saved": skill.is_saved, "script": script })
             });
-            Ok((entries.collect(), faults.into_iter().map(|fault| fault.message).collect()))
+            let faults = faults.into_iter().map(|fault| fault.message).collect();
+            Ok(ToolsReply { value: entries.collect(), faults })
         }
-        Question::RemoveSkill(name) => engine
+        ToolsRequest::RemoveSkill(name) => engine
             .edit_skills(caller, &terms, move |library| library.remove(&name))
             .await
-            .map(|()| Reply::default()),
+            .map(|()| ToolsReply::default()),
     }
 }

@@ -3,7 +3,6 @@
 //! A file's bytes go through a pipe of ours. A descriptor of the file itself could be reopened for writing.
 //! A blocking thread moves what the pipe can take and then returns, so a stalled client holds no thread.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -11,54 +10,23 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use serde::{Deserialize, Serialize};
 use tokio::io::Interest;
 use tokio::net::unix::OwnedWriteHalf;
 use tokio_util::sync::CancellationToken;
 
-use super::messages::{Answer, answer};
+use super::replies::send;
 use crate::api::mcp::lines::{Line, Lines};
 use crate::engine::{Caller, Engine, Files, workspace_path};
-use crate::error::{Context, Error, Result};
-use crate::protocol::{Failure, Outcome, Terms, Verdict, WorkspaceSummary};
+use crate::error::{Context, Result};
+use crate::protocol::{ControlReply, Failure, Outcome, Terms, Verdict, WorkspaceReply, WorkspaceRequest};
 use crate::sys::fd;
 
 const CHUNK: usize = 256 << 10;
 
 /// A thread is given up after this many chunks, so that other file work gets its turn.
-const CHUNKS_A_TURN: usize = 16;
+const MAX_CHUNKS_PER_TURN: usize = 16;
 
-/// For the workspace that the connection has pinned.
-#[derive(Serialize, Deserialize)]
-pub enum Order {
-    List,
-    Remove,
-    /// After the bytes, a line with their number says that none is missing.
-    Upload {
-        path: OsString,
-        executable: bool,
-    },
-    Download {
-        path: OsString,
-    },
-    /// Any further line asks what has been written. The collection lasts as long as the connection.
-    Collect,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Reply {
-    Listed(Vec<WorkspaceSummary>),
-    /// Carries the client's end of the pipe.
-    Pipe {
-        executable: bool,
-    },
-    /// The workspace that the run must name.
-    Collecting(String),
-    Written(Vec<OsString>),
-    Done,
-}
-
-pub struct Conversation<'a> {
+pub struct WorkspaceHandler<'a> {
     pub engine: &'a Engine,
     pub caller: &'a Caller,
     pub lines: Lines,
@@ -66,27 +34,28 @@ pub struct Conversation<'a> {
     pub gone: &'a CancellationToken,
 }
 
-impl Conversation<'_> {
-    pub async fn serve(mut self, order: Order) {
-        let (engine, caller, terms) = (self.engine, self.caller, Terms::default());
-        let reply = match order {
-            Order::List => engine.workspaces(caller).await.map(Reply::Listed),
-            Order::Collect => self.collect().await,
-            Order::Remove => {
+impl WorkspaceHandler<'_> {
+    pub async fn serve(mut self, request: WorkspaceRequest) {
+        let Self { engine, caller, .. } = self;
+        let terms = Terms::default();
+        let reply = match request {
+            WorkspaceRequest::List => engine.workspaces(caller).await.map(WorkspaceReply::Listed),
+            WorkspaceRequest::Collect => self.collect().await,
+            WorkspaceRequest::Remove => {
                 let name = Path::new(caller.pinned.workspace.as_deref().unwrap_or_default());
                 let remove = async |files: Files| files.remove_workspace().await;
                 done(engine.file_call(caller, ("workspace rm", name), &terms, remove).await)
             }
-            Order::Upload { path, executable } => {
+            WorkspaceRequest::Upload { path, executable } => {
                 let upload = async |files| self.upload(files, path.as_ref(), executable).await;
                 done(engine.file_call(caller, ("workspace cp", path.as_ref()), &terms, upload).await)
             }
-            Order::Download { path } => {
+            WorkspaceRequest::Download { path } => {
                 let download = async |files| self.download(files, path.as_ref()).await;
                 done(engine.file_call(caller, ("workspace cp", path.as_ref()), &terms, download).await)
             }
         };
-        answer(self.writer, &Answer::Workspace(reply), &[]).await;
+        send(self.writer, &ControlReply::Workspace(reply), &[]).await;
     }
 
     async fn upload(&mut self, files: Files, path: &Path, executable: bool) -> Result<(), Failure> {
@@ -111,7 +80,8 @@ impl Conversation<'_> {
     async fn download(&self, files: Files, path: &Path) -> Result<(), Failure> {
         let path = workspace_path(path)?;
         let ((metadata, file), _lease) = files.read(&path, |file| Ok((file.metadata()?, file))).await?;
-        let (size, executable) = (metadata.len(), metadata.mode() & 0o100 != 0);
+        let size = metadata.len();
+        let executable = metadata.mode() & 0o100 != 0;
         self.pump(
             &files,
             &path,
@@ -139,7 +109,12 @@ impl Conversation<'_> {
         step: impl Fn(&mut T, &File, &mut [u8]) -> io::Result<usize> + Copy + Send + 'static,
     ) -> Result<T, Failure> {
         let (mut pipe, readiness, theirs) = make_pipe(ours).cannot(|| "make a pipe")?;
-        answer(self.writer, &Answer::Workspace(Ok(Reply::Pipe { executable })), &[theirs.as_fd()]).await;
+        send(
+            self.writer,
+            &ControlReply::Workspace(Ok(WorkspaceReply::Pipe { executable })),
+            &[theirs.as_fd()],
+        )
+        .await;
         drop(theirs);
         let mut buffer = vec![0; CHUNK];
         loop {
@@ -149,7 +124,7 @@ impl Conversation<'_> {
             let mut ready = ready.cannot(|| "wait for the pipe")?;
             let turn = move || {
                 let mut steps =
-                    std::iter::repeat_with(|| step(&mut state, &pipe, &mut buffer)).take(CHUNKS_A_TURN);
+                    std::iter::repeat_with(|| step(&mut state, &pipe, &mut buffer)).take(MAX_CHUNKS_PER_TURN);
                 match steps.find(|moved| !matches!(moved, Ok(1..))) {
                     Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => Err(error),
                     stop => Ok((stop, state, pipe, buffer)),
@@ -166,15 +141,24 @@ impl Conversation<'_> {
         }
     }
 
-    async fn collect(&mut self) -> Result<Reply> {
+    async fn collect(&mut self) -> Result<WorkspaceReply> {
         let files = self.engine.files(self.caller, &Terms::default())?;
         let collection = files.collect().await?;
-        answer(self.writer, &Answer::Workspace(Ok(Reply::Collecting(collection.name.clone()))), &[]).await;
+        send(
+            self.writer,
+            &ControlReply::Workspace(Ok(WorkspaceReply::Collecting(collection.name.clone()))),
+            &[],
+        )
+        .await;
         while self.lines.next().await.is_some() {
-            answer(self.writer, &Answer::Workspace(collection.written().await.map(Reply::Written)), &[])
-                .await;
+            send(
+                self.writer,
+                &ControlReply::Workspace(collection.written().await.map(WorkspaceReply::Written)),
+                &[],
+            )
+            .await;
         }
-        Ok(Reply::Done)
+        Ok(WorkspaceReply::Done)
     }
 }
 
@@ -194,11 +178,6 @@ fn interrupted(copy: impl Send + 'static) -> Failure {
     Failure::new(Verdict::Cancelled, "the copy was interrupted")
 }
 
-fn done((outcome, done): (Outcome, Option<()>)) -> Result<Reply> {
-    done.map(|()| Reply::Done).ok_or_else(|| in_words(outcome))
-}
-
-fn in_words(outcome: Outcome) -> Error {
-    let hint = outcome.denials.into_iter().next().map(|denial| denial.hint);
-    Error::new(outcome.error.unwrap_or_default()).maybe_hint(hint)
+fn done((outcome, _): (Outcome, Option<()>)) -> Result<WorkspaceReply> {
+    outcome.to_error().map_or(Ok(WorkspaceReply::Done), Err)
 }

@@ -4,10 +4,11 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
 use serde_json::{Value, json};
 
-use super::{Client, Entry, SERVER_NAME};
+use super::client::{McpClient, SERVER_NAME};
+use super::entry::ClientEntry;
 
 /// The configuration `text` with our entry in it, or what is wrong with it.
-pub fn merge(text: &str, client: Client, ours: &Entry) -> Result<String, String> {
+pub fn merge(text: &str, client: McpClient, ours: &ClientEntry) -> Result<String, String> {
     // No client reads more than JSON with comments and trailing commas; the parser's defaults go further.
     let options = ParseOptions {
         allow_loose_object_property_names: false,
@@ -18,15 +19,15 @@ pub fn merge(text: &str, client: Client, ours: &Entry) -> Result<String, String>
     let root = CstRootNode::parse(text, &options).map_err(|error| error.to_string())?;
     let top = root.object_value_or_create().ok_or("it is not a JSON object")?;
     let section = match client {
-        Client::Vscode => "servers",
-        Client::Opencode => "mcp",
-        Client::Zed => "context_servers",
+        McpClient::Vscode => "servers",
+        McpClient::Opencode => "mcp",
+        McpClient::Zed => "context_servers",
         _ => "mcpServers",
     };
     let servers = object(&top, section)?;
     // opencode 2 reads the form of opencode 1 too, but an entry in its own form would win.
     let newer = servers.object_value("servers").and_then(|newer| newer.object_value(SERVER_NAME));
-    let is_newer = client == Client::Opencode && newer.is_some();
+    let is_newer = client == McpClient::Opencode && newer.is_some();
     let entry = match newer {
         Some(entry) if is_newer => entry,
         _ => object(&servers, SERVER_NAME)?,

@@ -1,5 +1,6 @@
 //! `sandboxctl mcp install`: adds our server to an MCP client's configuration, and keeps the rest as written.
 
+mod client;
 mod entry;
 mod json;
 mod toml;
@@ -9,49 +10,13 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use clap::ValueEnum;
-
-pub use entry::{Entry, TOKEN_VARIABLE};
+pub use client::{ConfigScope, McpClient};
+pub use entry::{ClientEntry, TOKEN_VARIABLE};
 
 use crate::error::{Context, Error, Result};
 
-const SERVER_NAME: &str = "sandboxd";
-
-/// A program that can start MCP servers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Client {
-    /// Claude Desktop
-    ClaudeDesktop,
-    /// Claude Code
-    ClaudeCode,
-    /// Cursor
-    Cursor,
-    /// Visual Studio Code
-    Vscode,
-    /// OpenAI's Codex
-    Codex,
-    /// Gemini CLI
-    #[value(alias = "gemini-cli")]
-    Gemini,
-    /// opencode
-    Opencode,
-    /// Windsurf
-    Windsurf,
-    /// Zed
-    Zed,
-}
-
-/// Which of a client's configuration files to change.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Scope {
-    /// For all of this user's projects
-    User,
-    /// For the project in the current folder
-    Project,
-}
-
 /// Makes `entry` the client's server `sandboxd`, and returns the file that says so.
-pub fn install(client: Client, scope: Scope, entry: &Entry) -> Result<PathBuf> {
+pub fn install(client: McpClient, scope: ConfigScope, entry: &ClientEntry) -> Result<PathBuf> {
     install_in(&Folders::from_environment()?, client, scope, entry)
 }
 
@@ -80,26 +45,28 @@ impl Folders {
         })
     }
 
-    fn file(&self, client: Client, scope: Scope) -> Result<PathBuf> {
+    fn file(&self, client: McpClient, scope: ConfigScope) -> Result<PathBuf> {
         Ok(match (client, scope) {
-            (Client::ClaudeDesktop, Scope::User) => self.config.join("Claude/claude_desktop_config.json"),
-            (Client::ClaudeDesktop, Scope::Project) => return Err(only_for_users("Claude Desktop")),
-            (Client::ClaudeCode, Scope::User) => self.claude_code.join(".claude.json"),
-            (Client::ClaudeCode, Scope::Project) => self.project.join(".mcp.json"),
-            (Client::Cursor, Scope::User) => self.home.join(".cursor/mcp.json"),
-            (Client::Cursor, Scope::Project) => self.project.join(".cursor/mcp.json"),
-            (Client::Vscode, Scope::User) => self.config.join("Code/User/mcp.json"),
-            (Client::Vscode, Scope::Project) => self.project.join(".vscode/mcp.json"),
-            (Client::Codex, Scope::User) => self.codex.join("config.toml"),
-            (Client::Codex, Scope::Project) => self.project.join(".codex/config.toml"),
-            (Client::Gemini, Scope::User) => self.gemini.join(".gemini/settings.json"),
-            (Client::Gemini, Scope::Project) => self.project.join(".gemini/settings.json"),
-            (Client::Opencode, Scope::User) => opencode_file(&self.config.join("opencode")),
-            (Client::Opencode, Scope::Project) => opencode_file(&self.project),
-            (Client::Windsurf, Scope::User) => self.home.join(".codeium/windsurf/mcp_config.json"),
-            (Client::Windsurf, Scope::Project) => return Err(only_for_users("Windsurf")),
-            (Client::Zed, Scope::User) => self.config.join("zed/settings.json"),
-            (Client::Zed, Scope::Project) => self.project.join(".zed/settings.json"),
+            (McpClient::ClaudeDesktop, ConfigScope::User) => {
+                self.config.join("Claude/claude_desktop_config.json")
+            }
+            (McpClient::ClaudeDesktop, ConfigScope::Project) => return Err(only_for_users("Claude Desktop")),
+            (McpClient::ClaudeCode, ConfigScope::User) => self.claude_code.join(".claude.json"),
+            (McpClient::ClaudeCode, ConfigScope::Project) => self.project.join(".mcp.json"),
+            (McpClient::Cursor, ConfigScope::User) => self.home.join(".cursor/mcp.json"),
+            (McpClient::Cursor, ConfigScope::Project) => self.project.join(".cursor/mcp.json"),
+            (McpClient::Vscode, ConfigScope::User) => self.config.join("Code/User/mcp.json"),
+            (McpClient::Vscode, ConfigScope::Project) => self.project.join(".vscode/mcp.json"),
+            (McpClient::Codex, ConfigScope::User) => self.codex.join("config.toml"),
+            (McpClient::Codex, ConfigScope::Project) => self.project.join(".codex/config.toml"),
+            (McpClient::Gemini, ConfigScope::User) => self.gemini.join(".gemini/settings.json"),
+            (McpClient::Gemini, ConfigScope::Project) => self.project.join(".gemini/settings.json"),
+            (McpClient::Opencode, ConfigScope::User) => opencode_file(&self.config.join("opencode")),
+            (McpClient::Opencode, ConfigScope::Project) => opencode_file(&self.project),
+            (McpClient::Windsurf, ConfigScope::User) => self.home.join(".codeium/windsurf/mcp_config.json"),
+            (McpClient::Windsurf, ConfigScope::Project) => return Err(only_for_users("Windsurf")),
+            (McpClient::Zed, ConfigScope::User) => self.config.join("zed/settings.json"),
+            (McpClient::Zed, ConfigScope::Project) => self.project.join(".zed/settings.json"),
         })
     }
 }
@@ -113,7 +80,12 @@ fn opencode_file(folder: &Path) -> PathBuf {
     if commented.exists() { commented } else { folder.join("opencode.json") }
 }
 
-fn install_in(folders: &Folders, client: Client, scope: Scope, entry: &Entry) -> Result<PathBuf> {
+fn install_in(
+    folders: &Folders,
+    client: McpClient,
+    scope: ConfigScope,
+    entry: &ClientEntry,
+) -> Result<PathBuf> {
     let path = folders.file(client, scope)?;
     let action = || format!("update `{}`", path.display());
     let old = match fs::read_to_string(&path) {
@@ -125,18 +97,18 @@ fn install_in(folders: &Folders, client: Client, scope: Scope, entry: &Entry) ->
         .map_err(|error| error.hint("the file was left as it is; correct it and try again"))?;
     if new != old {
         // A user's file comes to hold other servers' keys; a project's is meant to be shared.
-        let new_mode = if scope == Scope::User { 0o600 } else { 0o666 };
+        let new_mode = if scope == ConfigScope::User { 0o600 } else { 0o666 };
         replace(&path, &new, new_mode, entry.is_secret).cannot(action)?;
     }
     Ok(path)
 }
 
 /// The configuration `text` with our entry in it, or what is wrong with it.
-fn merge(text: &str, client: Client, ours: &Entry) -> Result<String, String> {
+fn merge(text: &str, client: McpClient, ours: &ClientEntry) -> Result<String, String> {
     let body = text.trim_start_matches('\u{feff}');
     let byte_order_mark = &text[..text.len() - body.len()];
     let merged =
-        if client == Client::Codex { toml::merge(body, ours) } else { json::merge(body, client, ours) };
+        if client == McpClient::Codex { toml::merge(body, ours) } else { json::merge(body, client, ours) };
     Ok(format!("{byte_order_mark}{}", merged?))
 }
 
@@ -175,7 +147,7 @@ mod tests {
 
     use super::*;
 
-    fn install_under(root: &TempDir, client: Client, scope: Scope) -> Result<PathBuf> {
+    fn install_under(root: &TempDir, client: McpClient, scope: ConfigScope) -> Result<PathBuf> {
         let [home, config, project] = ["home", "home/.config", "project"].map(|name| root.path().join(name));
         let folders = Folders {
             claude_code: home.clone(),
@@ -188,8 +160,8 @@ mod tests {
         install_in(&folders, client, scope, &command(client))
     }
 
-    fn command(client: Client) -> Entry {
-        Entry::command(client, "/bin/sandboxctl", &["mcp".into()], None)
+    fn command(client: McpClient) -> ClientEntry {
+        ClientEntry::command(client, "/bin/sandboxctl", &["mcp".into()], None)
     }
 
     /// A project whose `.mcp.json` holds `text`.
@@ -202,7 +174,7 @@ mod tests {
     }
 
     fn merged(text: &str) -> String {
-        merge(text, Client::ClaudeCode, &command(Client::ClaudeCode)).unwrap()
+        merge(text, McpClient::ClaudeCode, &command(McpClient::ClaudeCode)).unwrap()
     }
 
     fn parse(text: &str) -> Value {
@@ -218,17 +190,17 @@ mod tests {
         let root = tempdir().unwrap();
         for (client, scope, file, key) in [
             (
-                Client::ClaudeDesktop,
-                Scope::User,
+                McpClient::ClaudeDesktop,
+                ConfigScope::User,
                 "home/.config/Claude/claude_desktop_config.json",
                 "mcpServers",
             ),
-            (Client::ClaudeCode, Scope::User, "home/.claude.json", "mcpServers"),
-            (Client::ClaudeCode, Scope::Project, "project/.mcp.json", "mcpServers"),
-            (Client::Cursor, Scope::User, "home/.cursor/mcp.json", "mcpServers"),
-            (Client::Cursor, Scope::Project, "project/.cursor/mcp.json", "mcpServers"),
-            (Client::Vscode, Scope::User, "home/.config/Code/User/mcp.json", "servers"),
-            (Client::Vscode, Scope::Project, "project/.vscode/mcp.json", "servers"),
+            (McpClient::ClaudeCode, ConfigScope::User, "home/.claude.json", "mcpServers"),
+            (McpClient::ClaudeCode, ConfigScope::Project, "project/.mcp.json", "mcpServers"),
+            (McpClient::Cursor, ConfigScope::User, "home/.cursor/mcp.json", "mcpServers"),
+            (McpClient::Cursor, ConfigScope::Project, "project/.cursor/mcp.json", "mcpServers"),
+            (McpClient::Vscode, ConfigScope::User, "home/.config/Code/User/mcp.json", "servers"),
+            (McpClient::Vscode, ConfigScope::Project, "project/.vscode/mcp.json", "servers"),
         ] {
             let path = install_under(&root, client, scope).unwrap();
             assert_eq!(path, root.path().join(file));
@@ -237,7 +209,7 @@ mod tests {
                 "/bin/sandboxctl"
             );
         }
-        let error = install_under(&root, Client::ClaudeDesktop, Scope::Project).unwrap_err();
+        let error = install_under(&root, McpClient::ClaudeDesktop, ConfigScope::Project).unwrap_err();
         assert_eq!(error.hint.unwrap(), "use `--scope user`");
     }
 
@@ -252,7 +224,7 @@ mod tests {
         let rest = "args = [ 'mcp' ]\nenv_vars = []\ntool_timeout_sec = 900.0";
         let old = with(&format!("command = 'old' # beside\nurl = 'http://localhost/mcp'\n{rest}"));
         let new = with(&format!("command = \"/bin/sandboxctl\" # beside\n{rest}"));
-        assert_eq!(merge(&old, Client::Codex, &command(Client::Codex)).unwrap(), new);
+        assert_eq!(merge(&old, McpClient::Codex, &command(McpClient::Codex)).unwrap(), new);
     }
 
     #[test]
@@ -263,13 +235,13 @@ mod tests {
             "[mcp_servers]\ngit = { command = 'git' }\nsandboxd = { tool_timeout_sec = 5 }",
             "[mcp_servers.git]\ncommand = 'git'",
         ] {
-            let new = merge(text, Client::Codex, &command(Client::Codex)).unwrap();
+            let new = merge(text, McpClient::Codex, &command(McpClient::Codex)).unwrap();
             let servers = json!(::toml::from_str::<::toml::Table>(&new).unwrap())["mcp_servers"].take();
             assert_eq!(servers["git"], json!({ "command": "git" }), "{new}");
             assert_eq!(servers["sandboxd"]["command"], "/bin/sandboxctl", "{new}");
             assert_eq!(servers["sandboxd"]["tool_timeout_sec"], 660, "{new}");
         }
-        let wrong = merge("mcp_servers = 1", Client::Codex, &command(Client::Codex));
+        let wrong = merge("mcp_servers = 1", McpClient::Codex, &command(McpClient::Codex));
         assert_eq!(wrong.unwrap_err(), "`mcp_servers` is not a table");
     }
 
@@ -277,7 +249,7 @@ mod tests {
     fn an_entry_in_the_form_of_opencode_2_stays_in_that_form() {
         let text = r#"{"mcp": {"servers": {"sandboxd": {"type": "remote", "url": "u", "oauth": false}}}}"#;
         let ours = json!({ "type": "local", "command": ["/bin/sandboxctl", "mcp"], "timeout": { "execution": 660_000 } });
-        let new = merge(text, Client::Opencode, &command(Client::Opencode)).unwrap();
+        let new = merge(text, McpClient::Opencode, &command(McpClient::Opencode)).unwrap();
         assert_eq!(parse(&new), json!({ "mcp": { "servers": { "sandboxd": ours } } }));
     }
 
@@ -328,7 +300,8 @@ mod tests {
     fn quotes_and_backslashes_are_escaped() {
         let odd = "/a \"b\"\\c\n";
         let text =
-            merge("", Client::Cursor, &Entry::command(Client::Cursor, odd, &[odd.into()], None)).unwrap();
+            merge("", McpClient::Cursor, &ClientEntry::command(McpClient::Cursor, odd, &[odd.into()], None))
+                .unwrap();
         assert_eq!(
             parse(&text)["mcpServers"]["sandboxd"],
             json!({"type": "stdio", "command": odd, "args": [odd]})
@@ -339,7 +312,7 @@ mod tests {
     fn a_second_run_does_not_touch_the_file() {
         let (root, path) = project_with("{}");
         let inodes = [(); 2].map(|()| {
-            install_under(&root, Client::ClaudeCode, Scope::Project).unwrap();
+            install_under(&root, McpClient::ClaudeCode, ConfigScope::Project).unwrap();
             fs::metadata(&path).unwrap().ino()
         });
         assert_eq!(inodes[0], inodes[1]);
@@ -352,7 +325,7 @@ mod tests {
         fs::rename(&link, &target).unwrap();
         fs::set_permissions(&target, Permissions::from_mode(0o640)).unwrap();
         symlink("../dotfile.json", &link).unwrap();
-        install_under(&root, Client::ClaudeCode, Scope::Project).unwrap();
+        install_under(&root, McpClient::ClaudeCode, ConfigScope::Project).unwrap();
         assert!(link.is_symlink());
         assert_eq!(fs::read_to_string(&target).unwrap(), merged("{}"));
         assert_eq!(fs::metadata(&target).unwrap().mode() & 0o777, 0o640);
@@ -367,7 +340,8 @@ mod tests {
             (r#"{"mcpServers": []}"#, "`mcpServers` is not an object"),
         ] {
             let (root, path) = project_with(text);
-            let Error { message, .. } = install_under(&root, Client::ClaudeCode, Scope::Project).unwrap_err();
+            let Error { message, .. } =
+                install_under(&root, McpClient::ClaudeCode, ConfigScope::Project).unwrap_err();
             assert!(message.contains(path.to_str().unwrap()) && message.contains(problem), "{message}");
             assert_eq!(fs::read_to_string(path).unwrap(), text);
         }

@@ -3,10 +3,11 @@
 use serde_json::Value;
 use toml_edit::{DocumentMut, Item, Table, TableLike};
 
-use super::{Entry, SERVER_NAME};
+use super::client::SERVER_NAME;
+use super::entry::ClientEntry;
 
 /// The configuration `text` with our entry in it, or what is wrong with it.
-pub fn merge(text: &str, ours: &Entry) -> Result<String, String> {
+pub fn merge(text: &str, ours: &ClientEntry) -> Result<String, String> {
     let mut document: DocumentMut = text.parse().map_err(|error: toml_edit::TomlError| error.to_string())?;
     let entry = table(table(document.as_table_mut(), "mcp_servers")?, SERVER_NAME)?;
     for key in &ours.stale {

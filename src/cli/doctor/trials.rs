@@ -2,13 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::api::control::messages::{Answer, Wants};
-use crate::api::control::survey::{Check, Health};
 use crate::cli::backend::Backend;
-use crate::cli::note;
+use crate::cli::output::note;
 use crate::error::{Error, Result};
 use crate::languages::{Toolchain, toolchain_named};
-use crate::protocol::{InstallTrial, Inventory, RuntimeStatus};
+use crate::protocol::{Check, ControlReply, ControlRequest, Health, InstallTrial, Inventory, RuntimeStatus};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Depth {
@@ -20,8 +18,8 @@ pub enum Depth {
 }
 
 pub fn inventory(backend: &mut Backend) -> Result<Inventory> {
-    match backend.ask(Wants::Inventory)? {
-        Answer::Inventory(inventory) => Ok(*inventory),
+    match backend.ask(ControlRequest::Inventory)? {
+        ControlReply::Inventory(inventory) => Ok(*inventory),
         _ => Err(backend.lost()),
     }
 }
@@ -56,7 +54,7 @@ pub fn run(backend: &mut Backend, depth: Depth) -> Result<Vec<Check>> {
     }
 
     if depth != Depth::Listing {
-        let Answer::TriedInstalls(trials) = backend.ask(Wants::TryInstalls)? else {
+        let ControlReply::TriedInstalls(trials) = backend.ask(ControlRequest::TryInstalls)? else {
             return Err(backend.lost());
         };
         checks.extend(trials.into_iter().map(|(manager, trial)| install_check(&manager, trial)));
@@ -81,7 +79,8 @@ fn try_runtime(
         None => ("execute_code", json!({ "language": dialect.names[0], "code": dialect.sample })),
     });
     let mut calls: Vec<_> = samples.collect();
-    match toolchain.build_cache().filter(|_| !is_built) {
+    match toolchain.build_cache() {
+        Some(_) if is_built => {}
         Some(cache) if depth == Depth::Quick => {
             passed.hint =
                 Some("only its compiler was tried; `sandboxctl setup` builds the standard library".into());

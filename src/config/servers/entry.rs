@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Protocol, Timeouts, ToolFilter, scalar};
+use super::server::{Protocol, Timeouts, ToolFilter};
 use crate::policy::Span;
 
 /// Other clients' names for our keys.
@@ -27,7 +27,7 @@ const MIN_MILLISECONDS: f64 = 5000.0;
 /// Unknown keys are other programs'.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Entry {
+pub struct ServerEntry {
     /// Read only to refuse a value such as `"true"`, which must not leave the server on.
     #[serde(rename = "disabled")]
     _disabled: bool,
@@ -56,7 +56,7 @@ pub struct Entry {
     exclude_tools: Vec<String>,
 }
 
-pub enum Transport {
+pub enum EntryTransport {
     Stdio,
     Web(Option<Protocol>),
 }
@@ -95,7 +95,7 @@ pub fn normalize(entry: &Value) -> Map<String, Value> {
     keys
 }
 
-impl Entry {
+impl ServerEntry {
     pub fn read(keys: Map<String, Value>) -> Result<Self, String> {
         serde_path_to_error::deserialize(Value::Object(keys)).map_err(|error| {
             // serde would quote the value, which may be a key.
@@ -104,18 +104,18 @@ impl Entry {
         })
     }
 
-    pub fn transport(&self) -> Result<Transport, String> {
+    pub fn transport(&self) -> Result<EntryTransport, String> {
         let kind = self.kind.as_deref().unwrap_or_default().trim().to_lowercase();
         let transport = match &*kind {
             "" if self.command.is_none() && self.url.is_none() => {
                 return Err("give it a `command` or a `url`".into());
             }
-            "" if self.command.is_some() => Transport::Stdio,
-            "stdio" | "local" => Transport::Stdio,
-            "" | "remote" => Transport::Web(None),
-            "sse" => Transport::Web(Some(Protocol::Sse)),
+            "" if self.command.is_some() => EntryTransport::Stdio,
+            "stdio" | "local" => EntryTransport::Stdio,
+            "" | "remote" => EntryTransport::Web(None),
+            "sse" => EntryTransport::Web(Some(Protocol::Sse)),
             "http" | "streamable-http" | "streamable_http" | "streamablehttp" => {
-                Transport::Web(Some(Protocol::Streamable))
+                EntryTransport::Web(Some(Protocol::Streamable))
             }
             "ws" | "wss" | "websocket" => {
                 return Err(format!(
@@ -125,9 +125,11 @@ impl Entry {
             other => return Err(format!("unknown `type` `{other}`; use stdio, sse or http")),
         };
         match transport {
-            Transport::Stdio if self.command.is_none() => Err("a stdio server needs a `command`".into()),
-            Transport::Web(_) if self.url.is_none() => Err("an sse or http server needs a `url`".into()),
-            Transport::Web(_) if self.policy.is_some() => Err("`policy` confines only a stdio server".into()),
+            EntryTransport::Stdio if self.command.is_none() => Err("a stdio server needs a `command`".into()),
+            EntryTransport::Web(_) if self.url.is_none() => Err("an sse or http server needs a `url`".into()),
+            EntryTransport::Web(_) if self.policy.is_some() => {
+                Err("`policy` confines only a stdio server".into())
+            }
             _ => Ok(transport),
         }
     }
@@ -153,4 +155,9 @@ impl Entry {
     pub fn tool_filter(&self) -> ToolFilter {
         ToolFilter { only: self.include_tools.clone(), except: self.exclude_tools.clone() }
     }
+}
+
+/// A string as it is, and any other value as JSON.
+pub fn scalar(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::entry::Entry;
-use super::{Address, Program, Protocol, scalar};
+use super::entry::{ServerEntry, scalar};
+use super::server::{Address, Program, Protocol};
 use crate::config::Variables;
 use crate::error::{Error, Result};
 use crate::policy::EnvValue;
@@ -42,10 +42,12 @@ impl<'a> Expander<'a> {
         Ok(file)
     }
 
-    pub fn program(&mut self, entry: &Entry, env_file: Option<&Path>) -> Result<Address> {
+    pub fn program(&mut self, entry: &ServerEntry, env_file: Option<&Path>) -> Result<Address> {
         let mut env = env_file.map(Variables::read).transpose()?.unwrap_or_default().0;
         env.extend(entry.env_vars.iter().filter_map(|name| Some((name.clone(), self.variables.get(name)?))));
-        env.iter().for_each(|(name, value)| self.note(name, value));
+        for (name, value) in &env {
+            self.note(name, value);
+        }
         env.extend(self.table(&entry.env)?);
         env.values().try_for_each(|value| value.parse::<EnvValue>().map(drop)).map_err(Error::new)?;
 
@@ -64,7 +66,7 @@ impl<'a> Expander<'a> {
         Ok(Address::Program(Program { argv, env, cwd: crate::paths::normalize(&cwd).display().to_string() }))
     }
 
-    pub fn web(&mut self, entry: &Entry, protocol: Option<Protocol>) -> Result<Address> {
+    pub fn web(&mut self, entry: &ServerEntry, protocol: Option<Protocol>) -> Result<Address> {
         let url = self.expand(entry.url.as_deref().unwrap_or_default())?;
         let mut headers = self.table(&entry.headers)?;
         for (header, name) in &entry.env_http_headers {

@@ -128,7 +128,8 @@ impl FromStr for Range {
             None => text.parse::<IpAddr>().ok().map(IpNet::from),
         };
         let net = net.ok_or_else(|| format!("`{text}` is not an address or a range like `10.20.0.0/16`"))?;
-        let (ip, meant) = (net.addr(), destination(net.addr()));
+        let ip = net.addr();
+        let meant = destination(ip);
         if meant != ip {
             return Err(format!("`{text}` is IPv4 written as IPv6: write it with `{meant}`"));
         }

@@ -1,8 +1,10 @@
 //! The wording of denials.
 
 use crate::policy::{Limits, Policy, Size, Span, Syscall};
-use crate::protocol::outcome::{Denial, DenialKind};
+use crate::protocol::outcome::{Denial, DenialKind, Outcome, Verdict};
 use crate::sandbox::{Limit, SyscallRefusal};
+
+const DISK_FLOOR: &str = "min_free_disk";
 
 /// A TOML line that adds `value` to the list at `key`.
 pub fn list_line(key: &str, value: &str) -> String {
@@ -43,6 +45,15 @@ pub fn reached_by(subject: &str, policy: &str, limits: &Limits, which: Limit) ->
     (sentence, denial)
 }
 
+/// Whether a run that was stopped has the sentence of [`reached`] as its error, which a denial then repeats.
+pub fn stopped_at_limit(outcome: &Outcome) -> bool {
+    matches!(outcome.outcome, Verdict::Memory | Verdict::Disk | Verdict::CpuTime)
+        && !outcome
+            .denials
+            .iter()
+            .any(|denial| denial.kind == DenialKind::Limit && denial.target == DISK_FLOOR)
+}
+
 pub fn timed_out(policy: &Policy, after: Span) -> Denial {
     let max = policy.limits.max_timeout;
     let doubled = Span(after.0 * 2);
@@ -58,7 +69,7 @@ pub fn timed_out(policy: &Policy, after: Span) -> Denial {
 pub fn disk_floor() -> Denial {
     Denial {
         kind: DenialKind::Limit,
-        target: "min_free_disk".into(),
+        target: DISK_FLOOR.into(),
         hint: "free some space on the host, or lower `min_free_disk` in the config".into(),
     }
 }

@@ -8,5 +8,7 @@ mod hints;
 mod visibility;
 
 pub use error_text::{MAX_SEARCHED, tail};
-pub use hints::{denial, disk_floor, limit, no_installs, reached, reached_by, syscall, timed_out};
+pub use hints::{
+    denial, disk_floor, limit, no_installs, reached, reached_by, stopped_at_limit, syscall, timed_out,
+};
 pub use visibility::{Place, Visibility};

@@ -120,7 +120,8 @@ impl Visibility {
     }
 
     fn file(&self, path: &Path, write: bool, wanted: &Path) -> Denial {
-        let (target, policy) = (path.display().to_string(), &self.policy);
+        let target = path.display().to_string();
+        let policy = &self.policy;
         let advise = |advice: &str| Denial {
             kind: DenialKind::File,
             target: target.clone(),

@@ -1,0 +1,27 @@
+//! Turns away a `sandboxctl` that speaks another version of the protocol.
+
+use crate::protocol::{ControlReply, Failure, Outcome, Trace, Version};
+
+pub fn refuse(client: &Version) -> ControlReply {
+    tracing::warn!("refusing a request of sandboxctl {client}; this is sandboxd {}", Version::current());
+    ControlReply::Mismatch(Version::current())
+}
+
+/// A client that sends no version cannot read [`ControlReply::Mismatch`], so it is told that its request failed.
+pub fn refuse_unversioned(request: &str) -> ControlReply {
+    let client = Version::unversioned();
+    let mismatch = refuse(&client);
+    let error = client.mismatch_with(&Version::current());
+    match request {
+        "History" => ControlReply::History(Err(error)),
+        "Tools" => ControlReply::Tools(Err(error)),
+        "Tokens" => ControlReply::Tokens(Err(error)),
+        "WarmUp" => ControlReply::WarmedUp(Err(error)),
+        "ClearCache" => ControlReply::Cleared(Err(error)),
+        "Workspace" => ControlReply::Workspace(Err(error)),
+        "Exec" => ControlReply::Ended(Box::new(Outcome::from(Failure::refused(error))), Trace::default()),
+        #[cfg(feature = "http")]
+        "Ask" => super::ask::refusal(&error),
+        _ => mismatch,
+    }
+}
