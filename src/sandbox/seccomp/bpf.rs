@@ -53,6 +53,32 @@ fn compile(table: &Table) -> Vec<sock_filter> {
     program.reversed.into_iter().rev().collect()
 }
 
+/// The same verdicts as `source`, in a form that is quicker to install. For a process that makes few calls.
+///
+/// Jumps to jumps and repeated returns are merged. The result also starts by loading an argument that it does not use.
+/// The kernel then gives up on caching verdicts, for which it would run the filter on every call number as it installs
+/// it. See `seccomp_is_const_allow` in kernel/seccomp.c.
+pub fn shorten(source: &[sock_filter]) -> Vec<sock_filter> {
+    const CLASS: u32 = 0x07;
+    let mut program = Assembler::default();
+    let mut labels = vec![0; source.len()];
+    for (at, op) in source.iter().enumerate().rev() {
+        let after = |skipped: u32| labels[at + 1 + skipped as usize];
+        let code = u32::from(op.code);
+        labels[at] = if code == BPF_RET {
+            program.return_with(op.k)
+        } else if code == BPF_JMP | BPF_JA {
+            after(op.k)
+        } else if code & CLASS == BPF_JMP {
+            program.jump(code, op.k, after(op.jt.into()), after(op.jf.into()))
+        } else {
+            program.before(after(0), code, op.k)
+        };
+    }
+    program.load(ARGS, labels[0]);
+    program.reversed.into_iter().rev().collect()
+}
+
 /// An instruction's place, counted from the end.
 type Label = usize;
 
@@ -101,7 +127,10 @@ impl Assembler {
     }
 
     fn finish_with(&mut self, action: Action) -> Label {
-        let value = return_value(action);
+        self.return_with(return_value(action))
+    }
+
+    fn return_with(&mut self, value: u32) -> Label {
         let label = self.returns.get(&value).copied().unwrap_or_else(|| self.emit(BPF_RET, value, 0, 0));
         self.returns.insert(value, label);
         label

@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
-use super::allowed;
 use super::arch::Arch;
+use super::{allowed, bpf};
 
 /// Compiled once in the launcher. Each init inherits it.
 pub static INIT_FILTER: LazyLock<Vec<libc::sock_filter>> = LazyLock::new(|| compile(Arch::NATIVE));
@@ -19,7 +19,8 @@ pub(super) fn compile(arch: Arch) -> Vec<libc::sock_filter> {
     // libc and the standard library fall back to older calls on this errno.
     let otherwise = SeccompAction::Errno(libc::ENOSYS as u32);
     let filter = SeccompFilter::new(calls, otherwise, SeccompAction::Allow, target(arch));
-    to_program(filter.expect("the two actions differ"))
+    // As it comes, with five instructions a call, it would add half a millisecond to each sandbox.
+    bpf::shorten(&to_program(filter.expect("the two actions differ")))
 }
 
 pub(super) fn target(arch: Arch) -> TargetArch {

@@ -150,6 +150,9 @@ fn programs_agree_with_seccompiler() {
 fn init_may_make_the_calls_on_its_list_and_no_others() {
     for arch in ARCHES {
         let program = init_filter::compile(arch);
+        // One instruction a call, three loads, three returns, and the check of the architecture.
+        let listed = allowed::INIT.calls.iter().filter_map(|name| arch.number(name)).count();
+        assert_eq!(program.len(), listed + 7);
         for number in all_numbers() {
             let is_listed = arch.name(number).is_some_and(|name| allowed::INIT.calls.contains(&name));
             let refused = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
