@@ -31,7 +31,7 @@ pub enum Service {
 pub enum FirstLine {
     Opening(Opening),
     /// An opening in another version of the protocol.
-    OtherVersion(Version),
+    OtherVersion,
     /// An opening that has no version, with the name of its request.
     Unversioned(String),
     Mcp,
@@ -49,14 +49,14 @@ impl FirstLine {
             Ok(Opening::Sandboxctl { wants: Service::Control { version, .. }, .. })
                 if version.protocol != PROTOCOL =>
             {
-                return Self::OtherVersion(version);
+                return Self::OtherVersion;
             }
             Ok(opening) => return Self::Opening(opening),
             Err(_) => {}
         }
         let Ok(AnyOpening::Sandboxctl { wants }) = serde_json::from_slice(line) else { return Self::Mcp };
-        if let Ok(version) = Version::deserialize(&wants["Control"]["version"]) {
-            return Self::OtherVersion(version);
+        if wants.get("Control").is_some() {
+            return Self::OtherVersion;
         }
         let name = match wants {
             Value::String(name) => Some(name),

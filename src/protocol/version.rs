@@ -40,7 +40,7 @@ impl Version {
 
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The other side chose the text, and it goes to a terminal or a log.
+        // The other side chose the text, and it goes to a terminal.
         write!(f, "{:.64} (protocol {})", self.release.escape_debug().to_string(), self.protocol)
     }
 }

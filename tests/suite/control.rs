@@ -107,7 +107,6 @@ fn a_daemon_does_nothing_for_another_protocol() {
     let mismatch = json!({ "Mismatch": { "protocol": 1, "release": RELEASE } });
     assert_eq!(ask(99, &create), mismatch);
     assert_eq!(ask(99, &json!({ "NotYetInvented": 1 })), mismatch);
-    daemon.await_log("refusing a request of sandboxctl 9.0.0 (protocol 99)");
 
     let unversioned = only_reply(open(&daemon, json!({}), create.clone()));
     let told =

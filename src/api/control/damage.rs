@@ -6,7 +6,7 @@ use crate::blocking::blocking;
 use crate::engine::{Caller, Engine};
 use crate::error::Result;
 use crate::protocol::DamagedItem;
-use crate::store::list_damaged;
+use crate::store::{Damaged, list_damaged};
 
 /// Checks the state, sets aside what is damaged, and lists all that is set aside. Only an admin is told of another
 /// caller's workspaces and skills.
@@ -32,13 +32,8 @@ pub async fn report(engine: &Engine, caller: &Caller) -> Result<Vec<DamagedItem>
                 original.parent() == Some(store.root()) || own.iter().any(|own| original.starts_with(own))
             });
         }
-        let items = damaged.into_iter().map(|item| DamagedItem {
-            original: item.original,
-            kept: item.kept,
-            cause: item.cause,
-            found: item.found,
-        });
-        Ok(items.collect())
+        let item = |Damaged { original, kept, cause, found }| DamagedItem { original, kept, cause, found };
+        Ok(damaged.into_iter().map(item).collect())
     })
     .await
 }

@@ -1,17 +1,10 @@
-//! Turns away a `sandboxctl` that speaks another version of the protocol.
+//! Turns away a `sandboxctl` that sends no protocol version.
 
 use crate::protocol::{ControlReply, Failure, Outcome, Trace, Version};
 
-pub fn refuse(client: &Version) -> ControlReply {
-    tracing::warn!("refusing a request of sandboxctl {client}; this is sandboxd {}", Version::current());
-    ControlReply::Mismatch(Version::current())
-}
-
 /// A client that sends no version cannot read [`ControlReply::Mismatch`], so it is told that its request failed.
 pub fn refuse_unversioned(request: &str) -> ControlReply {
-    let client = Version::unversioned();
-    let mismatch = refuse(&client);
-    let error = client.mismatch_with(&Version::current());
+    let error = Version::unversioned().mismatch_with(&Version::current());
     match request {
         "History" => ControlReply::History(Err(error)),
         "Tools" => ControlReply::Tools(Err(error)),
@@ -22,6 +15,6 @@ pub fn refuse_unversioned(request: &str) -> ControlReply {
         "Exec" => ControlReply::Ended(Box::new(Outcome::from(Failure::refused(error))), Trace::default()),
         #[cfg(feature = "http")]
         "Ask" => super::ask::refusal(&error),
-        _ => mismatch,
+        _ => ControlReply::Mismatch(Version::current()),
     }
 }

@@ -26,7 +26,7 @@ use crate::api::mcp::lines::{Line, Lines};
 use crate::connections::Share;
 use crate::engine::{Caller, Engine};
 use crate::error::{Context, Result};
-use crate::protocol::{ControlReply, ControlRequest, FirstLine, Opening, Service};
+use crate::protocol::{ControlReply, ControlRequest, FirstLine, Opening, Service, Version};
 use crate::sys::fd;
 use replies::{send, send_large};
 use workspace::WorkspaceHandler;
@@ -88,7 +88,9 @@ pub async fn serve_within(
                 lines.put_back(line);
                 Service::Mcp
             }
-            FirstLine::OtherVersion(client) => return send(&writer, &mismatch::refuse(&client), &[]).await,
+            FirstLine::OtherVersion => {
+                return send(&writer, &ControlReply::Mismatch(Version::current()), &[]).await;
+            }
             FirstLine::Unversioned(request) => {
                 return send(&writer, &mismatch::refuse_unversioned(&request), &[]).await;
             }

@@ -7,7 +7,7 @@ use crate::engine::{Caller, Engine};
 use crate::error::{Context, Error, Result};
 pub use crate::protocol::client_lines;
 use crate::protocol::{TokenReply, TokenRequest, TokenSummary};
-use crate::store::{entries, no_such_token, remove_tree};
+use crate::store::{Token, entries, no_such_token, remove_tree};
 
 /// How soon the HTTP listener of any engine ends a revoked token's calls and streams.
 pub const RECHECK: Duration = Duration::from_millis(500);
@@ -31,7 +31,7 @@ pub async fn answer(engine: &Engine, caller: &Caller, request: TokenRequest) -> 
         }
         TokenRequest::List => {
             let listed = blocking(move || tokens.list()).await?.into_iter();
-            let summaries = listed.map(|token| TokenSummary { name: token.name, created: token.created });
+            let summaries = listed.map(|Token { name, created }| TokenSummary { name, created });
             Ok(TokenReply::Listed(summaries.collect()))
         }
         TokenRequest::Revoke { name, purge } => {

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::engine::{Caller, Detail, Engine};
 use crate::error::{Error, Result};
 use crate::protocol::{SearchDetail, Terms, ToolsReply, ToolsRequest};
-use crate::upstream::draft_samples;
+use crate::upstream::{Access, Samples, draft_samples};
 
 pub async fn answer(engine: &Engine, caller: &Caller, request: ToolsRequest) -> Result<ToolsReply> {
     let terms = Terms::default();
@@ -42,28 +42,7 @@ pub async fn answer(engine: &Engine, caller: &Caller, request: ToolsRequest) -> 
         ToolsRequest::Discover(_) if !engine.is_admin(caller) => {
             Err(Error::new("only an admin may run discovery, since every caller gets its types"))
         }
-        ToolsRequest::Discover(samples) => {
-            let access = access()?;
-            let mut typed = Vec::new();
-            let mut faults = Vec::new();
-            for (tool, arguments) in samples {
-                let arguments = arguments.to_string().into_bytes();
-                let outcome =
-                    engine.call_tool_as(caller, &terms, &tool, arguments, &Default::default()).await;
-                let outcome = outcome.with_value().await;
-                let learned = match outcome.error {
-                    None => access.learn_result(&tool, &outcome.result.unwrap_or_default()).await,
-                    Some(error) => Err(Error::new(error)),
-                };
-                match learned {
-                    Ok(()) => typed.push(tool),
-                    Err(error) => faults.push(error.message),
-                }
-            }
-            let tools = access.tools().await;
-            let typed = tools.iter().filter(|listed| typed.contains(&listed.tool.id));
-            Ok(ToolsReply { value: typed.map(|listed| Detail::Summary.of_tool(listed)).collect(), faults })
-        }
+        ToolsRequest::Discover(samples) => discover(engine, caller, access()?, samples).await,
         ToolsRequest::Skills => {
             let (skills, faults) = engine.skills(caller, &terms).await?;
             let entries = skills.iter().map(|skill| {
@@ -78,4 +57,27 @@ pub async fn answer(engine: &Engine, caller: &Caller, request: ToolsRequest) -> 
             .await
             .map(|()| ToolsReply::default()),
     }
+}
+
+/// Calls each sample's tool, and learns the type of its result.
+async fn discover(engine: &Engine, caller: &Caller, access: Access, samples: Samples) -> Result<ToolsReply> {
+    let terms = Terms::default();
+    let mut typed = Vec::new();
+    let mut faults = Vec::new();
+    for (tool, arguments) in samples {
+        let arguments = arguments.to_string().into_bytes();
+        let outcome = engine.call_tool_as(caller, &terms, &tool, arguments, &Default::default()).await;
+        let outcome = outcome.with_value().await;
+        let learned = match outcome.error {
+            None => access.learn_result(&tool, &outcome.result.unwrap_or_default()).await,
+            Some(error) => Err(Error::new(error)),
+        };
+        match learned {
+            Ok(()) => typed.push(tool),
+            Err(error) => faults.push(error.message),
+        }
+    }
+    let tools = access.tools().await;
+    let typed = tools.iter().filter(|listed| typed.contains(&listed.tool.id));
+    Ok(ToolsReply { value: typed.map(|listed| Detail::Summary.of_tool(listed)).collect(), faults })
 }
