@@ -259,7 +259,7 @@ mod tests {
 
     /// The keys of a table, as the error for an unknown one lists them. None, if it is not a table of ours.
     fn keys(table: &str) -> Vec<String> {
-        let error = toml::from_str::<Config>(&format!("{table}unknown = 1")).unwrap_err();
+        let Err(error) = toml::from_str::<Config>(&format!("{table}unknown = 1")) else { return Vec::new() };
         let unknown = UnknownName::of(&error).filter(|unknown| unknown.kind == "key");
         unknown.into_iter().flat_map(|unknown| unknown.known).map(|key| format!("{table}{key}")).collect()
     }
