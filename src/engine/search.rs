@@ -11,7 +11,7 @@ use crate::protocol::Terms;
 use crate::skills::Skill;
 use crate::upstream::{Index, Listed, SearchHit, SearchText};
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Detail {
     /// Names only
@@ -42,23 +42,11 @@ impl Detail {
     }
 
     pub fn of_tool(self, listed: &Listed) -> Value {
-        let tool = &listed.tool;
-        let definition = &listed.tool.definition;
-        let mut entry = match self {
-            Self::Name => return json!({ "name": tool.id }),
-            Self::Summary => json!({ "name": tool.id, "description": tool.summary() }),
-            Self::Full => {
-                let mut entry = json!({ "name": tool.id, "description": definition.description, "input_schema": definition.input_schema });
-                if let Some(schema) = &tool.returns {
-                    entry["output_schema"] = schema.clone();
-                }
-                entry["typescript"] = listed.typescript().into();
-                entry
-            }
-        };
-        entry["signature"] = listed.signature().into();
-        entry["python"] = listed.python().into();
-        entry
+        match self {
+            Self::Name => json!({ "name": listed.tool.id }),
+            Self::Summary => listed.describe_briefly(),
+            Self::Full => listed.describe_fully(),
+        }
     }
 
     pub fn of_skill(self, skill: &Skill) -> Value {

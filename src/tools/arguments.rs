@@ -80,6 +80,10 @@ impl<'de> Deserialize<'de> for JsonText {
                 f.write_str("JSON")
             }
 
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<JsonText, E> {
+                self.visit_string(text.into())
+            }
+
             fn visit_string<E: de::Error>(self, text: String) -> Result<JsonText, E> {
                 Ok(JsonText(text))
             }

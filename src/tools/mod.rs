@@ -1,6 +1,8 @@
 //! The tools that a caller gets, however it reaches them: over MCP, over REST, or through the agent.
 //!
-//! A tool is one file with a type that implements [`definition::Tool`], in `list/`, and its entry in [`list::TOOLS`].
+//! To add one, write a file in `list/` with a struct of its arguments and a type that implements
+//! [`definition::Tool`]; `list/shell.rs` is the shortest example. Then declare the file in `list/mod.rs`, and add the
+//! type to [`list::TOOLS`] there. Every front end then offers it.
 
 #![forbid(unsafe_code)]
 

@@ -69,7 +69,7 @@ fn unique<'a>(names: impl Iterator<Item = &'a str>, reserved: &str) -> Vec<Strin
     // A name that needs no change keeps it, wherever it stands.
     let kept: HashSet<&str> =
         names.iter().filter(|(name, legal)| name == legal).map(|(name, _)| *name).collect();
-    // ToolNames in another script all come out alike, so each search goes on from where the last one ended.
+    // Names in another script all come out alike, so each search goes on from where the last one ended.
     let mut taken = HashSet::new();
     let mut counts = HashMap::new();
     let choose = |(name, legal): &(&str, String)| {

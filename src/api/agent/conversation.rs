@@ -27,7 +27,7 @@ if you wrote any.";
 const MAX_CALLS_PER_REPLY: usize = 16;
 const MAX_FILES: usize = 100;
 
-pub struct Conversation<'a> {
+pub struct AgentLoop<'a> {
     engine: &'a Engine,
     caller: &'a Caller,
     progress: Progress,
@@ -35,7 +35,7 @@ pub struct Conversation<'a> {
     report: Report,
 }
 
-impl<'a> Conversation<'a> {
+impl<'a> AgentLoop<'a> {
     pub fn new(
         engine: &'a Engine,
         caller: &'a Caller,

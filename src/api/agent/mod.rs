@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use crate::engine::{Caller, Engine, Progress};
 use crate::policy::Size;
 use crate::protocol::{Failure, Outcome, Verdict};
-use conversation::Conversation;
+use conversation::AgentLoop;
 use endpoint::ModelEndpoint;
 pub use report::Report;
 
@@ -62,7 +62,7 @@ pub async fn ask(
     let settings = call.settings.clone();
     let cancel = call.cancel.clone();
     let bounds = &settings.config.agent;
-    let mut conversation = Conversation::new(engine, &caller, progress, &cancel);
+    let mut conversation = AgentLoop::new(engine, &caller, progress, &cancel);
 
     let (done, is_late) = {
         let work = async {

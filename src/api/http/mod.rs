@@ -31,10 +31,10 @@ use tokio_util::task::TaskTracker;
 use app::App;
 pub use site::Site;
 
-use crate::api::control::tokens::client_lines;
 use crate::connections::Table;
 use crate::engine::{Engine, HttpHooks};
 use crate::error::{Context, Result};
+use crate::protocol::client_lines;
 
 /// After the last run, clients get this long to take their replies.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);

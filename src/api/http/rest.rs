@@ -149,8 +149,9 @@ pub async fn servers(
     let terms = Terms { policy: choice?.0.policy, ..Terms::default() };
     let access =
         app.engine.tools(&caller, &terms).map_err(|error| HttpError(StatusCode::FORBIDDEN, error))?;
-    let Some(access) = access.filter(|_| tools::reaches_upstream(&app.engine, &caller)) else {
-        return Ok(Json(json!({ "servers": [] })));
+    let access = match access {
+        Some(access) if tools::reaches_upstream(&app.engine, &caller) => access,
+        _ => return Ok(Json(json!({ "servers": [] }))),
     };
     let servers = access.by_server().await.into_iter().map(|(name, tools)| match tools {
         Ok(tools) => json!({ "name": name, "tools": Value::from_iter(tools.iter().map(|tool| Detail::Full.of_tool(tool))) }),

@@ -12,9 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::lines::IdFinder;
 use crate::json;
-
-/// A program sets this to true in a call's `_meta`, for a result that is not made to suit a model.
-pub const WHOLE: &str = "sandboxd/whole";
+use crate::protocol::WHOLE_RESULT;
 
 /// A list or an object that is larger than this, and is not a tool's arguments, keeps only what we read of it.
 const MAX_UNPRUNED: usize = 4 << 10;
@@ -40,7 +38,7 @@ const READ: [&str; 20] = [
     "clientInfo",
     "_meta",
     "progressToken",
-    WHOLE,
+    WHOLE_RESULT,
     "io.modelcontextprotocol/protocolVersion",
     "io.modelcontextprotocol/clientCapabilities",
     "io.modelcontextprotocol/clientInfo",

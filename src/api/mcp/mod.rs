@@ -21,11 +21,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::engine::{Caller, Engine, Progress};
 use crate::json;
+use crate::protocol::{RUNNING, WHOLE_RESULT};
 pub use crate::tools::check_lists;
 use crate::tools::{self, Audience, ToolCall};
 use lines::LineSource;
 use message::Aside;
-pub use message::WHOLE;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
@@ -109,7 +109,7 @@ impl ServerHandler for McpServer {
     ) -> Result<CallToolResponse, ErrorData> {
         let aside = self.aside(&context);
         let cancel = context.ct.child_token();
-        let wants_whole = context.meta.get(WHOLE).is_some_and(|whole| *whole == true);
+        let wants_whole = context.meta.get(WHOLE_RESULT).is_some_and(|whole| *whole == true);
         let audience = if wants_whole { Audience::Program } else { Audience::Model };
         let answering = with_progress(&context, |progress| {
             let call = ToolCall { name: &call.name, arguments: aside.take_arguments(), audience, progress };
@@ -139,7 +139,7 @@ async fn with_progress<F: Future>(
     call: impl FnOnce(Progress) -> F,
 ) -> F::Output {
     let token = context.meta.get_progress_token();
-    let (tell, mut activity) = tokio::sync::watch::channel("running".to_owned());
+    let (tell, mut activity) = tokio::sync::watch::channel(RUNNING.to_owned());
     let call = call(Progress(token.is_some().then(|| tell.clone())));
     let report = async {
         let Some(token) = token else { return std::future::pending().await };

@@ -37,7 +37,7 @@ pub struct LineTransport<S> {
     lines: S,
     at_end: bool,
     /// The line that is being parsed.
-    parsing: Option<BoxFuture<'static, Option<Parsed>>>,
+    parsing: Option<BoxFuture<'static, Option<ParsedMessage>>>,
     /// Fires when the last request's arguments have been read. Until then the next could overtake it.
     arguments_read: Option<CancellationToken>,
     /// Requests that are owed a reply.
@@ -50,7 +50,7 @@ pub struct LineTransport<S> {
 }
 
 /// A message, or the reply that says what is wrong with it.
-type Parsed = Result<(Box<ClientJsonRpcMessage>, Aside), Value>;
+type ParsedMessage = Result<(Box<ClientJsonRpcMessage>, Aside), Value>;
 
 /// The transport, and the future that writes its replies, which ends after the last of them.
 pub fn open<S>(
@@ -92,7 +92,7 @@ fn is_for_files(request: &ClientRequest) -> bool {
 }
 
 /// `None` for a blank line.
-fn parse(line: Bytes) -> Option<Parsed> {
+fn parse(line: Bytes) -> Option<ParsedMessage> {
     let line = line.slice_ref(json::without_bom(&line).trim_ascii());
     if line.is_empty() {
         return None;
@@ -133,7 +133,7 @@ impl<S: LineSource> LineTransport<S> {
         self.open.remove(id)
     }
 
-    fn accept(&mut self, parsed: Parsed) -> Result<ClientJsonRpcMessage, Value> {
+    fn accept(&mut self, parsed: ParsedMessage) -> Result<ClientJsonRpcMessage, Value> {
         let (mut message, mut aside) = parsed?;
         match &mut *message {
             JsonRpcMessage::Request(request) if self.open.contains_key(&request.id) => {

@@ -20,16 +20,30 @@ use super::servers::Listed;
 pub const OWN_MODULES: [&str; 3] = ["runtime", "servers", "mcp_client_wrapper"];
 
 impl Listed {
-    pub fn signature(&self) -> String {
-        python::signature(&self.tool)
+    /// One sentence, the signature and a line to paste.
+    pub fn describe_briefly(&self) -> Value {
+        self.with_python(json!({ "name": self.tool.id, "description": self.tool.summary() }))
     }
 
-    pub fn python(&self) -> String {
-        python::example(&self.server.module, &self.tool)
+    /// The whole description, the schemas, and a line to paste in each language.
+    pub fn describe_fully(&self) -> Value {
+        let definition = &self.tool.definition;
+        let mut entry = json!({
+            "name": self.tool.id,
+            "description": definition.description,
+            "input_schema": definition.input_schema,
+        });
+        if let Some(schema) = &self.tool.returns {
+            entry["output_schema"] = schema.clone();
+        }
+        entry["typescript"] = typescript::example(&self.server.module, &self.tool).into();
+        self.with_python(entry)
     }
 
-    pub fn typescript(&self) -> String {
-        typescript::example(&self.server.module, &self.tool)
+    fn with_python(&self, mut entry: Value) -> Value {
+        entry["signature"] = python::signature(&self.tool).into();
+        entry["python"] = python::example(&self.server.module, &self.tool).into();
+        entry
     }
 
     /// Its definition, with its server and its full name.
