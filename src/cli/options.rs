@@ -32,7 +32,7 @@ impl EngineChoice {
             http: None,
         };
         let config = Config::load(named.as_deref())?.with_overrides(&overrides)?;
-        crate::api::mcp::check_lists(&config)?;
+        crate::tools::check_lists(&config)?;
         Ok(config)
     }
 

@@ -39,7 +39,7 @@ pub struct ConfigSource {
 impl ConfigSource {
     pub fn settings(&self) -> Result<(Settings, Option<Site>)> {
         let config = Config::load(self.file.as_deref())?.with_overrides(&self.overrides)?;
-        crate::api::mcp::check_lists(&config)?;
+        crate::tools::check_lists(&config)?;
         let site = Site::load(&config)?;
         Ok((Settings::load(config)?, site))
     }

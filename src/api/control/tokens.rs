@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::blocking::blocking;
 use crate::engine::{Caller, Engine};
 use crate::error::{Context, Error, Result};
-pub use crate::protocol::client_lines;
 use crate::protocol::{TokenReply, TokenRequest, TokenSummary};
 use crate::store::{Token, entries, no_such_token, remove_tree};
 

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::engine::{Caller, Detail, Engine};
 use crate::error::{Error, Result};
 use crate::protocol::{SearchDetail, Terms, ToolsReply, ToolsRequest};
-use crate::upstream::{Access, Samples, draft_samples};
+use crate::upstream::{Samples, ToolAccess, draft_samples};
 
 pub async fn answer(engine: &Engine, caller: &Caller, request: ToolsRequest) -> Result<ToolsReply> {
     let terms = Terms::default();
@@ -60,7 +60,12 @@ pub async fn answer(engine: &Engine, caller: &Caller, request: ToolsRequest) -> 
 }
 
 /// Calls each sample's tool, and learns the type of its result.
-async fn discover(engine: &Engine, caller: &Caller, access: Access, samples: Samples) -> Result<ToolsReply> {
+async fn discover(
+    engine: &Engine,
+    caller: &Caller,
+    access: ToolAccess,
+    samples: Samples,
+) -> Result<ToolsReply> {
     let terms = Terms::default();
     let mut typed = Vec::new();
     let mut faults = Vec::new();

@@ -25,7 +25,9 @@ folder = tempfile.TemporaryDirectory()
 home = Path(folder.name)
 pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": home}
 
-registry = subprocess.Popen([sys.executable, "-u", Path(__file__).resolve().parents[1] / "packages/registry.py"], **pipes)
+registry = subprocess.Popen(
+    [sys.executable, "-u", Path(__file__).resolve().parents[1] / "packages/registry.py"], **pipes
+)
 port = registry.stdout.readline().strip()
 print(json.dumps(["published", "wheel('beta', '1.0'); wheel('alpha', '1.0', requires=['beta'])"]), file=registry.stdin)
 registry.stdin.flush()
