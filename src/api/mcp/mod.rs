@@ -22,7 +22,6 @@ use tokio_util::sync::CancellationToken;
 use crate::engine::{Caller, Engine, Progress};
 use crate::json;
 use crate::protocol::{RUNNING, WHOLE_RESULT};
-pub use crate::tools::check_lists;
 use crate::tools::{self, Audience, ToolCall};
 use lines::LineSource;
 use message::Aside;
