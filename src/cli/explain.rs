@@ -9,7 +9,7 @@ use super::output::printable;
 use crate::protocol::denials::error_text::{self, FileError};
 use crate::protocol::denials::stopped_at_limit;
 use crate::protocol::{Denial, DenialKind, Verdict, label};
-use crate::sandbox::{PathRefusal, Status};
+use crate::sandbox::{PathRefusal, ProcessStatus};
 
 /// Adds the denials that only this side can see to the outcome, and returns the lines to show.
 pub fn diagnose(finished: &mut Finished, args: &ExecArgs) -> Vec<String> {
@@ -23,11 +23,11 @@ pub fn diagnose(finished: &mut Finished, args: &ExecArgs) -> Vec<String> {
         notes.extend(outcome.denials.iter().map(|denial| printable(&denial.hint)));
     }
     match (&outcome.error, trace.status) {
-        (Some(error), Some(Status::NotExecuted(_))) => {
+        (Some(error), Some(ProcessStatus::NotExecuted(_))) => {
             notes.insert(0, format!("{}: {error}", program.display()))
         }
         // The command speaks for itself.
-        (None, _) | (_, Some(Status::Exited(_) | Status::Signaled(_))) => {}
+        (None, _) | (_, Some(ProcessStatus::Exited(_) | ProcessStatus::Signaled(_))) => {}
         // A limit's hint repeats its error.
         (Some(error), _) if visibility.is_some() && stopped_at_limit(outcome) => {}
         (Some(error), _) => notes.insert(0, error.clone()),
@@ -36,7 +36,7 @@ pub fn diagnose(finished: &mut Finished, args: &ExecArgs) -> Vec<String> {
         notes.push("nothing was refused".into());
     }
 
-    let not_executed = matches!(trace.status, Some(Status::NotExecuted(_)));
+    let not_executed = matches!(trace.status, Some(ProcessStatus::NotExecuted(_)));
     let hint =
         || not_executed.then(|| program_hint(program)).flatten().or_else(|| here_hint(args, complaints));
     let hint = (outcome.outcome == Verdict::Error).then(hint).flatten();

@@ -17,8 +17,8 @@ use super::streams::StreamMode;
 use super::{exec, explain};
 use crate::config::places;
 use crate::error::{Context, Error, Result};
-use crate::policy::network::Grant;
-use crate::policy::{AbsolutePath, Catalog, Policy, Syscall};
+use crate::policy::network::NetworkGrant;
+use crate::policy::{AbsolutePath, Catalog, Policy, SyscallName};
 use crate::protocol::Exec;
 
 const MAX_RUNS: usize = 100;
@@ -39,7 +39,7 @@ enum Need {
     Read(PathBuf),
     Write(PathBuf),
     Syscall(String),
-    Network(Grant),
+    Network(NetworkGrant),
 }
 
 /// Who decides.
@@ -189,7 +189,7 @@ impl Need {
         let files = &mut policy.filesystem;
         match self {
             Self::Network(grant) => policy.network.apply(&grant),
-            Self::Syscall(name) => policy.syscalls.allow.push(Syscall(name)),
+            Self::Syscall(name) => policy.syscalls.allow.push(SyscallName(name)),
             Self::Read(path) => {
                 files.read.retain(|other| !other.0.starts_with(&path));
                 files.read.push(AbsolutePath(path));

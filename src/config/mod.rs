@@ -20,9 +20,9 @@ pub use agent::BaseUrl;
 pub use callers::{CallerRule, Group, Quota};
 pub use http::{Http, Listen};
 pub use overrides::Overrides;
-pub use packages::Packages;
-pub use servers::{Address, PROJECT_SKILLS, Program, Protocol, Server, Servers, read_json};
-pub use variables::Variables;
+pub use packages::PackagesConfig;
+pub use servers::{PROJECT_SKILLS, Protocol, Server, ServerAddress, ServerProgram, Servers, read_json};
+pub use variables::EnvFile;
 
 use crate::error::{ErrorKind, Result};
 use crate::policy::document::Document;
@@ -43,7 +43,7 @@ pub struct Config {
     pub(crate) templates: bool,
     pub(crate) max_sessions: usize,
     pub(crate) session_idle: Span,
-    pub(crate) packages: Packages,
+    pub(crate) packages: PackagesConfig,
     pub(crate) memory_budget: Option<Size>,
     pub(crate) min_free_disk: Size,
     pub(crate) shutdown_grace: Span,
@@ -109,7 +109,7 @@ impl Default for Config {
             templates: true,
             max_sessions: 8,
             session_idle: Span::seconds(15 * 60),
-            packages: Packages::default(),
+            packages: PackagesConfig::default(),
             memory_budget: None,
             min_free_disk: Size(256 << 20),
             shutdown_grace: Span::seconds(30),
@@ -195,8 +195,8 @@ impl Config {
             .collect()
     }
 
-    pub(crate) fn variables(&self) -> Result<Variables> {
-        self.env_file.as_ref().map_or_else(|| Ok(Variables::default()), |file| Variables::read(&file.0))
+    pub(crate) fn variables(&self) -> Result<EnvFile> {
+        self.env_file.as_ref().map_or_else(|| Ok(EnvFile::default()), |file| EnvFile::read(&file.0))
     }
 
     pub(crate) fn servers(&self) -> Result<Servers> {

@@ -6,7 +6,7 @@ use crate::policy::{Size, Span};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Packages {
+pub struct PackagesConfig {
     pub pip_index: Option<String>,
     pub npm_registry: Option<String>,
     pub jsr_registry: Option<String>,
@@ -25,7 +25,7 @@ pub struct Packages {
     pub cache_size: Size,
 }
 
-impl Default for Packages {
+impl Default for PackagesConfig {
     fn default() -> Self {
         let forges = [
             "github.com",

@@ -11,14 +11,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::variables::Variables;
+use super::variables::EnvFile;
 use crate::error::{Context, Error, Result};
 use crate::policy::document::Document;
 use crate::policy::{Catalog, Limits, Policy, Size, Span};
 use entry::{EntryTransport, ServerEntry, scalar};
 use expand::Expander;
 use server::ToolFilter;
-pub use server::{Address, Program, Protocol, Server, Timeouts};
+pub use server::{Protocol, Server, ServerAddress, ServerProgram, Timeouts};
 
 pub const PROJECT_SKILLS: &str = ".claude/skills";
 
@@ -70,7 +70,7 @@ fn read_servers_file(file: &Path) -> Result<Value> {
 
 /// What `sandboxd.toml` gives to every server.
 pub struct ServerDefaults {
-    pub variables: Variables,
+    pub variables: EnvFile,
     pub timeouts: Timeouts,
     pub policy_dirs: Vec<PathBuf>,
 }
@@ -168,7 +168,7 @@ impl Servers {
     /// The files that unconfined servers' command lines name. A run that changed one could run code on the host.
     pub fn program_files(&self) -> Vec<PathBuf> {
         let programs = self.list.iter().filter_map(|server| match (&server.address, &server.policy) {
-            (Ok(Address::Program(program)), None) => Some(program),
+            (Ok(ServerAddress::Program(program)), None) => Some(program),
             _ => None,
         });
         let paths =

@@ -8,9 +8,9 @@ use crate::policy::document::Document;
 
 /// Not `Debug`, since the values are keys.
 #[derive(Default)]
-pub struct Variables(pub BTreeMap<String, String>);
+pub struct EnvFile(pub BTreeMap<String, String>);
 
-impl Variables {
+impl EnvFile {
     pub fn read(file: &Path) -> Result<Self> {
         let text = Document::read(file)?.text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let pairs = dotenvy::from_read_iter(text.as_bytes()).enumerate().map(|(before, pair)| {

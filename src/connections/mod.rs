@@ -7,4 +7,4 @@ mod share;
 mod table;
 
 pub use share::{Reservation, SMALL_REQUEST, Share, Unread};
-pub use table::{Bounds, Full, Handle, Seat, Table, within_descriptor_limit};
+pub use table::{Bounds, ConnectionTable, Full, Handle, Seat, within_descriptor_limit};

@@ -35,7 +35,7 @@ pub struct Bounds {
 pub struct Full(pub usize);
 
 #[derive(Clone, Default)]
-pub struct Table(Arc<Mutex<Holders>>);
+pub struct ConnectionTable(Arc<Mutex<Holders>>);
 
 #[derive(Default)]
 struct Holders {
@@ -54,7 +54,7 @@ struct Holder {
 /// A connection's place in a table, which it gives up when this is dropped.
 pub struct Seat {
     pub share: Arc<Share>,
-    table: Table,
+    table: ConnectionTable,
     caller: String,
     id: u64,
 }
@@ -65,7 +65,7 @@ pub fn within_descriptor_limit(descriptors: u64) -> usize {
     usize::try_from(limit / descriptors).unwrap_or(usize::MAX)
 }
 
-impl Table {
+impl ConnectionTable {
     pub fn len(&self) -> usize {
         self.0.lock().total
     }
@@ -150,7 +150,7 @@ mod tests {
 
     #[test]
     fn a_full_table_is_shared_out_evenly_and_idle_connections_go_first() {
-        let table = Table::default();
+        let table = ConnectionTable::default();
         let bounds = Bounds { total: 4, per_caller: 4 };
         let connect = |caller| {
             let handle = Arc::new(Handle::default());

@@ -14,7 +14,7 @@ use tokio_util::task::TaskTracker;
 use crate::api::control;
 use crate::api::http::{Listener, Site};
 use crate::config::{Config, Overrides, places};
-use crate::connections::{Bounds, Full, Handle, Table, within_descriptor_limit};
+use crate::connections::{Bounds, ConnectionTable, Full, Handle, within_descriptor_limit};
 use crate::egress::ACCEPT_PAUSE;
 use crate::engine::{Engine, Settings};
 use crate::error::{Context, Error, Result};
@@ -141,7 +141,7 @@ async fn reload(engine: &Engine, source: &ConfigSource, http: Option<&Listener>)
 struct Connections {
     engine: Engine,
     tasks: TaskTracker,
-    table: Table,
+    table: ConnectionTable,
     bounds: Bounds,
 }
 
@@ -149,7 +149,7 @@ impl Connections {
     fn new(engine: &Engine) -> Self {
         let total = within_descriptor_limit(DESCRIPTORS_PER_CONNECTION);
         let bounds = Bounds { total, per_caller: MAX_CONNECTIONS_PER_CALLER };
-        Self { engine: engine.clone(), tasks: TaskTracker::new(), table: Table::default(), bounds }
+        Self { engine: engine.clone(), tasks: TaskTracker::new(), table: ConnectionTable::default(), bounds }
     }
 
     fn add(&self, stream: UnixStream) -> std::io::Result<()> {

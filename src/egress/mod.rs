@@ -34,7 +34,7 @@ use std::sync::Arc;
 use self::machine::HostNetwork;
 pub use self::names::STAND_INS;
 pub use self::relay::{ACCEPT_PAUSE, Relay};
-pub use self::report::Report;
+pub use self::report::NetworkReport;
 use self::run::RunNetwork;
 #[cfg(feature = "http")]
 pub use self::secrets::read_value as read_secret;

@@ -13,7 +13,7 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::report::{Problem, Report};
+use super::report::{NetworkReport, Problem};
 use super::run::RunNetwork;
 use super::{connection, dns, secrets};
 use crate::error::{Context, Result};
@@ -124,7 +124,7 @@ impl Relay {
     }
 
     /// What happened since the last call, so that each call in a session gets its own part.
-    pub fn take_report(&self) -> Report {
+    pub fn take_report(&self) -> NetworkReport {
         self.run.ledger.take()
     }
 

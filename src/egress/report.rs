@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use super::meter::ByteCounter;
 use crate::error::Error;
-use crate::policy::network::{Endpoint, Grant};
+use crate::policy::network::{Endpoint, NetworkGrant};
 
 /// Of refusals, and of failures.
 pub(super) const MAX_ENTRIES: usize = 64;
 
 /// A run's use of the network. No list repeats an entry.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Report {
+pub struct NetworkReport {
     /// What the policy or a limit stopped, in order.
     pub refused: Vec<Refusal>,
     /// What was allowed and did not work, in order.
@@ -37,7 +37,7 @@ pub struct Refusal {
     /// The policy line that lifts it, if one does. Any caller may see this.
     pub line: Option<String>,
     /// That line as data. Only for the operator: it can hold the private address behind a name.
-    pub grant: Option<Grant>,
+    pub grant: Option<NetworkGrant>,
 }
 
 /// An allowed connection that did not work. Any caller may see this.
@@ -65,7 +65,7 @@ pub struct Traffic {
 /// Why the relay gave up on something. Its words reach the caller.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Problem {
-    Refused { reason: String, line: Option<String>, grant: Option<Box<Grant>> },
+    Refused { reason: String, line: Option<String>, grant: Option<Box<NetworkGrant>> },
     Failed(String),
 }
 
@@ -75,7 +75,7 @@ impl Problem {
         Self::Refused { reason: reason.into(), line: None, grant: None }
     }
 
-    pub(super) fn needs(reason: &str, grant: Grant) -> Self {
+    pub(super) fn needs(reason: &str, grant: NetworkGrant) -> Self {
         Self::Refused { reason: reason.into(), line: Some(grant.to_string()), grant: Some(grant.into()) }
     }
 
@@ -101,10 +101,10 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Collects a [`Report`].
+/// Collects a [`NetworkReport`].
 #[derive(Default)]
 pub(super) struct Ledger {
-    report: Mutex<Report>,
+    report: Mutex<NetworkReport>,
     /// No more entries than the run has listeners.
     meters: Mutex<BTreeMap<Endpoint, Arc<ByteCounter>>>,
 }
@@ -127,7 +127,7 @@ impl Ledger {
         self.meters.lock().entry(endpoint.clone()).or_default().clone()
     }
 
-    pub(super) fn take(&self) -> Report {
+    pub(super) fn take(&self) -> NetworkReport {
         let mut report = std::mem::take(&mut *self.report.lock());
         self.meters.lock().retain(|Endpoint { host, port }, meter| {
             // An open connection goes on counting, for the next report.

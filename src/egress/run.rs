@@ -11,7 +11,7 @@ use super::machine::HostNetwork;
 use super::names::{MAX_NAMES, STAND_INS, StandIns};
 use super::report::{Ledger, Problem};
 use super::trust::Trust;
-use crate::policy::network::{Endpoint, Grant, Host, Name, Network, Verdict};
+use crate::policy::network::{AddressVerdict, Endpoint, Host, Name, Network, NetworkGrant};
 
 const MAX_LOOKUPS: usize = 8;
 const NOT_ALLOWED: &str = "the policy does not allow it";
@@ -49,7 +49,10 @@ impl RunNetwork {
         }
         let host = Host::Name(name.clone());
         if !self.network.allows_host(&host) {
-            return Err(Problem::needs(NOT_ALLOWED, Grant { allow: Some(host.into()), allow_private: None }));
+            return Err(Problem::needs(
+                NOT_ALLOWED,
+                NetworkGrant { allow: Some(host.into()), allow_private: None },
+            ));
         }
         self.names.lock().address(name).ok_or_else(|| Problem::limit(MAX_NAMES, "host names"))
     }
@@ -72,12 +75,12 @@ impl RunNetwork {
         }
         let allow = (!self.network.allows(endpoint)).then(|| endpoint.clone().into());
         let fixed = self.network.fixed_address(&endpoint.host);
-        self.decide(&endpoint.host, fixed, &[], Grant { allow, allow_private: None })
+        self.decide(&endpoint.host, fixed, &[], NetworkGrant { allow, allow_private: None })
     }
 
     /// Whether `address`, which `host` has, may be dialled.
     pub(super) fn check_address(&self, host: &Host, address: IpAddr, own: &[IpAddr]) -> Result<(), Problem> {
-        self.decide(host, Some(address), own, Grant::default())
+        self.decide(host, Some(address), own, NetworkGrant::default())
     }
 
     /// Refuses with all that the policy lacks: `missing`, and whatever the address needs.
@@ -86,13 +89,13 @@ impl RunNetwork {
         host: &Host,
         address: Option<IpAddr>,
         own: &[IpAddr],
-        mut missing: Grant,
+        mut missing: NetworkGrant,
     ) -> Result<(), Problem> {
-        match address.map_or(Verdict::Allowed, |address| self.network.judge(address, own)) {
-            Verdict::Never => Err(Problem::refused("its address is not that of a single host")),
-            Verdict::Allowed if missing.allow.is_none() => Ok(()),
-            Verdict::Allowed => Err(Problem::needs(NOT_ALLOWED, missing)),
-            Verdict::Private(range) => {
+        match address.map_or(AddressVerdict::Allowed, |address| self.network.judge(address, own)) {
+            AddressVerdict::Never => Err(Problem::refused("its address is not that of a single host")),
+            AddressVerdict::Allowed if missing.allow.is_none() => Ok(()),
+            AddressVerdict::Allowed => Err(Problem::needs(NOT_ALLOWED, missing)),
+            AddressVerdict::Private(range) => {
                 let reason = "its address is not public";
                 missing.allow_private = Some(range);
                 if matches!(host, Host::Ip(_)) || address.is_some_and(|address| address.is_loopback()) {
@@ -100,7 +103,7 @@ impl RunNetwork {
                 }
                 // Naming the address would let a caller map the host's network through its resolver.
                 let private = r#"network.allow_private = ["ITS ADDRESS"]"#;
-                let public = Grant { allow: missing.allow.clone(), allow_private: None };
+                let public = NetworkGrant { allow: missing.allow.clone(), allow_private: None };
                 let line =
                     if public.allow.is_some() { format!("{public} and {private}") } else { private.into() };
                 Err(Problem::Refused { reason: reason.into(), line: Some(line), grant: Some(missing.into()) })

@@ -11,7 +11,7 @@ use super::toolchains::MAX_PROGRAM;
 use super::workspaces::WriteLog;
 use crate::languages::{RunnerOptions, SHELL, TOOLCHAINS};
 use crate::policy::{EnvName, EnvValue, Mount, Writes};
-use crate::protocol::{Failure, Outcome, Verdict};
+use crate::protocol::{Failure, Outcome, RUNNING, Verdict};
 
 /// Where a skill's other files appear.
 const SKILL_DIR: &str = "/skill";
@@ -59,7 +59,7 @@ async fn run_with_packages(
         _ => return Err(unasked()),
     };
     let provided = call.unless_cancelled(parts.planner.installs.provide(grant, manager, &needs)).await??;
-    grant.progress.say("running".into());
+    grant.progress.say(RUNNING.into());
     let RunnerAnswer::Done(mut outcome) = attempt(parts, call, request, grant, false).await? else {
         return Err(unasked());
     };

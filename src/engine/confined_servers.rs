@@ -12,7 +12,7 @@ use super::planner::Planner;
 use super::run::{Run, Watch};
 use super::upstream_tools::Confine;
 use crate::blocking::blocking;
-use crate::config::Program;
+use crate::config::ServerProgram;
 use crate::error::{Error, Result};
 use crate::policy::Span;
 use crate::protocol::Terms;
@@ -35,7 +35,7 @@ pub fn confiner(planner: Weak<Planner>, admission: Weak<Admission>) -> Confine {
     })
 }
 
-async fn start(planner: &Planner, grant: Grant, program: Program) -> Result<Pipes> {
+async fn start(planner: &Planner, grant: Grant, program: ServerProgram) -> Result<Pipes> {
     let (spec, disk) = planner.plan(&grant, None).await?;
     let mut command = spec.command.clone();
     command.argv = program.argv.into_iter().map(OsString::from).collect();

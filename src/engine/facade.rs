@@ -47,7 +47,7 @@ impl Engine {
     }
 
     /// Does ahead of time what a first call would wait for: installs every policy's `preload` list, and builds
-    /// Go's standard library. Returns the preloaded packages, with their versions.
+    /// each compiler's standard library. Returns the preloaded packages, with their versions.
     pub async fn warm_up(&self) -> Result<Vec<String>> {
         self.warm_up_as(&Caller::myself()).await.map_err(|error| error.or_kind(ErrorKind::Install))
     }

@@ -10,7 +10,7 @@ use super::denials;
 use super::installs::{Installer, Installs};
 use super::planner::Planner;
 use super::pool::{Pool, Ready};
-use super::run::Host;
+use super::run::SandboxHost;
 use super::sessions::Sessions;
 use super::spec::Spec;
 use super::tasks::Tasks;
@@ -45,7 +45,7 @@ impl Parts {
         let settings = prepare(settings);
         let config = &settings.config;
         let tasks = Tasks::default();
-        let host = Arc::new(Host::new(config.payload_uid.get(), tasks.clone()));
+        let host = Arc::new(SandboxHost::new(config.payload_uid.get(), tasks.clone()));
         let host_id = host.machine.host_id;
         let store = Store::open(&config.state_dir()?)?;
         let (presence, leftovers) = store.enter(!config.is_brief)?;
@@ -126,7 +126,7 @@ impl Parts {
         Ok(run)
     }
 
-    /// Makes sure of the wrappers that `code` names, since an import in TypeScript cannot wait for them.
+    /// Makes sure of the wrappers that `code` names, since not every language's imports can wait for them.
     pub async fn foresee_tools<'a>(
         &self,
         call: &mut Call<'_>,

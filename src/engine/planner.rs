@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::admission::Grant;
 use super::disk::DiskWatch;
 use super::installs::Installs;
-use super::run::Host;
+use super::run::SandboxHost;
 use super::spec::Spec;
 use super::toolchains::{BuildCaches, Installed, StartupCaches};
 use super::upstream_tools::UpstreamTools;
@@ -15,7 +15,7 @@ use crate::protocol::Failure;
 use crate::sandbox::{Access, Owner};
 
 pub struct Planner {
-    pub host: Arc<Host>,
+    pub host: Arc<SandboxHost>,
     pub installed: Arc<Installed>,
     pub build_caches: BuildCaches,
     pub startup_caches: StartupCaches,

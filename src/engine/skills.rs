@@ -8,7 +8,7 @@ use super::request::{Request, SkillRun};
 use crate::blocking::blocking;
 use crate::error::{Error, Result};
 use crate::paths::resolve;
-use crate::policy::Workspace;
+use crate::policy::WorkspaceMode;
 use crate::protocol::Terms;
 use crate::skills::{Library, Skill};
 
@@ -58,7 +58,7 @@ impl Engine {
     ) -> Result<()> {
         static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
         let (library, Grant { policy, .. }) = self.library(caller, terms)?;
-        if policy.filesystem.workspace == Workspace::Ephemeral {
+        if policy.filesystem.workspace == WorkspaceMode::Ephemeral {
             let error = format!("policy `{}` keeps nothing, so it cannot change saved skills", policy.name);
             return Err(Error::new(error).hint("use a policy with filesystem.workspace = \"persistent\""));
         }

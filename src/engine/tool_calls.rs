@@ -7,11 +7,11 @@ use super::denials;
 use super::facade::Engine;
 use crate::error::Result;
 use crate::protocol::{Failure, Outcome, Terms, Verdict};
-use crate::upstream::Access;
+use crate::upstream::ToolAccess;
 
 impl Engine {
     /// The upstream tools under the policy that `terms` choose, if any server is configured.
-    pub(crate) fn tools(&self, caller: &Caller, terms: &Terms) -> Result<Option<Access>> {
+    pub(crate) fn tools(&self, caller: &Caller, terms: &Terms) -> Result<Option<ToolAccess>> {
         Ok(self.parts.planner.upstream.access(&self.parts.admission.grant(caller, terms)?))
     }
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::kit;
+use super::guest_files;
 use super::layout::{GUEST_DIR, Tree};
 use super::package_manager::InstallerProgram;
 use super::probe::{self, Unusable};
@@ -31,7 +31,7 @@ pub struct Finder {
     pub search: Vec<PathBuf>,
     installed: [PathBuf; 2],
     store: Store,
-    kit: PathBuf,
+    guest_files: PathBuf,
     /// A file of earlier probes was set aside, and no caller has been told.
     found_damage: AtomicBool,
 }
@@ -45,7 +45,7 @@ pub struct Runtimes {
     etc: PackagedEtc,
     pub tree: Tree,
     /// The host folder with the runners' files.
-    pub kit: PathBuf,
+    pub guest_files: PathBuf,
 }
 
 /// Probing takes up to a second, so its result is kept while the candidates stay the same.
@@ -136,7 +136,8 @@ impl Finder {
     pub fn new(configured: RuntimePaths, store: &Store) -> Result<Self> {
         let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
         Ok(Self {
-            kit: kit::unpack(&store.cache()).cannot(|| format!("write to {}", store.cache().display()))?,
+            guest_files: guest_files::unpack(&store.cache())
+                .cannot(|| format!("write to {}", store.cache().display()))?,
             configured,
             search: std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect(),
             installed: [store.runtimes(), places::SYSTEM_RUNTIMES.into()],
@@ -168,10 +169,10 @@ impl Finder {
         if found != known {
             self.save(&saved, &found);
         }
-        tree.insert(GUEST_DIR.into(), Entry::bind(&self.kit, Access::Read, Owner::System));
+        tree.insert(GUEST_DIR.into(), Entry::bind(&self.guest_files, Access::Read, Owner::System));
         let installers = managers().filter_map(|manager| manager.installer());
         let installer_candidates = installers.flat_map(|installer| self.candidates(installer)).collect();
-        Runtimes { found, installer_candidates, etc, tree, kit: self.kit.clone() }
+        Runtimes { found, installer_candidates, etc, tree, guest_files: self.guest_files.clone() }
     }
 
     /// The program that installs packages for `runtime`. Only installs need it, so a start does not look. Blocks.

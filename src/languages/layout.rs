@@ -30,7 +30,7 @@ pub fn command_path(name: &str) -> OsString {
     format!("{OWN_DIR}/bin/{name}").into()
 }
 
-pub fn kit_path(name: &str) -> OsString {
+pub fn guest_path(name: &str) -> OsString {
     format!("{GUEST_DIR}/{name}").into()
 }
 

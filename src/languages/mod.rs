@@ -4,7 +4,7 @@
 mod deno;
 mod discover;
 mod go;
-mod kit;
+mod guest_files;
 mod layout;
 mod package_manager;
 mod probe;
@@ -22,8 +22,8 @@ pub use discover::{Finder, Probed, Runtimes};
 pub use layout::{CODE_DIR, GUEST_DIR, OWN_DIR, Tree, VAR_TMP, WORKSPACE};
 pub use package_manager::{InstallJob, Manager, NotAllowed, Requirement};
 pub use registry::{
-    Language, TOOLCHAINS, add_offline_commands, dialect_named, dialects, environment, manager_named,
-    managers, toolchain_named, toolchain_of,
+    Language, SESSION_LANGUAGES, TOOLCHAINS, add_offline_commands, dialect_named, dialects, environment,
+    manager_named, managers, toolchain_named, toolchain_of,
 };
 pub use runner::{Mode, RunnerOptions, clean_source};
 pub use runtime::{Runtime, Stamp, stamp};

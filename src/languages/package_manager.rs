@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::layout::{OWN_DIR, Tree, Variables};
 use super::probe::Unusable;
 use super::runtime::Runtime;
-use crate::config::Packages;
+use crate::config::PackagesConfig;
 use crate::error::{Error, Result};
 
 const MAX_REQUIREMENT: usize = 256;
@@ -60,13 +60,15 @@ pub trait PackageManager: Sync {
     }
 
     /// A rule of the operator's, beside `allow` and `deny`, on what may be asked for.
-    fn check_allowed(&self, _config: &Packages, _name: &str) -> Result<(), NotAllowed> {
+    fn check_allowed(&self, _config: &PackagesConfig, _name: &str) -> Result<(), NotAllowed> {
         Ok(())
     }
 
     /// For each mirror: its setting, and the variables that may name it, with the installer's own first.
-    fn mirror_settings<'a>(&self, config: &'a Packages)
-    -> Vec<(&'a Option<String>, &'static [&'static str])>;
+    fn mirror_settings<'a>(
+        &self,
+        config: &'a PackagesConfig,
+    ) -> Vec<(&'a Option<String>, &'static [&'static str])>;
 
     /// A small package with no dependencies, with which `doctor` tries an install.
     fn sample(&self) -> Option<&'static str> {
@@ -116,7 +118,7 @@ pub trait PackageManager: Sync {
     fn mount(&self, environment: &Mounting, tree: &mut Tree, env: &mut Variables) -> String;
 
     /// Variables that every run needs, given the `mirrors` in use.
-    fn add_mirror_variables(&self, _config: &Packages, _env: &mut Variables) {}
+    fn add_mirror_variables(&self, _config: &PackagesConfig, _env: &mut Variables) {}
 }
 
 /// A separate program that installs packages.
@@ -181,7 +183,7 @@ impl dyn PackageManager {
     }
 
     /// The variables that point the installer at a mirror: from the config, or else as we were given them.
-    pub fn mirrors(&self, config: &Packages) -> Vec<(String, String)> {
+    pub fn mirrors(&self, config: &PackagesConfig) -> Vec<(String, String)> {
         let inherited = |name: &&str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let settings = self.mirror_settings(config).into_iter();
         let mirror = |(configured, names): (&Option<String>, &[&str])| {
@@ -191,7 +193,7 @@ impl dyn PackageManager {
     }
 
     /// The `user:password@` parts of the mirrors, which no caller may see.
-    pub fn logins(&self, config: &Packages) -> Vec<String> {
+    pub fn logins(&self, config: &PackagesConfig) -> Vec<String> {
         let login = |url: &str| {
             let authority = url.split_once("://")?.1.split('/').next()?;
             Some(authority[..=authority.rfind('@')?].to_owned())

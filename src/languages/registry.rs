@@ -7,9 +7,12 @@ use super::package_manager::{Manager, Requirement};
 use super::toolchain::{Dialect, Toolchain};
 use super::{deno, go, python, shell, system};
 use crate::error::Result;
-use crate::sandbox::{Entry, Limits};
+use crate::sandbox::{Entry, ResourceLimits};
 
 pub static TOOLCHAINS: [&dyn Toolchain; 4] = [&python::Python, &deno::Deno, &go::Go, &shell::Shell];
+
+/// Those that have sessions, for messages.
+pub const SESSION_LANGUAGES: &str = "Python, JavaScript or TypeScript";
 
 /// A language that code can be written in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -72,7 +75,7 @@ pub fn toolchain_of(manager: Manager) -> &'static dyn Toolchain {
 }
 
 /// The variables that every run starts with.
-pub fn environment(limits: &Limits, threads: u64) -> Variables {
+pub fn environment(limits: &ResourceLimits, threads: u64) -> Variables {
     let mut env = system::base_environment(threads);
     for toolchain in TOOLCHAINS {
         toolchain.add_variables(limits, threads, &mut env);

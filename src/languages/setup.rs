@@ -192,7 +192,7 @@ mod tests {
     }
 
     #[test]
-    fn a_failure_keeps_the_old_program_and_leaves_no_litter() {
+    fn a_failure_keeps_the_old_program_and_leaves_no_other_file() {
         let into = tempfile::tempdir().unwrap();
         fs::write(into.path().join("deno"), "old").unwrap();
         let error = install_with(&[fake(&["3"])], Installable::Deno, into.path()).unwrap_err();

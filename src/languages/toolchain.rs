@@ -13,7 +13,7 @@ use super::runtime::Runtime;
 use crate::config::RuntimePaths;
 use crate::error::Result;
 use crate::policy::AbsolutePath;
-use crate::sandbox::{Command, Limits};
+use crate::sandbox::{Command, ResourceLimits};
 
 /// A program that runs one or more languages, with the guest code that drives it.
 pub trait Toolchain: Sync {
@@ -36,7 +36,7 @@ pub trait Toolchain: Sync {
     }
 
     /// Variables for every run, whatever its language. `threads` is the size for a pool of workers.
-    fn add_variables(&self, _limits: &Limits, _threads: u64, _env: &mut Variables) {}
+    fn add_variables(&self, _limits: &ResourceLimits, _threads: u64, _env: &mut Variables) {}
 
     /// More of those, where the runtime is installed.
     fn add_runtime_variables(&self, _runtime: &Runtime, _has_build_cache: bool, _env: &mut Variables) {}
@@ -181,8 +181,8 @@ pub trait Forking: Sync {
 
 /// What the runtime makes of the runner's files as it starts, kept so that later starts need not make it again.
 pub enum StartupCache {
-    /// It goes in this folder of the kit, unless the variable is set.
-    InKit { folder: &'static str, disabled_by: &'static str },
+    /// It goes in this folder of the guest files, unless the variable is set.
+    InGuestFiles { folder: &'static str, disabled_by: &'static str },
     /// It goes in this folder, which the runtime writes to, so each run gets a copy.
     Copied { place: &'static str },
 }

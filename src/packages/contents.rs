@@ -12,13 +12,13 @@ use crate::store::write_atomically;
 const RECORD: &str = "contents.json";
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Inventory {
+struct FolderTotals {
     /// Folders and links count too.
     files: u64,
     bytes: u64,
 }
 
-impl Inventory {
+impl FolderTotals {
     fn of(environment: &Path) -> io::Result<Self> {
         let ours = [RECORD, UNSYNCED].map(|name| environment.join(name));
         let mut contents = Self::default();
@@ -42,7 +42,7 @@ impl Inventory {
 }
 
 pub fn record(environment: &Path) -> io::Result<()> {
-    write_atomically(&environment.join(RECORD), &serde_json::to_vec(&Inventory::of(environment)?)?, false)
+    write_atomically(&environment.join(RECORD), &serde_json::to_vec(&FolderTotals::of(environment)?)?, false)
 }
 
 /// How the environment differs from its record. One that has none, or cannot be read just now, passes.
@@ -51,11 +51,11 @@ pub fn check(environment: &Path) -> Option<String> {
         Err(error) if error.kind() == ErrorKind::NotADirectory => return Some("it is not a folder".into()),
         record => record.ok()?,
     };
-    let expected: Inventory = match serde_json::from_slice(&record) {
+    let expected: FolderTotals = match serde_json::from_slice(&record) {
         Ok(expected) => expected,
         Err(error) => return Some(format!("{RECORD}: {error}")),
     };
-    let found = Inventory::of(environment).ok()?;
+    let found = FolderTotals::of(environment).ok()?;
     (found != expected).then(|| {
         format!(
             "it has {} files of {} bytes, and was installed with {} of {}",

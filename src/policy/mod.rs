@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use catalog::{Catalog, is_plain_name};
 pub use tools::Tools;
-pub use values::{AbsolutePath, Cores, EnvName, EnvValue, Size, Span, Syscall};
+pub use values::{AbsolutePath, Cores, EnvName, EnvValue, Size, Span, SyscallName};
 
 /// What a run may see and use. Whatever it does not grant is denied, and absent limits are those of `strict`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -61,12 +61,13 @@ pub struct Filesystem {
     /// Kept out of every view above.
     pub hide: Vec<AbsolutePath>,
     /// Whether `/workspace` outlasts the run.
-    pub workspace: Workspace,
+    pub workspace: WorkspaceMode,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Workspace {
+#[schemars(rename = "Workspace")]
+pub enum WorkspaceMode {
     /// Empty at the start, and gone at the end.
     #[default]
     Ephemeral,
@@ -125,9 +126,9 @@ impl Default for Limits {
 #[serde(default, deny_unknown_fields)]
 pub struct Syscalls {
     /// Allowed, whatever their arguments.
-    pub allow: Vec<Syscall>,
+    pub allow: Vec<SyscallName>,
     /// Refused. This wins over `allow`.
-    pub deny: Vec<Syscall>,
+    pub deny: Vec<SyscallName>,
 }
 
 /// Third-party packages.

@@ -13,7 +13,7 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::address::{Address, Range, Verdict};
+pub use self::address::{Address, AddressRange, AddressVerdict};
 pub use self::host::{Endpoint, HTTP_PORT, Host, Name, TLS_PORT};
 pub use self::rule::Rule;
 pub use self::secret::Secret;
@@ -27,7 +27,7 @@ pub struct Network {
     /// for any public address. No port means 80 and 443.
     pub allow: Vec<Rule>,
     /// The addresses that are not public, but that a destination in `allow` may have: `10.20.0.0/16`.
-    pub allow_private: Vec<Range>,
+    pub allow_private: Vec<AddressRange>,
     /// Addresses to use for these names in place of the host's resolver. A name still needs `allow`.
     pub hosts: BTreeMap<Name, Address>,
     /// Credentials that are put into requests on their way out. The code sees only placeholders.
@@ -89,12 +89,12 @@ impl Network {
     }
 
     /// Whether `address` may be dialled from a machine whose own addresses are `own`.
-    pub fn judge(&self, address: IpAddr, own: &[IpAddr]) -> Verdict {
+    pub fn judge(&self, address: IpAddr, own: &[IpAddr]) -> AddressVerdict {
         address::judge(address, own, &self.allow_private)
     }
 
     /// Adds what `grant` names, unless it is already there.
-    pub fn apply(&mut self, grant: &Grant) {
+    pub fn apply(&mut self, grant: &NetworkGrant) {
         self.allow.extend(grant.allow.clone().filter(|rule| !self.allow.contains(rule)));
         self.allow_private.extend(grant.allow_private.filter(|range| !self.allow_private.contains(range)));
     }
@@ -102,14 +102,14 @@ impl Network {
 
 /// The narrowest addition to a policy that lifts a refusal. It displays as the lines to add.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Grant {
+pub struct NetworkGrant {
     /// An entry for `allow`.
     pub allow: Option<Rule>,
     /// An entry for `allow_private`.
-    pub allow_private: Option<Range>,
+    pub allow_private: Option<AddressRange>,
 }
 
-impl fmt::Display for Grant {
+impl fmt::Display for NetworkGrant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let allow = self.allow.iter().map(|rule| format!("network.allow = [\"{rule}\"]"));
         let private = self.allow_private.iter().map(|range| format!("network.allow_private = [\"{range}\"]"));
@@ -191,7 +191,8 @@ mod tests {
 
     #[test]
     fn a_grant_is_applied_once() {
-        let grant = Grant { allow: "10.0.0.1:22".parse().ok(), allow_private: "10.0.0.1".parse().ok() };
+        let grant =
+            NetworkGrant { allow: "10.0.0.1:22".parse().ok(), allow_private: "10.0.0.1".parse().ok() };
         assert_eq!(
             grant.to_string(),
             r#"network.allow = ["10.0.0.1:22"] and network.allow_private = ["10.0.0.1"]"#

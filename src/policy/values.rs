@@ -216,9 +216,10 @@ impl TryFrom<f64> for Cores {
 /// The name of a system call on x86_64 or aarch64.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub struct Syscall(pub String);
+#[schemars(rename = "Syscall")]
+pub struct SyscallName(pub String);
 
-impl TryFrom<String> for Syscall {
+impl TryFrom<String> for SyscallName {
     type Error = String;
 
     fn try_from(written: String) -> Result<Self, String> {

@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::policy::network::Grant;
-use crate::sandbox::{PathRefusal, Status, SyscallRefusal};
+use crate::policy::network::NetworkGrant;
+use crate::sandbox::{PathRefusal, ProcessStatus, SyscallRefusal};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Exec {
@@ -70,9 +70,9 @@ impl Sources {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Trace {
     /// What became of it, if it ended by itself.
-    pub status: Option<Status>,
+    pub status: Option<ProcessStatus>,
     pub paths: Vec<PathRefusal>,
     pub syscalls: Vec<SyscallRefusal>,
     /// For an admin only, as one can hold the private address behind a name.
-    pub grants: Vec<Grant>,
+    pub grants: Vec<NetworkGrant>,
 }

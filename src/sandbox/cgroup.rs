@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nix::unistd::geteuid;
 
-use super::plan::Limits;
+use super::plan::ResourceLimits;
 use super::protocol::{Ending, Limit};
 use crate::error::{Context, Result};
 use crate::sys::fd;
@@ -64,7 +64,7 @@ impl Cgroups {
         fs::read_to_string(self.root.join("memory.max")).ok()?.trim().parse().ok()
     }
 
-    pub(super) fn create(&self, limits: &Limits) -> Result<Cgroup> {
+    pub(super) fn create(&self, limits: &ResourceLimits) -> Result<Cgroup> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let path =
             self.root.join(format!("run-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed)));
@@ -95,7 +95,7 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    fn limit(&self, limits: &Limits) -> io::Result<()> {
+    fn limit(&self, limits: &ResourceLimits) -> io::Result<()> {
         let set = |name: &str, value: String| fs::write(self.path.join(name), value);
         set("memory.max", limits.memory.to_string())?;
         set("memory.oom.group", "1".into())?;

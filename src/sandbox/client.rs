@@ -18,7 +18,7 @@ use super::async_wire::{has_hung_up, register, send};
 use super::cgroup::{Cgroup, Cgroups};
 use super::handle::{Sandbox, Template};
 use super::launcher::LaunchRequest;
-use super::plan::{Limits, Plan, TemplatePlan};
+use super::plan::{Plan, ResourceLimits, TemplatePlan};
 use super::streams::Streams;
 use super::{launcher, wire};
 use crate::error::{Context, Result};
@@ -72,8 +72,11 @@ impl Launcher {
     /// Starts a template and its launcher. A failure shows when a sandbox is asked of it.
     pub async fn start_template(&self, template: &TemplatePlan) -> Result<Template> {
         // Its children are here until they are moved, and it must not be taken for one of them.
-        let limits =
-            Limits { tasks: template.plan.limits.tasks.max(256), cpus: None, ..template.plan.limits.clone() };
+        let limits = ResourceLimits {
+            tasks: template.plan.limits.tasks.max(256),
+            cpus: None,
+            ..template.plan.limits.clone()
+        };
         let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.create(&limits)).transpose()?;
         let start = async {
             let (ours, theirs) = wire::pair()?;

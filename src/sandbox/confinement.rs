@@ -5,15 +5,15 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::failure::{During, SetupFailure, Step};
-use super::plan::{Limits, Plan};
-use super::seccomp::{INIT_FILTER, Table};
+use super::plan::{Plan, ResourceLimits};
+use super::seccomp::{INIT_FILTER, SyscallTable};
 use crate::sys::recipe::Syscall;
 
 type Steps = Vec<(Step, Syscall)>;
 
 /// Worked out in a launcher, once for all plans with the same terms.
 pub struct Confinement {
-    pub table: Table,
+    pub table: SyscallTable,
     /// For init, and so for what it forks.
     pub privileges: Steps,
     pub init: Steps,
@@ -22,7 +22,7 @@ pub struct Confinement {
 
 impl Confinement {
     pub fn new(plan: &Plan) -> Self {
-        let table = Table::for_payload(plan);
+        let table = SyscallTable::for_payload(plan);
         let mut payload = vec![(Step::Fork, Syscall::new_session()), (Step::Landlock, Syscall::landlock())];
         payload.extend(rlimits(&plan.limits).map(|call| (Step::Rlimits, call)));
         // Last: a policy may deny calls used above.
@@ -51,7 +51,7 @@ pub fn follow(steps: &Steps, ruleset: Option<BorrowedFd>) -> Result<Option<Owned
 }
 
 /// All but the one on open files, which init sets.
-fn rlimits(limits: &Limits) -> impl Iterator<Item = Syscall> {
+fn rlimits(limits: &ResourceLimits) -> impl Iterator<Item = Syscall> {
     let wanted = [
         // Counted for this user namespace alone, in which init is one.
         (Resource::RLIMIT_NPROC, limits.tasks + 1),

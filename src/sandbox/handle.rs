@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use super::async_wire::{has_hung_up, send};
 use super::cgroup::Cgroup;
-use super::protocol::{Ending, Limit, Order, SandboxReport, Status};
+use super::protocol::{Ending, Limit, Order, ProcessStatus, SandboxReport};
 use super::wire;
 use crate::blocking::blocking;
 use crate::error::{Context, Error, Result};
@@ -154,7 +154,7 @@ impl Sandbox {
                 (Some(SandboxReport::Tally(mut tally)), ..) => {
                     // The answer to `TallyWrites` has another status, and no CPU time.
                     if let Some(cgroup) = &resources.cgroup
-                        && tally.status == Status::Finished
+                        && tally.status == ProcessStatus::Finished
                     {
                         let total = cgroup.cpu_clock()();
                         tally.cpu_time = total.saturating_sub(std::mem::replace(&mut self.tallied, total));

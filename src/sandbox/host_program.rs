@@ -34,7 +34,7 @@ use crate::error::{Context, Error, Result};
 use crate::sys::recipe::Syscall;
 use crate::sys::{entry, fd, process};
 
-const NAME: &CStr = c"sandboxd-veil";
+const NAME: &CStr = c"sandboxd-host";
 
 /// Holds the [`HostProgram`]. Unlike an argument, other users cannot read it.
 const VARIABLE: &str = "SANDBOXD_HOST_PROGRAM";

@@ -16,9 +16,9 @@ pub const USER_ID: u32 = 1000;
 pub struct Plan {
     /// The file tree beyond `/proc` and `/dev`, by path inside. A parent sorts before its children.
     pub tree: BTreeMap<OsString, Entry>,
-    pub limits: Limits,
+    pub limits: ResourceLimits,
     pub metering: Metering,
-    pub syscalls: Overrides,
+    pub syscalls: SyscallOverrides,
     /// Record each path that the payload was refused, at a cost to every file call.
     pub trace_paths: bool,
     /// Pass DNS and outward TCP to the engine, which has these loopback addresses stand for names.
@@ -79,7 +79,7 @@ pub enum Owner {
 
 /// Bounds on a run's whole process tree.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Limits {
+pub struct ResourceLimits {
     pub memory: u64,
     /// Processes and threads.
     pub tasks: u64,
@@ -95,7 +95,7 @@ pub struct Limits {
 
 /// A policy's changes to the built-in seccomp rules, by system call name.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Overrides {
+pub struct SyscallOverrides {
     pub allow: Vec<String>,
     pub deny: Vec<String>,
 }

@@ -58,7 +58,7 @@ pub enum SandboxReport {
 /// How a run ended. Nothing of it is running any more.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Ending {
-    pub status: Status,
+    pub status: ProcessStatus,
     /// The limit for which the run was killed.
     pub killed_for: Option<Limit>,
     /// Limits that the run reached, so that some of its calls may have failed.
@@ -75,7 +75,7 @@ pub struct Ending {
 
 /// What became of the payload's first process.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Status {
+pub enum ProcessStatus {
     Exited(u8),
     Signaled(i32),
     /// Exec failed with this errno.
@@ -87,7 +87,7 @@ pub enum Status {
     Killed,
 }
 
-/// One of a plan's [`Limits`](super::Limits).
+/// One of a plan's [`ResourceLimits`](super::ResourceLimits).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Limit {
     Memory,

@@ -8,7 +8,7 @@ use super::arguments::{ArgumentRules, SharedArguments};
 use super::definition::{Category, DynTool};
 use crate::engine::Offer;
 use crate::languages::{Language, WORKSPACE};
-use crate::policy::{Policy, Workspace, Writes};
+use crate::policy::{Policy, WorkspaceMode, Writes};
 use crate::protocol::Terms;
 
 /// In code mode the list is longer, so what the tools that run code share is said of the first one only.
@@ -106,8 +106,8 @@ pub fn runtime_of(language: Language, offer: &Offer) -> String {
 /// What the code will find under a policy.
 pub fn surroundings(policy: &Policy) -> String {
     let kept = match policy.filesystem.workspace {
-        Workspace::Persistent => "only files in /workspace last",
-        Workspace::Ephemeral => "/workspace starts empty",
+        WorkspaceMode::Persistent => "only files in /workspace last",
+        WorkspaceMode::Ephemeral => "/workspace starts empty",
     };
     let start = policy.start_in.as_deref().map_or(WORKSPACE.into(), |folder| folder.to_string_lossy());
     let mounts: Vec<String> = policy

@@ -7,12 +7,12 @@ use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 
-use crate::config::Program;
+use crate::config::ServerProgram;
 use crate::error::Result;
 
 /// Starts a server's program in a sandbox. It is given the server's name and its policy's.
 pub type StartConfined =
-    Box<dyn Fn(String, String, Program) -> BoxFuture<'static, Result<Pipes>> + Send + Sync>;
+    Box<dyn Fn(String, String, ServerProgram) -> BoxFuture<'static, Result<Pipes>> + Send + Sync>;
 
 /// What the engine lends to every server.
 pub struct ServerHost {

@@ -16,7 +16,7 @@ use tokio_util::sync::DropGuard;
 
 use super::host::ServerHost;
 use super::transport::{self, Bypass, LargeArguments, Results, StderrTail, Web};
-use crate::config::{self, Address, Protocol};
+use crate::config::{self, Protocol, ServerAddress};
 use crate::error::{Context, Error, Result};
 
 const MAX_PAGES: usize = 1000;
@@ -55,7 +55,7 @@ impl ServerLink {
         let arguments = LargeArguments::new().cannot(|| "get a random number")?;
         let bypass = Bypass { arguments, results: Results::default() };
         let service = match server.address.as_ref().map_err(Clone::clone)? {
-            Address::Program(program) => {
+            ServerAddress::Program(program) => {
                 let start = async |mode| {
                     let (pipes, sandbox) = transport::start(server, program, host, said, &bypass).await?;
                     Ok::<_, Error>((greet(pipes, mode).await?, sandbox))
@@ -68,7 +68,7 @@ impl ServerLink {
                 _sandbox = started.1;
                 started.0
             }
-            Address::Web { url, headers, protocol } => {
+            ServerAddress::Web { url, headers, protocol } => {
                 let web = Web::new(url, headers).await?;
                 let streamable = async || match greet(web.streamable(&bypass), either_era()).await {
                     Ok(service) => Ok(service),

@@ -36,4 +36,3 @@ pub use text::clip;
 #[cfg(feature = "http")]
 pub use transport::{Web, explain};
 pub use wrappers::{OWN_MODULES, write_files};
-pub use {CallReport as Report, ServerHost as Host, ToolAccess as Access};

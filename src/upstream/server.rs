@@ -19,7 +19,7 @@ use super::reply::{self, CallError, CallErrorKind, Returned};
 use super::text::{clip, redact, redact_within};
 use super::transport::{self, StderrTail};
 use crate::blocking::blocking;
-use crate::config::{self, Address};
+use crate::config::{self, ServerAddress};
 use crate::error::{Error, Result};
 use crate::json::{offload, to_value};
 use crate::policy::document::nearest;
@@ -201,7 +201,7 @@ impl UpstreamServer {
                 Ok((link, catalog))
             }
             Err(error) => {
-                let is_web = matches!(self.config.address, Ok(Address::Web { .. }));
+                let is_web = matches!(self.config.address, Ok(ServerAddress::Web { .. }));
                 let what = if is_web { "cannot be reached" } else { "cannot be started" };
                 let failure = self.unreachable(what, &(error.message + &self.said.take().await));
                 tracing::warn!("{}", failure.message);
@@ -217,7 +217,7 @@ impl UpstreamServer {
 
     fn unreachable(&self, what: &str, cause: &str) -> CallError {
         let mut message = format!("server `{}` {what}: {cause}", self.config.name);
-        if let Ok(Address::Web { url, .. }) = &self.config.address {
+        if let Ok(ServerAddress::Web { url, .. }) = &self.config.address {
             // Its path or its query can be a key.
             let spelled = reqwest::Url::parse(url).map_or_else(|_| url.clone(), String::from);
             message = message.replace(&spelled, "its url").replace(url, "its url");

@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 use super::completion::RequestedCall;
 use super::context::ContextWatch;
 use super::endpoint::ModelEndpoint;
-use super::report::Report;
+use super::report::AgentReport;
 use crate::engine::{Call, Caller, Engine, Progress};
 use crate::protocol::{Failure, Terms, Verdict};
 use crate::tools::{self, Audience, ToolCall};
@@ -32,7 +32,7 @@ pub struct AgentLoop<'a> {
     caller: &'a Caller,
     progress: Progress,
     cancel: &'a CancellationToken,
-    report: Report,
+    report: AgentReport,
 }
 
 impl<'a> AgentLoop<'a> {
@@ -42,7 +42,7 @@ impl<'a> AgentLoop<'a> {
         progress: Progress,
         cancel: &'a CancellationToken,
     ) -> Self {
-        Self { engine, caller, progress, cancel, report: Report::default() }
+        Self { engine, caller, progress, cancel, report: AgentReport::default() }
     }
 
     pub async fn run(
@@ -126,7 +126,7 @@ impl<'a> AgentLoop<'a> {
     }
 
     fn count(&mut self, tool: &str, result: &Value) {
-        let Report { metrics, files, .. } = &mut self.report;
+        let AgentReport { metrics, files, .. } = &mut self.report;
         metrics.tool_calls_count += 1;
         metrics.failed_tool_calls_count += u64::from(result["success"] != true);
         metrics.upstream_calls_count += result["tool_calls"].as_u64().unwrap_or(0);
@@ -148,7 +148,7 @@ impl<'a> AgentLoop<'a> {
     }
 
     /// Without the files that a later call removed.
-    pub async fn into_report(mut self) -> Report {
+    pub async fn into_report(mut self) -> AgentReport {
         let written = std::mem::take(&mut self.report.files);
         // The caller's default policy may keep no workspace, where another that the model chose does.
         let views = Vec::from_iter(self.engine.offer(self.caller).policies.iter().filter_map(|policy| {

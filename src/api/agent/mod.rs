@@ -22,7 +22,7 @@ use crate::policy::Size;
 use crate::protocol::{Failure, Outcome, Verdict};
 use conversation::AgentLoop;
 use endpoint::ModelEndpoint;
-pub use report::Report;
+pub use report::AgentReport;
 
 /// Its name in the history.
 const TOOL: &str = "ask";
@@ -53,7 +53,7 @@ pub async fn ask(
     question: Question,
     progress: Progress,
     gone: &CancellationToken,
-) -> Report {
+) -> AgentReport {
     let since = Instant::now();
     // A path in the report would mean nothing if the model could choose where it is.
     caller.pinned.workspace.get_or_insert_with(|| "default".into());

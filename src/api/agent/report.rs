@@ -7,7 +7,8 @@ use crate::protocol::{Outcome, Verdict};
 
 /// The agent's reply.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
-pub struct Report {
+#[schemars(rename = "Report")]
+pub struct AgentReport {
     /// `success` if the model reached an answer. Whether that is what was asked for is for `summary` to say.
     pub status: AgentStatus,
     /// The model's answer, or as much of it as there is.
@@ -54,7 +55,7 @@ pub struct Metrics {
     pub total_time_ms: f64,
 }
 
-impl Report {
+impl AgentReport {
     pub(super) fn ended(&mut self, outcome: Outcome) {
         self.status = if outcome.success { AgentStatus::Success } else { AgentStatus::Error };
         self.outcome = outcome.outcome;

@@ -5,7 +5,7 @@ use tokio::net::unix::OwnedWriteHalf;
 use tokio_util::sync::CancellationToken;
 
 use super::replies::send;
-use crate::api::agent::{self, Question, Report};
+use crate::api::agent::{self, AgentReport, Question};
 use crate::engine::{Caller, Engine, Progress};
 use crate::error::Error;
 use crate::protocol::{ControlReply, Verdict};
@@ -33,6 +33,7 @@ pub async fn serve(
 }
 
 pub fn refusal(error: &Error) -> ControlReply {
-    let report = Report { outcome: Verdict::Refused, error: Some(error.to_string()), ..Report::default() };
+    let report =
+        AgentReport { outcome: Verdict::Refused, error: Some(error.to_string()), ..AgentReport::default() };
     ControlReply::Asked(json!(report))
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::app::AppState;
 use super::error::HttpError;
 use super::hang_up::until_hang_up;
-use crate::api::agent::{self, Question, Report};
+use crate::api::agent::{self, AgentReport, Question};
 use crate::engine::{Caller, Progress};
 
 /// A request for the agent.
@@ -34,7 +34,7 @@ pub async fn ask(
     app: AppState,
     Extension(mut caller): Extension<Caller>,
     body: Bytes,
-) -> Result<Json<Report>, HttpError> {
+) -> Result<Json<AgentReport>, HttpError> {
     let mut text = serde_json::Deserializer::from_slice(crate::json::without_bom(&body));
     let invalid = |why: String| {
         HttpError::new(

@@ -14,15 +14,15 @@ use super::site::Site;
 use super::tallies::Tallies;
 use crate::api::mcp::lines::Line;
 use crate::api::mcp::message::Aside;
-use crate::connections::Table;
+use crate::connections::ConnectionTable;
 use crate::engine::Engine;
 
 pub struct App {
     pub engine: Engine,
     pub site: RwLock<Arc<Site>>,
     /// The connections that have shown a token, and the others.
-    pub callers: Table,
-    pub strangers: Table,
+    pub callers: ConnectionTable,
+    pub strangers: ConnectionTable,
     pub connections_possible: usize,
     pub streams: SseStreams,
     pub calls: OpenCalls,

@@ -31,7 +31,7 @@ use tokio_util::task::TaskTracker;
 use app::App;
 pub use site::Site;
 
-use crate::connections::Table;
+use crate::connections::ConnectionTable;
 use crate::engine::{Engine, HttpHooks};
 use crate::error::{Context, Result};
 use crate::protocol::client_lines;
@@ -70,8 +70,8 @@ impl Listener {
         let app = Arc::new(App {
             engine: engine.clone(),
             site: RwLock::new(site.into()),
-            callers: Table::default(),
-            strangers: Table::default(),
+            callers: ConnectionTable::default(),
+            strangers: ConnectionTable::default(),
             connections_possible: connection::possible(),
             streams: Default::default(),
             calls: Default::default(),

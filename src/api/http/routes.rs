@@ -14,7 +14,7 @@ use super::app::{App, AppState};
 use super::error::HttpError;
 use super::openapi::{self, schema};
 use super::{agent, dashboard, guard, metrics, rest, sse, streamable};
-use crate::api::agent::Report;
+use crate::api::agent::AgentReport;
 use crate::engine::Caller;
 use crate::store::Record;
 use crate::tools::{self, Audience};
@@ -101,7 +101,7 @@ fn all() -> Vec<HttpRoute> {
             agent::ask,
         )
         .takes(schema::<agent::Asked>())
-        .gives(schema::<Report>()),
+        .gives(schema::<AgentReport>()),
     ]
 }
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::entry::{ServerEntry, scalar};
-use super::server::{Address, Program, Protocol};
-use crate::config::Variables;
+use super::server::{Protocol, ServerAddress, ServerProgram};
+use crate::config::EnvFile;
 use crate::error::{Error, Result};
 use crate::policy::EnvValue;
 use crate::policy::document::Document;
@@ -22,7 +22,7 @@ const MIN_KEY_BYTES: usize = 8;
 const CLIENT_FOLDERS: [&str; 5] = [".vscode", ".cursor", ".gemini", ".codex", ".zed"];
 
 pub struct Expander<'a> {
-    variables: &'a Variables,
+    variables: &'a EnvFile,
     folder: &'a Path,
     pub keys: BTreeSet<String>,
     /// The files that values came from.
@@ -30,7 +30,7 @@ pub struct Expander<'a> {
 }
 
 impl<'a> Expander<'a> {
-    pub fn new(variables: &'a Variables, folder: &'a Path) -> Self {
+    pub fn new(variables: &'a EnvFile, folder: &'a Path) -> Self {
         Self { variables, folder, keys: BTreeSet::new(), sources: Vec::new() }
     }
 
@@ -42,8 +42,8 @@ impl<'a> Expander<'a> {
         Ok(file)
     }
 
-    pub fn program(&mut self, entry: &ServerEntry, env_file: Option<&Path>) -> Result<Address> {
-        let mut env = env_file.map(Variables::read).transpose()?.unwrap_or_default().0;
+    pub fn program(&mut self, entry: &ServerEntry, env_file: Option<&Path>) -> Result<ServerAddress> {
+        let mut env = env_file.map(EnvFile::read).transpose()?.unwrap_or_default().0;
         env.extend(entry.env_vars.iter().filter_map(|name| Some((name.clone(), self.variables.get(name)?))));
         for (name, value) in &env {
             self.note(name, value);
@@ -63,10 +63,14 @@ impl<'a> Expander<'a> {
             self.note(flag, value);
         }
         let cwd = self.folder.join(self.expand(entry.cwd.as_deref().unwrap_or("."))?);
-        Ok(Address::Program(Program { argv, env, cwd: crate::paths::normalize(&cwd).display().to_string() }))
+        Ok(ServerAddress::Program(ServerProgram {
+            argv,
+            env,
+            cwd: crate::paths::normalize(&cwd).display().to_string(),
+        }))
     }
 
-    pub fn web(&mut self, entry: &ServerEntry, protocol: Option<Protocol>) -> Result<Address> {
+    pub fn web(&mut self, entry: &ServerEntry, protocol: Option<Protocol>) -> Result<ServerAddress> {
         let url = self.expand(entry.url.as_deref().unwrap_or_default())?;
         let mut headers = self.table(&entry.headers)?;
         for (header, name) in &entry.env_http_headers {
@@ -80,7 +84,7 @@ impl<'a> Expander<'a> {
             self.note("token", &token);
             headers.insert("Authorization".into(), format!("Bearer {token}"));
         }
-        Ok(Address::Web { url, headers, protocol })
+        Ok(ServerAddress::Web { url, headers, protocol })
     }
 
     fn table(&mut self, table: &BTreeMap<String, Value>) -> Result<BTreeMap<String, String>> {

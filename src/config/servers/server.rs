@@ -26,7 +26,7 @@ impl Default for Timeouts {
 pub struct Server {
     pub name: String,
     /// Or why its entry cannot be used, which fails only this server.
-    pub address: Result<Address>,
+    pub address: Result<ServerAddress>,
     pub policy: Option<String>,
     pub timeouts: Timeouts,
     /// Result keys in lower case, each with its replacement.
@@ -51,8 +51,8 @@ impl ToolFilter {
 }
 
 #[derive(Clone, PartialEq, serde::Serialize)]
-pub enum Address {
-    Program(Program),
+pub enum ServerAddress {
+    Program(ServerProgram),
     /// With no `protocol`, both are tried.
     Web {
         url: String,
@@ -62,7 +62,7 @@ pub enum Address {
 }
 
 #[derive(Clone, PartialEq, serde::Serialize)]
-pub struct Program {
+pub struct ServerProgram {
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub cwd: String,

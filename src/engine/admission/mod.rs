@@ -10,6 +10,6 @@ mod settings;
 pub use call::{Admission, Call, Demand};
 pub use caller::Caller;
 pub use grant::{Grant, LENT, Progress};
-pub use queue::Reservation;
+pub use queue::SessionMemory;
 pub use recorder::{HttpHooks, Recorder};
 pub use settings::Settings;

@@ -40,14 +40,14 @@ struct State {
     memory: u64,
     /// The part of `memory` that sessions hold.
     reserved: u64,
-    callers: HashMap<String, Line>,
+    callers: HashMap<String, CallerQueue>,
     /// Counts admissions and arrivals, to order them.
     clock: u64,
 }
 
 /// One caller's calls.
 #[derive(Default)]
-struct Line {
+struct CallerQueue {
     running: usize,
     busy_sessions: Vec<String>,
     last_admitted: u64,
@@ -69,7 +69,7 @@ pub struct Ticket {
 }
 
 /// Memory that is set aside for a session, until this is dropped.
-pub struct Reservation {
+pub struct SessionMemory {
     queue: Queue,
     memory: u64,
 }
@@ -109,7 +109,7 @@ impl Queue {
 
     /// Sets memory aside for a session. Sessions get at most half, so that calls still run. A caller's first may go up
     /// to three quarters, so that no other caller can leave it without one.
-    pub fn reserve(&self, memory: u64, is_callers_first: bool) -> Option<Reservation> {
+    pub fn reserve(&self, memory: u64, is_callers_first: bool) -> Option<SessionMemory> {
         let mut state = self.0.lock();
         let share = state.capacity.memory / 4 * if is_callers_first { 3 } else { 2 };
         if state.reserved > 0 && state.reserved + memory > share {
@@ -117,7 +117,7 @@ impl Queue {
         }
         state.reserved += memory;
         state.memory += memory;
-        Some(Reservation { queue: self.clone(), memory })
+        Some(SessionMemory { queue: self.clone(), memory })
     }
 
     /// Calls waiting: one caller's, or everyone's.
@@ -128,7 +128,7 @@ impl Queue {
     }
 }
 
-impl Line {
+impl CallerQueue {
     /// The place of the first call that waits for nothing but a slot.
     fn next(&self) -> Option<usize> {
         let is_busy = |session: &String| self.busy_sessions.contains(session);
@@ -143,7 +143,7 @@ impl State {
         let Capacity { slots, spare_slots, memory, spare_memory, .. } = self.capacity;
         while self.running < slots + spare_slots {
             let ready = self.callers.values_mut().filter_map(|line| Some((line.next()?, line)));
-            let turn = |(place, line): &(usize, &mut Line)| {
+            let turn = |(place, line): &(usize, &mut CallerQueue)| {
                 (line.running, line.last_admitted, line.waiting[*place].number)
             };
             let Some((place, line)) = ready.min_by_key(turn) else { return };
@@ -169,7 +169,7 @@ impl State {
     }
 }
 
-impl Drop for Reservation {
+impl Drop for SessionMemory {
     fn drop(&mut self) {
         let mut state = self.queue.0.lock();
         state.reserved -= self.memory;

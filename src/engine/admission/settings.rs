@@ -60,7 +60,7 @@ impl Settings {
         Self::new(config, [(policy.name.clone(), Arc::new(policy))].into())
     }
 
-    /// For an upstream server under `policy`. It gets no tools, and no sight of what is kept from any run. Blocks.
+    /// For an upstream server under `policy`. It gets no tools, and cannot see what any run has kept. Blocks.
     pub fn for_server(&self, policy: &str) -> Result<Self> {
         let policy = self.servers.load_policy(policy, &self.config.policy_dirs())?;
         let mut own = Self::with_only(self.config.clone(), policy)?;

@@ -5,7 +5,7 @@ use crate::protocol::{Denial, DenialKind, Outcome};
 use crate::{egress, upstream};
 
 /// What the relay refused and, if the run `failed`, what it allowed but could not reach.
-pub fn of_network(policy: &str, report: &egress::Report, failed: bool) -> Vec<Denial> {
+pub fn of_network(policy: &str, report: &egress::NetworkReport, failed: bool) -> Vec<Denial> {
     let plain = |target: &str, hint| Denial { kind: DenialKind::Network, target: target.into(), hint };
     let mut denials = Vec::new();
     for refusal in &report.refused {
@@ -32,7 +32,7 @@ pub fn of_tool((target, hint): (String, String)) -> Denial {
     Denial { kind: DenialKind::Tool, target, hint }
 }
 
-pub fn add_tool_calls(outcome: &mut Outcome, report: &upstream::Report) {
+pub fn add_tool_calls(outcome: &mut Outcome, report: &upstream::CallReport) {
     outcome.tool_calls = report.calls.len() as u64;
     outcome.tool_records = report.calls.iter().map(|call| serde_json::json!(call)).collect();
     outcome.denials.extend(report.refusals.iter().cloned().map(of_tool));

@@ -8,7 +8,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::blocking::blocking;
 use crate::engine::admission::Grant;
-use crate::engine::run::{HelperReport, Host, helper_policy, run_helper};
+use crate::engine::run::{HelperReport, SandboxHost, helper_policy, run_helper};
 use crate::engine::spec::Spec;
 use crate::engine::toolchains::{BuildCaches, Installed};
 use crate::engine::turns::CallerTurns;
@@ -26,7 +26,7 @@ const MAX_INSTALLS_PER_CALLER: usize = 4;
 pub(super) const TRIAL_TIMEOUT: Span = Span(std::time::Duration::from_secs(15));
 
 pub struct Installer {
-    pub(super) host: Arc<Host>,
+    pub(super) host: Arc<SandboxHost>,
     pub(super) installed: Arc<Installed>,
     pub(super) cache: Cache,
     build_caches: BuildCaches,
@@ -51,7 +51,12 @@ pub enum Purpose {
 }
 
 impl Installer {
-    pub fn new(host: Arc<Host>, installed: Arc<Installed>, build_caches: BuildCaches, cache: Cache) -> Self {
+    pub fn new(
+        host: Arc<SandboxHost>,
+        installed: Arc<Installed>,
+        build_caches: BuildCaches,
+        cache: Cache,
+    ) -> Self {
         Self { host, installed, cache, build_caches, turns: CallerTurns::new(MAX_INSTALLS_PER_CALLER) }
     }
 

@@ -18,7 +18,7 @@ use crate::engine::workspaces::Leases;
 use crate::error::{Context, Error, Result};
 use crate::languages::{self, Manager, Requirement, Runtimes, Toolchain, toolchain_of};
 use crate::packages::{Cache, Environment, Guesses, Needs, preloads};
-use crate::policy::Workspace;
+use crate::policy::WorkspaceMode;
 use crate::protocol::{Denial, DenialKind, Failure, Outcome, Verdict, denials};
 use crate::store::Store;
 
@@ -226,7 +226,7 @@ impl Installs {
             let refusal = Failure::refused(format!("policy `{}` installs no packages", policy.name));
             return Err(refusal.with_denial(denials::no_installs(&policy.name, &names)));
         }
-        if policy.filesystem.workspace == Workspace::Ephemeral {
+        if policy.filesystem.workspace == WorkspaceMode::Ephemeral {
             return Err(Failure::refused(format!(
                 "policy `{}` keeps no workspace to install into; import the package, and that run gets it",
                 policy.name
@@ -261,7 +261,7 @@ impl Installs {
 
     /// Installs the policy's `preload` list, and returns its packages with their versions.
     pub async fn preload(&self, mut grant: Grant) -> Result<Vec<String>> {
-        Arc::make_mut(&mut grant.policy).filesystem.workspace = Workspace::Ephemeral;
+        Arc::make_mut(&mut grant.policy).filesystem.workspace = WorkspaceMode::Ephemeral;
         let runtimes = self.installer().installed.runtimes(None).await;
         for wanted in preloads(&grant.policy)? {
             runtimes.get(toolchain_of(wanted.manager))?;

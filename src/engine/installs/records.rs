@@ -15,7 +15,7 @@ use crate::error::{Context, Result};
 use crate::json::without_bom;
 use crate::languages::{Stamp, stamp};
 use crate::packages::{Damage, Locks};
-use crate::policy::Workspace;
+use crate::policy::WorkspaceMode;
 use crate::store::{Workspaces, take_turn, write_atomically};
 
 const RECORD: &str = "packages.json";
@@ -68,15 +68,15 @@ impl Records {
     /// The packages of the grant's workspace.
     pub async fn locks(&self, grant: &Grant) -> Result<Locks> {
         match grant.policy.filesystem.workspace {
-            Workspace::Persistent => self.read_or_set_aside(&grant.caller, &grant.workspace).await,
-            Workspace::Ephemeral => Ok(grant.transient.clone()),
+            WorkspaceMode::Persistent => self.read_or_set_aside(&grant.caller, &grant.workspace).await,
+            WorkspaceMode::Ephemeral => Ok(grant.transient.clone()),
         }
     }
 
     pub async fn update(&self, grant: &Grant) -> Result<Update> {
         match grant.policy.filesystem.workspace {
-            Workspace::Persistent => self.open(&grant.caller, &grant.workspace).await,
-            Workspace::Ephemeral => Ok(Update { locks: grant.transient.clone(), record: None }),
+            WorkspaceMode::Persistent => self.open(&grant.caller, &grant.workspace).await,
+            WorkspaceMode::Ephemeral => Ok(Update { locks: grant.transient.clone(), record: None }),
         }
     }
 

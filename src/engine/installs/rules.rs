@@ -1,11 +1,11 @@
 //! The operator's lists of what may be installed.
 
-use crate::config::Packages;
+use crate::config::PackagesConfig;
 use crate::error::{Error, ErrorKind, Result};
 use crate::languages::{NotAllowed, Requirement};
 
 /// For a package that was asked for by name, or guessed at.
-pub fn check_asked(config: &Packages, package: &Requirement) -> Result<()> {
+pub fn check_asked(config: &PackagesConfig, package: &Requirement) -> Result<()> {
     check_dependency(config, package)?;
     if config.allow.as_deref().is_some_and(|allowed| !is_listed(package, allowed)) {
         let hint = format!("add \"{}\" to `packages.allow` in the config", package.name);
@@ -15,7 +15,7 @@ pub fn check_asked(config: &Packages, package: &Requirement) -> Result<()> {
 }
 
 /// The allow-list does not cover what a package depends on.
-pub fn check_dependency(config: &Packages, package: &Requirement) -> Result<()> {
+pub fn check_dependency(config: &PackagesConfig, package: &Requirement) -> Result<()> {
     if is_listed(package, &config.deny) {
         let hint = "take it out of `packages.deny` in the config".into();
         return Err(refuse(package, NotAllowed { why: "the operator denies it", hint }));
@@ -24,7 +24,7 @@ pub fn check_dependency(config: &Packages, package: &Requirement) -> Result<()> 
 }
 
 /// Whether the operator lets an import install this package, though it is not widely used.
-pub fn may_guess(config: &Packages, package: &Requirement) -> bool {
+pub fn may_guess(config: &PackagesConfig, package: &Requirement) -> bool {
     let allowed_by_name = config.allow.iter().flatten().filter(|pattern| !pattern.ends_with('*'));
     allowed_by_name.chain(&config.guess).any(|pattern| package.matches(pattern))
 }
@@ -45,7 +45,7 @@ mod tests {
 
     #[test]
     fn the_deny_list_covers_dependencies_and_the_allow_list_does_not() {
-        let config: Packages = toml::from_str("allow = ['a*', 'named']\ndeny = ['ab']").unwrap();
+        let config: PackagesConfig = toml::from_str("allow = ['a*', 'named']\ndeny = ['ab']").unwrap();
         let verdicts = |name| {
             let package = Requirement::from_stored(name).unwrap();
             let checks = [check_asked, check_dependency];

@@ -6,7 +6,7 @@ use tokio::sync::OnceCell;
 
 use super::templates::{TemplateKey, Templates};
 use crate::engine::admission::{Grant, Settings};
-use crate::engine::run::{Host, RUNNER_START, Run};
+use crate::engine::run::{RUNNER_START, Run, SandboxHost};
 use crate::engine::spec::{Spec, template_plan};
 use crate::engine::toolchains::Installed;
 use crate::policy::Policy;
@@ -45,7 +45,7 @@ pub enum Timing {
 pub type ImportTrial = OnceCell<bool>;
 
 pub struct Builder {
-    pub host: Arc<Host>,
+    pub host: Arc<SandboxHost>,
     pub installed: Arc<Installed>,
     pub templates: Templates,
 }

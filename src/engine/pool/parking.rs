@@ -16,7 +16,7 @@ use super::shelves::{Item, QUIET, Shelves};
 use super::templates::Templates;
 use crate::engine::admission::Grant;
 use crate::engine::disk::{self, DiskWatch};
-use crate::engine::run::{Host, Run, Watch};
+use crate::engine::run::{Run, SandboxHost, Watch};
 use crate::engine::spec::Spec;
 use crate::engine::toolchains::Installed;
 use crate::languages::TOOLCHAINS;
@@ -57,7 +57,7 @@ impl Item for Parked {
 }
 
 impl Pool {
-    pub fn new(host: Arc<Host>, installed: Arc<Installed>) -> Self {
+    pub fn new(host: Arc<SandboxHost>, installed: Arc<Installed>) -> Self {
         let builder = Arc::new(Builder { host, installed, templates: Templates::default() });
         Self { builder, shelves: Mutex::default(), grew: Notify::new() }
     }

@@ -12,8 +12,8 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::host::Host;
-use crate::egress::{ACCEPT_PAUSE, Relay, Report};
+use super::host::SandboxHost;
+use crate::egress::{ACCEPT_PAUSE, NetworkReport, Relay};
 use crate::engine::spec::Spec;
 use crate::error::{Context, Error, Result};
 use crate::sandbox::{Ending, Event, Order, Sandbox, Streams, Template};
@@ -50,7 +50,7 @@ pub enum Milestone {
 
 impl Confined {
     pub async fn launch(
-        host: &Host,
+        host: &SandboxHost,
         spec: &Spec,
         template: Option<Arc<Template>>,
     ) -> Result<(Self, Streams)> {
@@ -98,12 +98,12 @@ impl Confined {
     }
 
     /// What the relay refused and carried since the last call.
-    pub fn network_report(&self) -> Report {
+    pub fn network_report(&self) -> NetworkReport {
         self.relay.as_ref().map(Relay::take_report).unwrap_or_default()
     }
 
     /// The calls to upstream tools since the last report.
-    pub fn tool_report(&self) -> upstream::Report {
+    pub fn tool_report(&self) -> upstream::CallReport {
         self.broker.as_ref().map(Broker::take_report).unwrap_or_default()
     }
 

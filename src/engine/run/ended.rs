@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::egress::Report;
+use crate::egress::NetworkReport;
 use crate::engine::denials::{add_tool_calls, of_network};
 use crate::engine::disk::Breach;
 use crate::policy::{Policy, Span};
 use crate::protocol::denials::{self, error_text};
 use crate::protocol::{Denial, Outcome, Verdict, milliseconds};
-use crate::sandbox::{Ending, Limit, Status};
+use crate::sandbox::{Ending, Limit, ProcessStatus};
 
 /// Why we ended a run.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,8 +22,8 @@ pub enum Stop {
 /// A run that has ended.
 pub struct Ended {
     pub ending: Ending,
-    pub network: Report,
-    pub(super) tools: crate::upstream::Report,
+    pub network: NetworkReport,
+    pub(super) tools: crate::upstream::CallReport,
     pub(super) stop: Option<Stop>,
     pub(super) timeout: Span,
 }
@@ -31,7 +31,7 @@ pub struct Ended {
 impl Ended {
     /// For a run that ended by itself before it was given its code.
     pub fn early(ending: Ending, timeout: Span) -> Self {
-        Self { ending, network: Report::default(), tools: Default::default(), stop: None, timeout }
+        Self { ending, network: NetworkReport::default(), tools: Default::default(), stop: None, timeout }
     }
 
     /// The verdict, usage and denials. `printed` is what the run wrote that may name a limit.
@@ -137,20 +137,20 @@ fn verdict_of(limit: Limit) -> Verdict {
 }
 
 /// The exit code that a shell would give, and the failure if there was one.
-fn describe_status(status: Status) -> (u8, Option<String>) {
+fn describe_status(status: ProcessStatus) -> (u8, Option<String>) {
     match status {
-        Status::Exited(0) => (0, None),
-        Status::Exited(code) => (code, Some(format!("exited with status {code}"))),
-        Status::Signaled(signal) => {
+        ProcessStatus::Exited(0) => (0, None),
+        ProcessStatus::Exited(code) => (code, Some(format!("exited with status {code}"))),
+        ProcessStatus::Signaled(signal) => {
             let name = nix::sys::signal::Signal::try_from(signal)
                 .map_or_else(|_| format!("signal {signal}"), |name| name.to_string());
             (128 + signal as u8, Some(format!("killed by {name}")))
         }
-        Status::NotExecuted(libc::ENOENT) => (127, Some("command not found".into())),
-        Status::NotExecuted(errno) => {
+        ProcessStatus::NotExecuted(libc::ENOENT) => (127, Some("command not found".into())),
+        ProcessStatus::NotExecuted(errno) => {
             (126, Some(format!("cannot execute the command: {}", nix::errno::Errno::from_raw(errno).desc())))
         }
-        Status::Finished => (128 + libc::SIGSTOP as u8, Some("stopped by SIGSTOP".into())),
-        Status::Killed => (137, Some("killed".into())),
+        ProcessStatus::Finished => (128 + libc::SIGSTOP as u8, Some("stopped by SIGSTOP".into())),
+        ProcessStatus::Killed => (137, Some("killed".into())),
     }
 }

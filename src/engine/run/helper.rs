@@ -5,10 +5,10 @@ use std::path::Path;
 
 use tokio_util::sync::CancellationToken;
 
-use super::host::Host;
+use super::host::SandboxHost;
 use super::lifecycle::Run;
 use super::supervisor::Watch;
-use crate::egress::Report;
+use crate::egress::NetworkReport;
 use crate::engine::disk::{self, DiskWatch};
 use crate::engine::spec::Spec;
 use crate::error::Result;
@@ -25,7 +25,7 @@ pub struct HelperReport {
     pub has_exited: bool,
     /// Its standard output and error.
     pub output: String,
-    pub network: Report,
+    pub network: NetworkReport,
 }
 
 /// Limits that a compiler or an installer works within.
@@ -39,7 +39,7 @@ pub fn helper_policy() -> Policy {
 
 /// Runs the spec's command, which writes to the host's `folder` and must leave `min_free` bytes there.
 pub async fn run_helper(
-    host: &Host,
+    host: &SandboxHost,
     mut spec: Spec,
     folder: &Path,
     min_free: Size,

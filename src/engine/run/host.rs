@@ -9,14 +9,14 @@ use crate::error::Result;
 use crate::policy::network::Network;
 use crate::sandbox::{Cgroups, Launcher, Metering};
 
-pub struct Host {
+pub struct SandboxHost {
     pub launcher: Launcher,
     pub machine: HostFacts,
     pub tasks: Tasks,
     pub(super) egress: Egress,
 }
 
-impl Host {
+impl SandboxHost {
     /// Call it first, while this process has no child.
     pub fn new(payload_uid: u32, tasks: Tasks) -> Self {
         let launcher = Launcher::new(Cgroups::claim());

@@ -13,7 +13,7 @@ use tokio::net::unix::pipe::Sender;
 
 use super::confined::{Confined, Milestone};
 use super::ended::Ended;
-use super::host::Host;
+use super::host::SandboxHost;
 use super::pipes::{Output, feed};
 use super::supervisor::{Supervisor, Watch};
 use crate::engine::disk::DiskWatch;
@@ -46,7 +46,7 @@ pub struct Run {
 impl Run {
     /// Starts the spec's command, if it has one. With `metered`, the watchdog runs from the start.
     pub async fn start(
-        host: &Host,
+        host: &SandboxHost,
         spec: &Spec,
         template: Option<Arc<Template>>,
         metered: bool,

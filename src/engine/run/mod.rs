@@ -11,7 +11,7 @@ mod supervisor;
 
 pub use ended::Ended;
 pub use helper::{HelperReport, helper_policy, run_helper};
-pub use host::Host;
+pub use host::SandboxHost;
 pub use lifecycle::{RUNNER_START, Run};
 pub use reply::{RunnerAnswer, output_limits, read_answer};
 pub use supervisor::Watch;

@@ -8,7 +8,7 @@ use crate::json;
 use crate::packages::Needs;
 use crate::policy::{Policy, Size};
 use crate::protocol::{Capture, Image, Outcome, denials};
-use crate::sandbox::Status;
+use crate::sandbox::ProcessStatus;
 
 /// A result is sent twice, as data and as text, and common clients stop at 10 MiB a message.
 const MAX_REPLY: Size = Size(4 << 20);
@@ -125,8 +125,8 @@ fn interpret(mut ended: Ended, output: Decoded, policy: &Policy, spec: &Spec) ->
     let Decoded { stdout: (stdout, stdout_cut), stderr: (stderr, stderr_cut), logs, reply, images } = output;
     let handler = logs.is_some();
     // Code that spoils the reply and exits by itself has not succeeded either.
-    if let (Some(reply), Status::Finished | Status::Exited(0)) = (&reply, ended.ending.status) {
-        ended.ending.status = Status::Exited(reply.exit);
+    if let (Some(reply), ProcessStatus::Finished | ProcessStatus::Exited(0)) = (&reply, ended.ending.status) {
+        ended.ending.status = ProcessStatus::Exited(reply.exit);
     }
     let RunnerReply { result, error: raised, notice, needs, timed_out, shadowed, .. } =
         reply.unwrap_or_default();
@@ -141,7 +141,7 @@ fn interpret(mut ended: Ended, output: Decoded, policy: &Policy, spec: &Spec) ->
     }
 
     // What a successful program prints to stdout is its data, which may quote any error.
-    let printed = if handler || ended.ending.status != Status::Exited(0) { &*stdout } else { "" };
+    let printed = if handler || ended.ending.status != ProcessStatus::Exited(0) { &*stdout } else { "" };
     let errors = [printed, &stderr, raised.as_deref().unwrap_or_default()].map(denials::tail).join("\n");
     let mut outcome = ended.outcome(policy, &errors);
     if errors.len() > 2 {

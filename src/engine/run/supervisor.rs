@@ -11,7 +11,7 @@ use super::ended::{Ended, Stop};
 use crate::engine::disk::{Breach, DiskWatch, WriteCount};
 use crate::error::Result;
 use crate::policy::{Policy, Span};
-use crate::sandbox::{Ending, Order, Status};
+use crate::sandbox::{Ending, Order, ProcessStatus};
 
 /// A disk takes a few tens of MiB in this time.
 const POLL: Duration = Duration::from_millis(20);
@@ -166,7 +166,7 @@ impl Supervisor {
             _ => self.stop().await,
         };
         // A command that never started has a better cause to give than the cancellation that followed.
-        if stop == Some(Stop::Cancelled) && matches!(ending.status, Status::NotExecuted(_)) {
+        if stop == Some(Stop::Cancelled) && matches!(ending.status, ProcessStatus::NotExecuted(_)) {
             stop = None;
         }
         // A short run may have passed the workspace's limit between polls. The floor is no fault of a finished one.

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use super::interpreter::Interpreter;
 use super::registry::{Registry, SessionKey};
 use super::session::{Keepers, Session, SessionState};
-use crate::engine::admission::{Admission, Call, Caller, Grant, Reservation};
+use crate::engine::admission::{Admission, Call, Caller, Grant, SessionMemory};
 use crate::engine::planner::Planner;
 use crate::engine::pool::Pool;
 use crate::engine::request::Request;
 use crate::engine::run::{RunnerAnswer, Watch, read_answer};
 use crate::engine::workspaces::WriteLog;
-use crate::languages::{Manager, RunnerOptions};
+use crate::languages::{Manager, RunnerOptions, SESSION_LANGUAGES};
 use crate::policy::is_plain_name;
 use crate::protocol::{Failure, Outcome, Terms};
 
@@ -49,10 +49,9 @@ impl Sessions {
         let toolchain = request.dialect.toolchain;
         let may_have_one = request.is_handler() && is_plain_name(name);
         let (Some(manager), true) = (toolchain.package_manager(), may_have_one) else {
-            return Err(Failure::refused(
-                "a session is for Python, JavaScript or TypeScript, and its name is 1 to 64 letters, digits, `.`, `_` \
-                or `-`",
-            ));
+            return Err(Failure::refused(format!(
+                "a session is for {SESSION_LANGUAGES}, and its name is 1 to 64 letters, digits, `.`, `_` or `-`"
+            )));
         };
         let claim = self.keepers.claim(self.registry.entry(SessionKey {
             caller: grant.caller.clone(),
@@ -130,7 +129,7 @@ impl Sessions {
         Ok(RunnerOptions { ask: false, have, session: true, timeout_ms, packages_changed })
     }
 
-    fn reserve(&self, grant: &Grant) -> Result<Reservation, Failure> {
+    fn reserve(&self, grant: &Grant) -> Result<SessionMemory, Failure> {
         let names = self.names(Some(&grant.caller));
         if names.len() < grant.config().max_sessions
             && let Some(memory) =

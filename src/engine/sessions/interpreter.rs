@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::blocking::blocking;
-use crate::engine::admission::{Grant, Reservation};
+use crate::engine::admission::{Grant, SessionMemory};
 use crate::engine::disk::DiskWatch;
 use crate::engine::planner::Planner;
 use crate::engine::pool::Pool;
@@ -23,7 +23,7 @@ pub struct Interpreter {
     packages: Arc<Staging>,
     /// Held, so that the cache keeps it for the next call.
     linked: Option<Arc<Environment>>,
-    _memory: Arc<Reservation>,
+    _memory: Arc<SessionMemory>,
 }
 
 impl Interpreter {
@@ -33,7 +33,7 @@ impl Interpreter {
         grant: &Grant,
         manager: Manager,
         (mut spec, disk): (Spec, DiskWatch),
-        memory: Arc<Reservation>,
+        memory: Arc<SessionMemory>,
     ) -> Result<Self, Failure> {
         let runtimes = planner.installed.known();
         let runtime = runtimes.get(toolchain_of(manager))?;

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::interpreter::Interpreter;
-use crate::engine::admission::{Admission, Reservation};
+use crate::engine::admission::{Admission, SessionMemory};
 use crate::engine::run::Watch;
 use crate::engine::tasks::Tasks;
 use crate::protocol::{Outcome, Verdict};
@@ -21,7 +21,7 @@ pub struct Session {
     /// Calls that want it, for which the keeper lets go.
     wanted: watch::Sender<usize>,
     /// Held by the interpreter alone, so that live sessions can be counted without the lock.
-    pub memory: Mutex<Weak<Reservation>>,
+    pub memory: Mutex<Weak<SessionMemory>>,
 }
 
 #[derive(Default)]

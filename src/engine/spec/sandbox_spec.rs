@@ -18,10 +18,10 @@ use crate::languages::{
 use crate::packages::Environment;
 use crate::paths::{is_system_path, resolve};
 use crate::policy::network::Network;
-use crate::policy::{Policy, Syscall, Writes};
+use crate::policy::{Policy, SyscallName, Writes};
 use crate::protocol::denials::Visibility;
-use crate::sandbox::seccomp::Overrides;
-use crate::sandbox::{Access, Bind, Command, Entry, Limits, Metering, Owner, Plan};
+use crate::sandbox::seccomp::SyscallOverrides;
+use crate::sandbox::{Access, Bind, Command, Entry, Metering, Owner, Plan, ResourceLimits};
 use crate::store::Workspace;
 use crate::upstream;
 
@@ -50,7 +50,7 @@ pub struct Spec {
     pub command: Command,
     identities: Identities,
     pub network: Option<Arc<Network>>,
-    pub tools: Option<upstream::Access>,
+    pub tools: Option<upstream::ToolAccess>,
     /// Held, so that the cache keeps them.
     pub environments: Vec<(Manager, Arc<Environment>)>,
     /// Why packages that the run should have are missing.
@@ -70,7 +70,7 @@ impl Hash for Spec {
 impl Spec {
     /// The system, the runtimes in `tree` and the policy's limits, with no workspace, other view or command.
     pub fn new(machine: HostFacts, caller: &str, policy: &Policy, mut tree: Tree) -> Self {
-        let limits = Limits {
+        let limits = ResourceLimits {
             memory: policy.limits.memory.0,
             tasks: policy.limits.processes.get().min(1 << 22),
             open_files: policy.limits.open_files.get(),
@@ -84,8 +84,9 @@ impl Spec {
         tree.insert("/sys/devices/system/cpu/online".into(), Entry::file(format!("0-{}\n", threads - 1)));
         tree.insert("/sys/fs/cgroup/memory.max".into(), Entry::file(format!("{}\n", limits.memory)));
         tree.insert(WORKSPACE.into(), Entry::Scratch);
-        let names = |calls: &[Syscall]| calls.iter().map(|call| call.0.clone()).collect();
-        let syscalls = Overrides { allow: names(&policy.syscalls.allow), deny: names(&policy.syscalls.deny) };
+        let names = |calls: &[SyscallName]| calls.iter().map(|call| call.0.clone()).collect();
+        let syscalls =
+            SyscallOverrides { allow: names(&policy.syscalls.allow), deny: names(&policy.syscalls.deny) };
         let cwd = policy.start_in.clone().unwrap_or_else(|| WORKSPACE.into()).into();
         Self {
             caller: caller.into(),
@@ -199,7 +200,7 @@ impl Spec {
         }
     }
 
-    pub async fn add_tools(&mut self, access: upstream::Access) -> Result<()> {
+    pub async fn add_tools(&mut self, access: upstream::ToolAccess) -> Result<()> {
         access.show(&mut self.plan.tree, &mut self.command.env).await?;
         let imports = access.imports();
         for toolchain in TOOLCHAINS {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::installed::Installed;
 use crate::blocking::blocking;
 use crate::engine::admission::Caller;
-use crate::engine::run::{Host, helper_policy, run_helper};
+use crate::engine::run::{SandboxHost, helper_policy, run_helper};
 use crate::engine::spec::Spec;
 use crate::error::{Context, Error, Result};
 use crate::languages::{BuildCache, Runtime, Runtimes, TOOLCHAINS, Toolchain};
@@ -20,13 +20,13 @@ const MAX_BUILD_SECONDS: u64 = 1800;
 
 #[derive(Clone)]
 pub struct BuildCaches {
-    host: Arc<Host>,
+    host: Arc<SandboxHost>,
     installed: Arc<Installed>,
     folder: PathBuf,
 }
 
 impl BuildCaches {
-    pub fn new(host: Arc<Host>, installed: Arc<Installed>, folder: PathBuf) -> Self {
+    pub fn new(host: Arc<SandboxHost>, installed: Arc<Installed>, folder: PathBuf) -> Self {
         Self { host, installed, folder }
     }
 

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
 use crate::engine::admission::Caller;
-use crate::engine::run::{Host, RUNNER_START, Run, Watch, helper_policy};
+use crate::engine::run::{RUNNER_START, Run, SandboxHost, Watch, helper_policy};
 use crate::engine::spec::Spec;
 use crate::error::{Context, Result};
 use crate::languages::{GUEST_DIR, Mode, Runner, Runtimes, StartupCache, Toolchain, Tree};
@@ -22,14 +22,14 @@ use crate::sandbox::{Access, Entry, Owner};
 use crate::store::Usage;
 
 pub struct StartupCaches {
-    host: Arc<Host>,
+    host: Arc<SandboxHost>,
     folder: PathBuf,
     /// Entries to add to a sandbox, by the folder that they were read from.
     known: tokio::sync::Mutex<HashMap<PathBuf, Arc<Tree>>>,
 }
 
 impl StartupCaches {
-    pub fn new(host: Arc<Host>, folder: PathBuf) -> Self {
+    pub fn new(host: Arc<SandboxHost>, folder: PathBuf) -> Self {
         Self { host, folder, known: Default::default() }
     }
 
@@ -43,7 +43,7 @@ impl StartupCaches {
         let (Some(cache), Ok(runtime)) = (toolchain.startup_cache(), runtimes.get(toolchain)) else {
             return Arc::default();
         };
-        let folder = runtimes.kit.with_extension(runtime.fingerprint());
+        let folder = runtimes.guest_files.with_extension(runtime.fingerprint());
         let mut known = self.known.lock().await;
         if let Some(tree) = known.get(&folder) {
             return tree.clone();
@@ -83,9 +83,9 @@ impl StartupCaches {
         let mut spec = Spec::new(machine, &Caller::myself().name, &policy, runtimes.tree.clone());
         spec.add_runner(Runner { toolchain, mode: Mode::Handler }, runtimes.get(toolchain)?);
         let (source, place) = match cache {
-            StartupCache::InKit { folder, disabled_by } => {
+            StartupCache::InGuestFiles { folder, disabled_by } => {
                 spec.command.env.remove(*disabled_by);
-                (runtimes.kit.join(folder), format!("{GUEST_DIR}/{folder}"))
+                (runtimes.guest_files.join(folder), format!("{GUEST_DIR}/{folder}"))
             }
             StartupCache::Copied { place } => (draft.path().to_owned(), place.to_string()),
         };

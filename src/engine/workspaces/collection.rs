@@ -6,7 +6,7 @@ use super::files::Files;
 use super::leases::Loan;
 use crate::blocking::blocking;
 use crate::error::{Context, Error, Result};
-use crate::policy::Workspace;
+use crate::policy::WorkspaceMode;
 use crate::protocol::Failure;
 use crate::store::{Effort, Lease, Mark};
 
@@ -23,7 +23,7 @@ impl Files {
     /// Under an ephemeral policy, this lends the caller an empty workspace until the collection is dropped.
     pub async fn collect(mut self) -> Result<Collection, Failure> {
         let mut loan = None;
-        if self.grant.policy.filesystem.workspace == Workspace::Ephemeral {
+        if self.grant.policy.filesystem.workspace == WorkspaceMode::Ephemeral {
             self.grant.workspace = loan.insert(self.work.leases.lend(&self.grant.caller)?).name.clone();
         }
         let workspace = self.lease().await?;

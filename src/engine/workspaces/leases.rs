@@ -11,7 +11,7 @@ use crate::engine::admission::{Grant, LENT};
 use crate::engine::disk::{self, DiskWatch, Floor};
 use crate::engine::spec::Spec;
 use crate::engine::tasks::Tasks;
-use crate::policy::{Workspace, Writes};
+use crate::policy::{WorkspaceMode, Writes};
 use crate::protocol::Failure;
 use crate::store::{Lease, NOBODY, Store, Usage, Workspaces, fresh_id};
 
@@ -64,7 +64,7 @@ impl Leases {
 
     /// Under whose name the workspace is stored, if it is stored.
     pub(super) fn owner<'a>(&self, grant: &'a Grant) -> Option<&'a str> {
-        if grant.policy.filesystem.workspace == Workspace::Persistent {
+        if grant.policy.filesystem.workspace == WorkspaceMode::Persistent {
             return Some(&grant.caller);
         }
         self.lent.lock().contains(&(grant.caller.clone(), grant.workspace.clone())).then_some(NOBODY)

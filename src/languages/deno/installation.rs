@@ -15,9 +15,9 @@ pub const DENO_DIR: &str = "/home/sandbox/.cache/deno";
 
 const QUESTION: &str = "console.log(`${Deno.version.deno}\\n${Deno.execPath()}`)";
 
-pub struct Installation;
+pub struct DenoInstallation;
 
-impl Discovery for Installation {
+impl Discovery for DenoInstallation {
     fn commands(&self) -> &'static [&'static str] {
         &["deno"]
     }

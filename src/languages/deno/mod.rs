@@ -10,13 +10,13 @@ pub use npm::{JSR, Npm};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Map, Value, json};
 
-use super::layout::{CODE_DIR, Tree, Variables, command_path, kit_path};
+use super::layout::{CODE_DIR, Tree, Variables, command_path, guest_path};
 use super::package_manager::Manager;
 use super::runner::{JsonRequest, Mode, RunnerOptions, guest_files};
 use super::toolchain::{Code, Dialect, Discovery, RunnerSetup, StartupCache, Toolchain};
 use crate::error::Result;
-use crate::sandbox::{Entry, Limits};
-use installation::{DENO_DIR, Installation};
+use crate::sandbox::{Entry, ResourceLimits};
+use installation::{DENO_DIR, DenoInstallation};
 
 const FLAGS: &str = "run -A --quiet --no-config --no-lock --no-code-cache --node-modules-dir=manual \
     --unstable-bare-node-builtins --unstable-sloppy-imports --unstable-detect-cjs \
@@ -57,7 +57,7 @@ impl Toolchain for Deno {
     }
 
     fn discovery(&self) -> Option<&'static dyn Discovery> {
-        Some(&Installation)
+        Some(&DenoInstallation)
     }
 
     fn package_manager(&self) -> Option<Manager> {
@@ -72,7 +72,7 @@ impl Toolchain for Deno {
         )
     }
 
-    fn add_variables(&self, limits: &Limits, _: u64, env: &mut Variables) {
+    fn add_variables(&self, limits: &ResourceLimits, _: u64, env: &mut Variables) {
         let mebibytes = (limits.memory >> 20).max(16);
         // By itself V8 would give up at half of the memory or less.
         let heap = format!("--max-old-space-size={mebibytes}");
@@ -103,7 +103,7 @@ impl Toolchain for Deno {
         }
         command.argv.extend([
             format!("--import-map={IMPORT_MAP}").into(),
-            kit_path("runner.ts"),
+            guest_path("runner.ts"),
             CODE_DIR.into(),
         ]);
     }
@@ -131,7 +131,7 @@ impl Toolchain for Deno {
     }
 
     fn scan_command(&self) -> Vec<OsString> {
-        [deno_run("deno".into()), vec![kit_path("scan.ts")]].concat()
+        [deno_run("deno".into()), vec![guest_path("scan.ts")]].concat()
     }
 
     fn script_command(&self, _: bool) -> Vec<OsString> {

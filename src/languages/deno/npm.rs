@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use serde_json::json;
 
 use super::installation::DENO_DIR;
-use crate::config::Packages;
+use crate::config::PackagesConfig;
 use crate::languages::layout::{Tree, Variables, command_path};
 use crate::languages::package_manager::{
     InstallJob, Manager, Mounting, PackageManager, is_word, listed_words, made_of,
@@ -76,7 +76,7 @@ impl PackageManager for Npm {
 
     fn mirror_settings<'a>(
         &self,
-        config: &'a Packages,
+        config: &'a PackagesConfig,
     ) -> Vec<(&'a Option<String>, &'static [&'static str])> {
         vec![
             (&config.npm_registry, &["NPM_CONFIG_REGISTRY", "npm_config_registry"]),
@@ -140,7 +140,7 @@ impl PackageManager for Npm {
     }
 
     /// deno finds its copy of a `jsr:` module by the URL that it came from.
-    fn add_mirror_variables(&self, config: &Packages, env: &mut Variables) {
+    fn add_mirror_variables(&self, config: &PackagesConfig, env: &mut Variables) {
         let manager: Manager = &Self;
         env.extend(
             manager.mirrors(config).into_iter().filter(|(name, url)| name == "JSR_URL" && !url.contains('@')),

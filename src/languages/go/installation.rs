@@ -17,9 +17,9 @@ const CACHE: &str = "/sandbox/go-cache";
 /// Lists the archives of the standard library.
 pub const STANDARD_IMPORTS: &str = "/sandbox/go-cache/importcfg";
 
-pub struct Installation;
+pub struct GoInstallation;
 
-impl Discovery for Installation {
+impl Discovery for GoInstallation {
     fn commands(&self) -> &'static [&'static str] {
         &["go"]
     }

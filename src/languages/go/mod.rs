@@ -13,8 +13,8 @@ use super::runner::{RunnerOptions, bash, bash_runner, encode_fields};
 use super::runtime::Runtime;
 use super::toolchain::{BuildCache, Code, Dialect, Discovery, RunnerSetup, Toolchain};
 use crate::error::Result;
-use crate::sandbox::Limits;
-use installation::{Installation, STANDARD_IMPORTS, StandardLibrary};
+use crate::sandbox::ResourceLimits;
+use installation::{GoInstallation, STANDARD_IMPORTS, StandardLibrary};
 
 pub struct Go;
 
@@ -39,14 +39,14 @@ impl Toolchain for Go {
     }
 
     fn discovery(&self) -> Option<&'static dyn Discovery> {
-        Some(&Installation)
+        Some(&GoInstallation)
     }
 
     fn package_manager(&self) -> Option<Manager> {
         Some(&Modules)
     }
 
-    fn add_variables(&self, limits: &Limits, threads: u64, env: &mut Variables) {
+    fn add_variables(&self, limits: &ResourceLimits, threads: u64, env: &mut Variables) {
         let mebibytes = (limits.memory >> 20).max(16);
         // Go would let its heap double between collections.
         env.insert("GOMEMLIMIT".into(), format!("{}MiB", mebibytes - mebibytes / 8));

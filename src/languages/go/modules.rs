@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use crate::config::Packages;
+use crate::config::PackagesConfig;
 use crate::languages::layout::{Tree, Variables};
 use crate::languages::package_manager::{InstallJob, Mounting, NotAllowed, PackageManager, is_word};
 use crate::languages::runner::bash;
@@ -42,7 +42,7 @@ impl PackageManager for Modules {
     }
 
     /// A proxy fetches from whatever host a module's path names, which would carry data out.
-    fn check_allowed(&self, config: &Packages, name: &str) -> Result<(), NotAllowed> {
+    fn check_allowed(&self, config: &PackagesConfig, name: &str) -> Result<(), NotAllowed> {
         let host = name.split('/').next().unwrap_or_default();
         if config.go_hosts.iter().any(|allowed| allowed == host) {
             return Ok(());
@@ -53,7 +53,7 @@ impl PackageManager for Modules {
 
     fn mirror_settings<'a>(
         &self,
-        config: &'a Packages,
+        config: &'a PackagesConfig,
     ) -> Vec<(&'a Option<String>, &'static [&'static str])> {
         vec![(&config.go_proxy, &["GOPROXY"]), (&config.go_sumdb, &["GOSUMDB"])]
     }

@@ -25,9 +25,9 @@ import os, sys, sysconfig
 zones = (sysconfig.get_config_var('TZPATH') or '').split(':')
 print(sys.version.split()[0], getattr(sys, '_base_executable', sys.executable), *sys.path, *zones, sep='\\n')";
 
-pub struct Installation;
+pub struct PythonInstallation;
 
-impl Discovery for Installation {
+impl Discovery for PythonInstallation {
     fn commands(&self) -> &'static [&'static str] {
         &["python3", "python"]
     }

@@ -10,13 +10,13 @@ use std::ffi::OsString;
 
 pub use pip::Pip;
 
-use super::layout::{Variables, kit_path, set_all};
+use super::layout::{Variables, guest_path, set_all};
 use super::package_manager::{Manager, Requirement};
 use super::runner::{JsonRequest, RunnerOptions, guest_files};
 use super::toolchain::{Code, Dialect, Discovery, Forking, RunnerSetup, StartupCache, Toolchain};
 use crate::error::Result;
-use crate::sandbox::Limits;
-use installation::Installation;
+use crate::sandbox::ResourceLimits;
+use installation::PythonInstallation;
 
 pub struct Python;
 
@@ -41,7 +41,7 @@ impl Toolchain for Python {
     }
 
     fn discovery(&self) -> Option<&'static dyn Discovery> {
-        Some(&Installation)
+        Some(&PythonInstallation)
     }
 
     fn package_manager(&self) -> Option<Manager> {
@@ -58,7 +58,7 @@ impl Toolchain for Python {
         )
     }
 
-    fn add_variables(&self, _: &Limits, threads: u64, env: &mut Variables) {
+    fn add_variables(&self, _: &ResourceLimits, threads: u64, env: &mut Variables) {
         // What was printed before a timeout must have left the process.
         set_all(env, [("PYTHONUNBUFFERED", "1"), ("PYTHONDONTWRITEBYTECODE", "1")]);
         env.insert("PYTHON_CPU_COUNT".into(), threads.to_string());
@@ -73,7 +73,7 @@ impl Toolchain for Python {
 
     /// The runner merges its own streams for a handler, so that one sandbox serves either mode.
     fn start_runner(&self, setup: RunnerSetup) {
-        setup.command.argv = vec![setup.runtime.program.clone().into(), kit_path("runner.py")];
+        setup.command.argv = vec![setup.runtime.program.clone().into(), guest_path("runner.py")];
     }
 
     /// Keeps the installed packages from the interpreter's start, where their `.pth` files would run ahead of the
@@ -99,7 +99,10 @@ impl Toolchain for Python {
     }
 
     fn startup_cache(&self) -> Option<StartupCache> {
-        Some(StartupCache::InKit { folder: "_sandboxd/__pycache__", disabled_by: "PYTHONDONTWRITEBYTECODE" })
+        Some(StartupCache::InGuestFiles {
+            folder: "_sandboxd/__pycache__",
+            disabled_by: "PYTHONDONTWRITEBYTECODE",
+        })
     }
 
     fn add_search_path(&self, folders: &[&str], env: &mut Variables) {
@@ -109,13 +112,13 @@ impl Toolchain for Python {
     }
 
     fn scan_command(&self) -> Vec<OsString> {
-        vec!["python3".into(), kit_path("scan.py")]
+        vec!["python3".into(), guest_path("scan.py")]
     }
 
     fn script_command(&self, saves_figures: bool) -> Vec<OsString> {
         let mut argv = vec!["python3".into()];
         if saves_figures {
-            argv.push(kit_path("save_figures.py"));
+            argv.push(guest_path("save_figures.py"));
         }
         argv
     }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::popular;
 use super::uv::Uv;
-use crate::config::Packages;
+use crate::config::PackagesConfig;
 use crate::error::{Context, Result};
 use crate::languages::layout::{Tree, Variables};
 use crate::languages::package_manager::{
@@ -118,7 +118,7 @@ impl PackageManager for Pip {
 
     fn mirror_settings<'a>(
         &self,
-        config: &'a Packages,
+        config: &'a PackagesConfig,
     ) -> Vec<(&'a Option<String>, &'static [&'static str])> {
         vec![(&config.pip_index, &["UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"])]
     }

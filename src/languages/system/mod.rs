@@ -8,7 +8,7 @@ pub use etc::{PackagedEtc, make_room_in_etc};
 
 use super::layout::{CODE_DIR, HOME, OWN_DIR, Tree, VAR_TMP, Variables};
 use crate::paths::SYSTEM_FOLDERS;
-use crate::sandbox::{Access, Entry, Limits, Owner, USER_ID};
+use crate::sandbox::{Access, Entry, Owner, ResourceLimits, USER_ID};
 
 /// The parts of `/etc` that programs need and that come from packages, not from the host's owner.
 const SHARED_ETC: [&str; 7] = [
@@ -59,7 +59,7 @@ pub fn system_tree() -> Tree {
 }
 
 /// How many threads or workers a pool should have, so that the usual ones fit within the limits.
-pub fn thread_budget(limits: &Limits, host_cores: usize) -> u64 {
+pub fn thread_budget(limits: &ResourceLimits, host_cores: usize) -> u64 {
     let share = limits.cpus.map_or(u64::MAX, |cpus| cpus.ceil() as u64);
     (host_cores as u64).min(share).min(limits.tasks / 16).min(limits.memory >> 27).max(1)
 }

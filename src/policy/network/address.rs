@@ -49,28 +49,28 @@ const PRIVATE: [IpNet; 18] = [
 
 /// Whether an address may be dialled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum AddressVerdict {
     /// It is public, or `allow_private` lists it.
     Allowed,
     /// Only if `allow_private` listed this.
-    Private(Range),
+    Private(AddressRange),
     /// No policy allows it: it is unspecified, multicast or broadcast.
     Never,
 }
 
-pub(super) fn judge(address: IpAddr, own: &[IpAddr], allow_private: &[Range]) -> Verdict {
+pub(super) fn judge(address: IpAddr, own: &[IpAddr], allow_private: &[AddressRange]) -> AddressVerdict {
     let address = destination(address);
     let within = |nets: &[IpNet]| nets.iter().any(|net| net.contains(&address));
     if within(&NO_HOST) {
-        return Verdict::Never;
+        return AddressVerdict::Never;
     }
     let is_private = within(&PRIVATE)
         || (address.is_ipv6() && !GLOBAL_V6.contains(&address))
         || own.iter().any(|&own| destination(own) == address);
     if is_private && !allow_private.iter().any(|range| range.0.contains(&address)) {
-        return Verdict::Private(Range(address.into()));
+        return AddressVerdict::Private(AddressRange(address.into()));
     }
-    Verdict::Allowed
+    AddressVerdict::Allowed
 }
 
 /// The IPv4 address that an IPv6 one only spells, or else the address itself.
@@ -114,9 +114,9 @@ impl fmt::Display for Address {
 
 /// An entry of `allow_private`: one address, or a CIDR range.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Range(IpNet);
+pub struct AddressRange(IpNet);
 
-impl FromStr for Range {
+impl FromStr for AddressRange {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -140,13 +140,13 @@ impl FromStr for Range {
     }
 }
 
-impl fmt::Display for Range {
+impl fmt::Display for AddressRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.0.prefix_len() == self.0.max_prefix_len() { self.0.addr().fmt(f) } else { self.0.fmt(f) }
     }
 }
 
-written_as_text!(Address, Range);
+written_as_text!(Address, AddressRange);
 
 #[cfg(test)]
 mod tests {
@@ -156,8 +156,8 @@ mod tests {
         list.split_whitespace().map(|text| text.parse().unwrap()).collect()
     }
 
-    fn private(text: &str) -> Verdict {
-        Verdict::Private(text.parse().unwrap())
+    fn private(text: &str) -> AddressVerdict {
+        AddressVerdict::Private(text.parse().unwrap())
     }
 
     #[test]
@@ -167,7 +167,7 @@ mod tests {
             198.17.255.255 198.20.0.0 223.255.255.255 2001:200:: 2003:: 2606:4700::1
             ::ffff:11.0.0.0 64:ff9b::11.0.0.0";
         for address in all(public) {
-            assert_eq!(judge(address, &[], &[]), Verdict::Allowed, "{address}");
+            assert_eq!(judge(address, &[], &[]), AddressVerdict::Allowed, "{address}");
         }
         let not_public = "10.0.0.0 10.255.255.255 100.64.0.0 100.100.100.200 100.127.255.255 127.0.0.1
             127.255.255.255 168.63.129.16 169.254.169.254 172.16.0.0 172.31.255.255 192.0.0.192 192.0.2.1
@@ -178,7 +178,7 @@ mod tests {
         }
         let no_host = "0.0.0.0 0.1.2.3 224.0.0.1 239.255.255.255 255.255.255.255 :: ff02::1 ::ffff:0.0.0.0";
         for address in all(no_host) {
-            assert_eq!(judge(address, &[], &all("0.0.0.0/0 ::/0")), Verdict::Never, "{address}");
+            assert_eq!(judge(address, &[], &all("0.0.0.0/0 ::/0")), AddressVerdict::Never, "{address}");
         }
     }
 
@@ -190,7 +190,7 @@ mod tests {
             ("::ffff:11.0.0.1", private("11.0.0.1")),
             ("64:ff9b::11.0.0.1", private("11.0.0.1")),
             ("2003::1", private("2003::1")),
-            ("11.0.0.2", Verdict::Allowed),
+            ("11.0.0.2", AddressVerdict::Allowed),
         ] {
             assert_eq!(judge(address.parse().unwrap(), &own, &[]), verdict);
         }
@@ -200,9 +200,9 @@ mod tests {
     fn allow_private_lifts_only_what_it_lists() {
         let listed = all("10.20.0.0/16 ::/0");
         for (address, verdict) in [
-            ("10.20.255.255", Verdict::Allowed),
-            ("::ffff:10.20.0.7", Verdict::Allowed),
-            ("fd00::1", Verdict::Allowed),
+            ("10.20.255.255", AddressVerdict::Allowed),
+            ("::ffff:10.20.0.7", AddressVerdict::Allowed),
+            ("fd00::1", AddressVerdict::Allowed),
             ("10.21.0.0", private("10.21.0.0")),
             ("::ffff:127.0.0.1", private("127.0.0.1")),
         ] {
@@ -217,7 +217,7 @@ mod tests {
             let ip = Ipv4Addr::from_bits(random.u32(..));
             let verdict = judge(ip.into(), &[], &[]);
             if ip.is_private() || ip.is_loopback() || ip.is_link_local() || ip.is_multicast() {
-                assert_ne!(verdict, Verdict::Allowed, "{ip}");
+                assert_ne!(verdict, AddressVerdict::Allowed, "{ip}");
             }
             let bits = u128::from(ip.to_bits());
             let judge_v6 = |bits| judge(Ipv6Addr::from_bits(bits).into(), &[], &[]);
@@ -227,7 +227,7 @@ mod tests {
             let six_to_four = 0x2002 << 112 | bits << 80 | random.u128(..1 << 80);
             let teredo = 0x2001 << 112 | u128::from(random.u64(..)) << 32 | u128::from(!ip.to_bits());
             for tunnel in [compatible, translated, six_to_four, teredo] {
-                assert_ne!(judge_v6(tunnel), Verdict::Allowed, "{}", Ipv6Addr::from_bits(tunnel));
+                assert_ne!(judge_v6(tunnel), AddressVerdict::Allowed, "{}", Ipv6Addr::from_bits(tunnel));
             }
         }
     }
@@ -239,10 +239,13 @@ mod tests {
             let v4 = Ipv4Addr::from_bits(random.u32(..));
             for address in [v4.to_ipv6_mapped(), Ipv6Addr::from_bits(random.u128(..))].map(IpAddr::V6) {
                 match judge(address, &[address], &[]) {
-                    Verdict::Private(range) => {
-                        assert_eq!(judge(address, &[address], &all(&range.to_string())), Verdict::Allowed);
+                    AddressVerdict::Private(range) => {
+                        assert_eq!(
+                            judge(address, &[address], &all(&range.to_string())),
+                            AddressVerdict::Allowed
+                        );
                     }
-                    verdict => assert_eq!(verdict, Verdict::Never, "{address}"),
+                    verdict => assert_eq!(verdict, AddressVerdict::Never, "{address}"),
                 }
             }
         }
@@ -257,7 +260,7 @@ mod tests {
             ("10.0.0.0/33", "is not an address or a range like `10.20.0.0/16`"),
             ("db.test", "is not an address or a range like `10.20.0.0/16`"),
         ] {
-            assert_eq!(text.parse::<Range>(), Err(format!("`{text}` {problem}")));
+            assert_eq!(text.parse::<AddressRange>(), Err(format!("`{text}` {problem}")));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The wording of denials.
 
-use crate::policy::{Limits, Policy, Size, Span, Syscall};
+use crate::policy::{Limits, Policy, Size, Span, SyscallName};
 use crate::protocol::outcome::{Denial, DenialKind, Outcome, Verdict};
 use crate::sandbox::{Limit, SyscallRefusal};
 
@@ -75,7 +75,7 @@ pub fn disk_floor() -> Denial {
 }
 
 /// `denied` is the policy's own `syscalls.deny`.
-pub fn syscall(policy: &str, denied: &[Syscall], refusal: &SyscallRefusal) -> Denial {
+pub fn syscall(policy: &str, denied: &[SyscallName], refusal: &SyscallRefusal) -> Denial {
     let name = &refusal.name;
     let why = format!("`{name}` was refused: {}", refusal.why);
     if denied.iter().any(|call| call.0 == *name) {

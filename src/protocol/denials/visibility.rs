@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::error_text::{self, FileError};
 use super::hints::{self, denial, list_line};
 use crate::paths::normalize;
-use crate::policy::{Limits, Policy, Syscall};
+use crate::policy::{Limits, Policy, SyscallName};
 use crate::protocol::outcome::{Denial, DenialKind};
 use crate::sandbox::{PathRefusal, SyscallRefusal};
 
@@ -17,7 +17,7 @@ const MAX_INFERRED: usize = 8;
 pub struct Visibility {
     policy: String,
     limits: Limits,
-    denied_calls: Vec<Syscall>,
+    denied_calls: Vec<SyscallName>,
     cwd: PathBuf,
     /// With one, its own report is exact.
     has_relay: bool,

@@ -74,7 +74,7 @@ impl Memfds {
         reopen(OFlag::O_RDWR)
     }
 
-    /// The bytes in those that take seals. `None` if one is out of sight, kept only by an `O_PATH` descriptor.
+    /// The bytes in those that take seals. `None` if one cannot be read, being kept only by an `O_PATH` descriptor.
     pub fn measure(&mut self) -> io::Result<Option<u64>> {
         self.release_unused();
         if self.released.iter().any(|released| released.since.elapsed() > CLOSE_TAKES) {

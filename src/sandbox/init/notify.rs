@@ -8,7 +8,7 @@ use super::meter::Watchdog;
 use super::network::Connects;
 use super::trace;
 use crate::sandbox::protocol::{Ending, PathRefusal, SyscallRefusal};
-use crate::sandbox::seccomp::{Action, Table};
+use crate::sandbox::seccomp::{Action, SyscallTable};
 use crate::sys::{process, seccomp};
 
 const MAX_PATHS: usize = 4096;
@@ -17,7 +17,7 @@ const MAX_PATHS: usize = 4096;
 const MAX_MEMFD_NAME: usize = 250;
 
 pub struct Notifier<'a> {
-    table: &'a Table,
+    table: &'a SyscallTable,
     connects: Connects<'a>,
     listener: OwnedFd,
 }
@@ -29,7 +29,7 @@ impl AsFd for Notifier<'_> {
 }
 
 impl<'a> Notifier<'a> {
-    pub fn new(table: &'a Table, connects: Connects<'a>, listener: OwnedFd) -> Self {
+    pub fn new(table: &'a SyscallTable, connects: Connects<'a>, listener: OwnedFd) -> Self {
         Self { table, connects, listener }
     }
 

@@ -53,7 +53,7 @@ pub struct Root {
 pub fn build(plan: &Plan, views: Vec<OwnedFd>, with_proc: bool) -> Result<Root, SetupFailure> {
     let mut tree = RootBuilder::new(plan).during(Step::Root)?;
     tree.add_devices().during(Step::Devices)?;
-    // Before the host's root goes: the kernel mounts a new /proc only while a whole one is in sight.
+    // Before the host's root goes: the kernel mounts a new /proc only while a whole one is visible.
     let meminfo = with_proc.then(|| tree.add_proc()).transpose().during(Step::Proc)?;
     let mut views = views.into_iter();
     for (path, entry) in &plan.tree {

@@ -16,7 +16,7 @@ use super::network::{self, Connects};
 use super::notify::Notifier;
 use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sandbox::plan::Plan;
-use crate::sandbox::protocol::{Ending, Order, SandboxReport, Status};
+use crate::sandbox::protocol::{Ending, Order, ProcessStatus, SandboxReport};
 use crate::sandbox::{seccomp, wire};
 use crate::sys::process::{self, Change};
 
@@ -39,7 +39,12 @@ pub fn catch_children() -> nix::Result<SignalFd> {
     SignalFd::with_flags(&children, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
-pub fn run(plan: &Plan, table: &seccomp::Table, payload: Pid, links: Links) -> Result<(), SetupFailure> {
+pub fn run(
+    plan: &Plan,
+    table: &seccomp::SyscallTable,
+    payload: Pid,
+    links: Links,
+) -> Result<(), SetupFailure> {
     let mut supervisor = InitLoop {
         notifier: Notifier::new(table, Connects::new(links.control, plan.relay), links.listener),
         meter: Watchdog::new(plan, links.timer, links.memory_info),
@@ -72,7 +77,7 @@ struct InitLoop<'a> {
 }
 
 impl InitLoop<'_> {
-    fn watch(&mut self) -> io::Result<Status> {
+    fn watch(&mut self) -> io::Result<ProcessStatus> {
         loop {
             let [gate, order, child, tick, call] = self.wait()?;
             // The gate goes first: the cause of a failed exec must not lose to the exit that follows it.
@@ -91,7 +96,7 @@ impl InitLoop<'_> {
             }
             if tick && let Some(limit) = self.meter.tick(&mut self.ending)? {
                 self.ending.killed_for = Some(limit);
-                return Ok(Status::Killed);
+                return Ok(ProcessStatus::Killed);
             }
         }
     }
@@ -120,11 +125,11 @@ impl InitLoop<'_> {
         ])
     }
 
-    fn relay_gate(&mut self) -> io::Result<Option<Status>> {
+    fn relay_gate(&mut self) -> io::Result<Option<ProcessStatus>> {
         match wire::receive(self.gate.as_ref().ok_or(Errno::EBADF)?)? {
             None => self.gate = None,
             Some((SandboxReport::Failed(SetupFailure { step: Step::Exec, errno }), _)) => {
-                return Ok(Some(Status::NotExecuted(errno)));
+                return Ok(Some(ProcessStatus::NotExecuted(errno)));
             }
             Some((report, fds)) => {
                 wire::send(self.control, &report, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())?
@@ -133,10 +138,10 @@ impl InitLoop<'_> {
         Ok(None)
     }
 
-    fn obey(&mut self) -> io::Result<Option<Status>> {
+    fn obey(&mut self) -> io::Result<Option<ProcessStatus>> {
         match wire::receive(self.control)? {
             None => process::exit(0),
-            Some((Order::Stop, _)) => return Ok(Some(Status::Killed)),
+            Some((Order::Stop, _)) => return Ok(Some(ProcessStatus::Killed)),
             Some((Order::Start(command), _)) => {
                 self.runner = command.runner;
                 wire::send(self.gate.as_ref().ok_or(Errno::EPIPE)?, &command, &[])?;
@@ -160,19 +165,19 @@ impl InitLoop<'_> {
         Ok(None)
     }
 
-    fn reap(&mut self) -> io::Result<Option<Status>> {
+    fn reap(&mut self) -> io::Result<Option<ProcessStatus>> {
         self.signals.read_signal()?;
         while let Some((pid, change, usage)) = process::wait_any(libc::WNOHANG | libc::WUNTRACED)? {
             let status = match change {
-                Change::Exited(code) => Status::Exited(code),
-                Change::Killed(signal) => Status::Signaled(signal),
+                Change::Exited(code) => ProcessStatus::Exited(code),
+                Change::Killed(signal) => ProcessStatus::Signaled(signal),
                 Change::Stopped(libc::SIGSTOP) if self.runner && pid == self.payload => {
                     // With others left, all are killed and reaped, and the runner's use is counted then.
                     if !self.meter.only(pid)? {
                         self.kill_all()?;
-                        return Ok(Some(Status::Finished));
+                        return Ok(Some(ProcessStatus::Finished));
                     }
-                    Status::Finished
+                    ProcessStatus::Finished
                 }
                 Change::Stopped(_) => continue,
             };
@@ -211,18 +216,18 @@ impl InitLoop<'_> {
         let reaped = self.ending.cpu_time;
         let total = self.meter.cpu_time(reaped)?.max(self.tallied);
         let mut tally = std::mem::replace(&mut self.ending, Ending { cpu_time: reaped, ..Ending::default() });
-        tally.status = Status::Finished;
+        tally.status = ProcessStatus::Finished;
         tally.cpu_time = total - std::mem::replace(&mut self.tallied, total);
         tally.peak_memory = tally.peak_memory.max(self.meter.last_memory());
         self.meter.conclude(&mut tally)?;
         wire::send(self.control, &SandboxReport::Tally(tally), &[])
     }
 
-    fn finish(mut self, status: Status) -> io::Result<()> {
+    fn finish(mut self, status: ProcessStatus) -> io::Result<()> {
         self.ending.status = status;
         // Before the kill, which would free unlinked files.
         self.meter.conclude(&mut self.ending)?;
-        if status != Status::Finished {
+        if status != ProcessStatus::Finished {
             self.kill_all()?;
         }
         self.ending.cpu_time = self.meter.final_cpu_time(self.ending.cpu_time);

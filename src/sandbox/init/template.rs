@@ -24,7 +24,7 @@ use crate::sandbox::confinement::Confinement;
 use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sandbox::plan::{Plan, TemplatePlan};
 use crate::sandbox::protocol::SandboxReport;
-use crate::sandbox::seccomp::Table;
+use crate::sandbox::seccomp::SyscallTable;
 use crate::sandbox::views::Views;
 use crate::sandbox::wire;
 use crate::sys::recipe::Syscall;
@@ -79,7 +79,7 @@ pub fn become_template(
     let (unread, output) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).during(Step::Streams)?;
     fd::place_for_exec(&[&input, &output, &output, &socket, &unread].map(AsFd::as_fd))
         .during(Step::Streams)?;
-    Syscall::seccomp(&Table::for_template().compile(), false).make(None).during(Step::Seccomp)?;
+    Syscall::seccomp(&SyscallTable::for_template().compile(), false).make(None).during(Step::Seccomp)?;
     payload::exec(command).during(Step::Exec)
 }
 

@@ -1,13 +1,13 @@
 //! The allow-list. A name that an architecture lacks is skipped there.
 
-use super::rule::{Action, Rule};
+use super::rule::{Action, SyscallRule};
 
-const fn allow(why: &'static str, calls: &'static [&'static str]) -> Rule {
-    Rule { calls, when: &[], action: Action::Allow, why }
+const fn allow(why: &'static str, calls: &'static [&'static str]) -> SyscallRule {
+    SyscallRule { calls, when: &[], action: Action::Allow, why }
 }
 
 #[rustfmt::skip]
-pub const GROUPS: &[Rule] = &[
+pub const GROUPS: &[SyscallRule] = &[
     allow("reading and writing through open descriptors", &[
         "read", "write", "readv", "writev", "pread64", "pwrite64", "preadv", "pwritev", "preadv2",
         "pwritev2", "lseek", "close", "close_range", "dup", "dup2", "dup3", "fcntl", "flock", "ioctl",
@@ -82,7 +82,7 @@ pub const GROUPS: &[Rule] = &[
 ];
 
 #[rustfmt::skip]
-pub const INIT: Rule = allow("init reports, reaps, reads /proc and answers held calls; it never starts anything", &[
+pub const INIT: SyscallRule = allow("init reports, reaps, reads /proc and answers held calls; it never starts anything", &[
     "poll", "ppoll", "read", "write", "close", "recvmsg", "sendmsg", "sendto", "recvfrom", "ioctl", "wait4",
     "kill", "openat", "open", "getdents64", "fstat", "newfstatat", "fstatat", "statx", "statfs", "readlink",
     "readlinkat", "access", "faccessat", "faccessat2", "getxattr", "lseek", "fcntl", "memfd_create", "mmap",

@@ -1,4 +1,4 @@
-//! Compiles a [`Table`] to classic BPF: a binary search over ranges of call numbers, then argument tests.
+//! Compiles a [`SyscallTable`] to classic BPF: a binary search over ranges of call numbers, then argument tests.
 //!
 //! Installing a filter costs by the instruction, and every run installs one, so the program is kept short.
 
@@ -9,8 +9,8 @@ use libc::{
     sock_filter,
 };
 
-use super::rule::{Action, Rule, Test};
-use super::table::Table;
+use super::rule::{Action, SyscallRule, Test};
+use super::table::SyscallTable;
 
 // Offsets in `seccomp_data`. Both architectures are little-endian, so an argument's low half comes first.
 const NUMBER: u32 = 0;
@@ -25,13 +25,13 @@ pub fn return_value(action: Action) -> u32 {
     }
 }
 
-impl Table {
+impl SyscallTable {
     pub fn compile(&self) -> Vec<sock_filter> {
         compile(self)
     }
 }
 
-fn compile(table: &Table) -> Vec<sock_filter> {
+fn compile(table: &SyscallTable) -> Vec<sock_filter> {
     let mut program = Assembler::default();
     let otherwise = program.finish_with(table.otherwise.action);
 
@@ -100,7 +100,7 @@ impl Assembler {
         self.jump(BPF_JGE, high[0].0, above, below)
     }
 
-    fn rule(&mut self, rule: &Rule, unmatched: Label) -> Label {
+    fn rule(&mut self, rule: &SyscallRule, unmatched: Label) -> Label {
         let matched = self.finish_with(rule.action);
         // A test that cannot change the answer is init's to make.
         if matched == unmatched {

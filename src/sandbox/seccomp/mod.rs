@@ -16,6 +16,6 @@ mod tests;
 pub use init_filter::INIT_FILTER;
 pub use rule::Action;
 pub use rules::{PATH_CALLS, PathArg, Use};
-pub use table::Table;
+pub use table::SyscallTable;
 
-pub use super::plan::Overrides;
+pub use super::plan::SyscallOverrides;

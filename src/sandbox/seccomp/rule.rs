@@ -35,7 +35,7 @@ pub enum Test {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Rule {
+pub struct SyscallRule {
     pub calls: &'static [&'static str],
     /// All must hold.
     pub when: &'static [Test],

@@ -5,7 +5,7 @@ use nix::errno::Errno::{EAFNOSUPPORT, ENOSYS, EOPNOTSUPP, EPERM, EPROTONOSUPPORT
 use super::rule::Action::{
     self, Allow, AllowWithinProcess, CountMapping, GiveMemfd, Refuse, RefuseProbe, Return, TracePath,
 };
-use super::rule::Rule;
+use super::rule::SyscallRule;
 use super::rule::Test::{self, HasAny, In};
 
 const fn rule(
@@ -13,28 +13,29 @@ const fn rule(
     when: &'static [Test],
     action: Action,
     why: &'static str,
-) -> Rule {
-    Rule { calls, when, action, why }
+) -> SyscallRule {
+    SyscallRule { calls, when, action, why }
 }
 
 const ALL: u32 = u32::MAX;
 
-pub const UNLISTED: Rule = rule(&[], &[], Refuse(EPERM), "it is not on the allow-list");
-pub const UNKNOWN: Rule =
+pub const UNLISTED: SyscallRule = rule(&[], &[], Refuse(EPERM), "it is not on the allow-list");
+pub const UNKNOWN: SyscallRule =
     rule(&[], &[], Return(libc::ENOSYS), "callers of a new call fall back on this errno");
-pub const DENIED_BY_POLICY: Rule = rule(&[], &[], Refuse(EPERM), "`syscalls.deny` lists it");
-pub const ALLOWED_BY_POLICY: Rule = rule(&[], &[], Allow, "`syscalls.allow` lists it");
-pub const TRACED: Rule = rule(&[], &[], TracePath, "its path is to be explained");
+pub const DENIED_BY_POLICY: SyscallRule = rule(&[], &[], Refuse(EPERM), "`syscalls.deny` lists it");
+pub const ALLOWED_BY_POLICY: SyscallRule = rule(&[], &[], Allow, "`syscalls.allow` lists it");
+pub const TRACED: SyscallRule = rule(&[], &[], TracePath, "its path is to be explained");
 
-pub const RELAYED: Rule = rule(&[], &[], Action::AskEngine, "the relay must listen at its destination first");
+pub const RELAYED: SyscallRule =
+    rule(&[], &[], Action::AskEngine, "the relay must listen at its destination first");
 
-pub const SYSINFO: Rule =
+pub const SYSINFO: SyscallRule =
     rule(&["sysinfo"], &[], Action::AnswerSysinfo, "programs size themselves by the memory that it reports");
 
 const SLOWS_INIT: &str = "init shares the payload's uid, and must not be slowed or limited by it";
 
 #[rustfmt::skip]
-pub const PROTECT_INIT: &[Rule] = &[
+pub const PROTECT_INIT: &[SyscallRule] = &[
     rule(&["prlimit64", "sched_setaffinity", "sched_setparam", "sched_setscheduler", "sched_setattr"],
         &[In(0, ALL, &[1])], Return(libc::EPERM), SLOWS_INIT),
     rule(&["setpriority"], &[In(1, ALL, &[1])], Return(libc::EPERM), SLOWS_INIT),
@@ -48,7 +49,7 @@ const OWN_TABLE: &str = "a thread's own descriptor table would go uncounted";
 
 /// Keeps memory where the watchdog can count it.
 #[rustfmt::skip]
-pub const COUNT_MEMORY: &[Rule] = &[
+pub const COUNT_MEMORY: &[SyscallRule] = &[
     rule(&["mmap"], &[In(3, SHARED_ANONYMOUS, &[SHARED_ANONYMOUS])], CountMapping, "its pages can leave every RSS"),
     rule(&["memfd_create"], &[], GiveMemfd, "a memfd's pages are in no RSS"),
     rule(&["setsockopt"],
@@ -61,7 +62,7 @@ pub const COUNT_MEMORY: &[Rule] = &[
 ];
 
 #[rustfmt::skip]
-pub const UNCOUNTABLE: &[Rule] = &[
+pub const UNCOUNTABLE: &[SyscallRule] = &[
     rule(&["shmget", "msgget", "semget"], &[], Refuse(ENOSYS),
         "without a cgroup, System V memory cannot be counted against the limit"),
     rule(&["vmsplice"], &[], RefuseProbe(ENOSYS), "without a cgroup, pages pinned in a pipe cannot be counted"),
@@ -96,7 +97,7 @@ const INSPECT_THREAD: &[u32] = &[7, 12, 16, 17, 0x4204];
 const REACHES_IN: &str = "it reaches into another process";
 
 #[rustfmt::skip]
-pub const GUARDS: &[Rule] = &[
+pub const GUARDS: &[SyscallRule] = &[
     rule(&["clone"], &[HasAny(0, NEW_NAMESPACE)], Refuse(EPERM), NAMESPACES),
     rule(&["unshare"], &[In(0, !(libc::CLONE_FS as u32), &[0])], Allow, "a thread may have its own current folder"),
     rule(&["unshare", "setns"], &[], Refuse(EPERM), NAMESPACES),
@@ -143,7 +144,7 @@ pub const GUARDS: &[Rule] = &[
 ];
 
 #[rustfmt::skip]
-pub const TEMPLATE: &[Rule] = &[
+pub const TEMPLATE: &[SyscallRule] = &[
     rule(&["setns"], &[In(1, ALL, &[0])], Allow, "without flags it takes no pidfd, so only namespaces that init sent"),
 ];
 

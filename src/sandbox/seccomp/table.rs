@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 
 use super::arch::Arch;
-use super::rule::{Rule, Test};
+use super::rule::{SyscallRule, Test};
 use super::rules::PATH_CALLS;
 use super::{allowed, rules};
-use crate::sandbox::plan::{Metering, Overrides, Plan};
+use crate::sandbox::plan::{Metering, Plan, SyscallOverrides};
 
 /// The rules for each call number. The first that matches decides.
-pub struct Table {
+pub struct SyscallTable {
     pub(super) arch: Arch,
-    pub(super) calls: BTreeMap<u32, Vec<&'static Rule>>,
-    pub(super) otherwise: &'static Rule,
+    pub(super) calls: BTreeMap<u32, Vec<&'static SyscallRule>>,
+    pub(super) otherwise: &'static SyscallRule,
 }
 
-impl Table {
+impl SyscallTable {
     pub fn for_payload(plan: &Plan) -> Self {
         let mut table = Self::build(Arch::NATIVE, &plan.syscalls, plan.metering, plan.trace_paths);
         if plan.relay.is_some() && !plan.syscalls.deny.iter().any(|name| name == "connect") {
@@ -31,7 +31,12 @@ impl Table {
         table
     }
 
-    pub(super) fn build(arch: Arch, overrides: &Overrides, metering: Metering, trace_paths: bool) -> Self {
+    pub(super) fn build(
+        arch: Arch,
+        overrides: &SyscallOverrides,
+        metering: Metering,
+        trace_paths: bool,
+    ) -> Self {
         let watchdog = metering == Metering::Watchdog;
         let mut table = Self { arch, calls: BTreeMap::new(), otherwise: &rules::UNLISTED };
         table.add(&overrides.deny, &rules::DENIED_BY_POLICY);
@@ -55,13 +60,13 @@ impl Table {
         table
     }
 
-    fn extend(&mut self, rules: impl IntoIterator<Item = &'static Rule>) {
+    fn extend(&mut self, rules: impl IntoIterator<Item = &'static SyscallRule>) {
         for rule in rules {
             self.add(rule.calls, rule);
         }
     }
 
-    fn add(&mut self, names: &[impl AsRef<str>], rule: &'static Rule) {
+    fn add(&mut self, names: &[impl AsRef<str>], rule: &'static SyscallRule) {
         for number in names.iter().filter_map(|name| self.arch.number(name.as_ref())) {
             let rules = self.calls.entry(number).or_default();
             if rules.last().is_none_or(|last| !last.when.is_empty()) {
@@ -71,7 +76,7 @@ impl Table {
     }
 
     /// A call's name, and the rule that decides it.
-    pub fn decide(&self, number: u32, args: &[u64; 6]) -> (&'static str, &'static Rule) {
+    pub fn decide(&self, number: u32, args: &[u64; 6]) -> (&'static str, &'static SyscallRule) {
         let holds = |test: &Test| match *test {
             Test::In(arg, mask, values) => values.contains(&(args[arg] as u32 & mask)),
             Test::HasAny(arg, bits) => args[arg] as u32 & bits != 0,

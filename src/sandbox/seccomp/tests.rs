@@ -8,7 +8,7 @@ use seccompiler::{
 };
 
 use super::arch::Arch;
-use super::rule::{Rule, Test};
+use super::rule::{SyscallRule, Test};
 use super::*;
 use crate::sandbox::plan::Metering;
 
@@ -36,28 +36,28 @@ fn interpret(program: &[libc::sock_filter], arch: u32, number: u32, args: &[u64;
     }
 }
 
-fn default_table(arch: Arch) -> Table {
-    Table::build(arch, &Overrides::default(), Metering::Watchdog, false)
+fn default_table(arch: Arch) -> SyscallTable {
+    SyscallTable::build(arch, &SyscallOverrides::default(), Metering::Watchdog, false)
 }
 
-fn action(table: &Table, name: &str, args: [u64; 6]) -> Action {
+fn action(table: &SyscallTable, name: &str, args: [u64; 6]) -> Action {
     table.decide(table.arch.number(name).unwrap(), &args).1.action
 }
 
 /// Tables that between them have every kind of rule.
-fn varied_tables(arch: Arch) -> [Table; 3] {
+fn varied_tables(arch: Arch) -> [SyscallTable; 3] {
     let allow = vec!["ptrace".to_owned()];
     // Denying every third call makes a program long enough to need bridged jumps.
     let deny = (0..460).step_by(3).filter_map(|number| arch.name(number)).map(String::from).collect();
     [
         default_table(arch),
-        Table::build(arch, &Overrides { allow: allow.clone(), deny }, Metering::Watchdog, true),
-        Table::build(arch, &Overrides { allow, deny: Vec::new() }, Metering::Cgroup, false),
+        SyscallTable::build(arch, &SyscallOverrides { allow: allow.clone(), deny }, Metering::Watchdog, true),
+        SyscallTable::build(arch, &SyscallOverrides { allow, deny: Vec::new() }, Metering::Cgroup, false),
     ]
 }
 
 /// Arguments whose low halves are values that the call's rules test for. The high halves are random.
-fn sample_args(table: &Table, number: u32, random: &mut fastrand::Rng) -> Vec<[u64; 6]> {
+fn sample_args(table: &SyscallTable, number: u32, random: &mut fastrand::Rng) -> Vec<[u64; 6]> {
     let mut values = vec![0, 1, u32::MAX];
     for test in table.calls.get(&number).into_iter().flatten().flat_map(|rule| rule.when) {
         match test {
@@ -89,7 +89,7 @@ fn programs_agree_with_their_rules() {
 }
 
 /// seccompiler's program for one rule of one call. It allows the call if the rule matches.
-fn compile_with_seccompiler(arch: Arch, number: u32, rule: &Rule) -> Vec<libc::sock_filter> {
+fn compile_with_seccompiler(arch: Arch, number: u32, rule: &SyscallRule) -> Vec<libc::sock_filter> {
     let equals = |arg: usize, mask: u32, value: u32| {
         let masked = SeccompCmpOp::MaskedEq(mask.into());
         SeccompCondition::new(arg as u8, SeccompCmpArgLen::Dword, masked, value.into()).unwrap()
@@ -129,7 +129,7 @@ fn all_numbers() -> impl Iterator<Item = u32> {
 #[test]
 fn programs_agree_with_seccompiler() {
     let mut random = fastrand::Rng::with_seed(0xc0de);
-    for table in ARCHES.into_iter().flat_map(varied_tables).chain([Table::for_template()]) {
+    for table in ARCHES.into_iter().flat_map(varied_tables).chain([SyscallTable::for_template()]) {
         let arch = table.arch;
         let ours = table.compile();
         for number in all_numbers() {
@@ -208,7 +208,12 @@ fn both_architectures_refuse_the_dangerous_calls() {
 #[test]
 fn a_policy_cannot_lift_what_the_limits_rest_on() {
     let allow = ["mmap", "prlimit64", "socket"].map(String::from).into();
-    let table = Table::build(Arch::NATIVE, &Overrides { allow, deny: vec![] }, Metering::Watchdog, false);
+    let table = SyscallTable::build(
+        Arch::NATIVE,
+        &SyscallOverrides { allow, deny: vec![] },
+        Metering::Watchdog,
+        false,
+    );
     let shared = (libc::MAP_SHARED | libc::MAP_ANONYMOUS) as u64;
     assert_eq!(action(&table, "socket", [libc::AF_VSOCK as u64, 0, 0, 0, 0, 0]), Action::Allow);
     assert_eq!(action(&table, "mmap", [0, 4096, 0, shared, 0, 0]), Action::CountMapping);

@@ -12,9 +12,9 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 
 use super::{Bypass, LargeArguments, MAX_MESSAGE_BYTES, Results};
-use crate::config::{self, Program};
+use crate::config::{self, ServerProgram};
 use crate::error::{Context, Result};
-use crate::sandbox::Veiled;
+use crate::sandbox::HostProgram;
 use crate::upstream::host::{Pipes, ServerHost};
 use crate::upstream::text::redact;
 
@@ -44,14 +44,14 @@ impl StderrTail {
 
 pub async fn start(
     server: &config::Server,
-    program: &Program,
+    program: &ServerProgram,
     host: &ServerHost,
     said: &StderrTail,
     bypass: &Bypass,
 ) -> Result<(AsyncRwTransport<RoleClient, DuplexStream, DuplexStream>, Option<DropGuard>)> {
     let pipes = match &server.policy {
         Some(policy) => (host.confine)(server.name.clone(), policy.clone(), program.clone()).await?,
-        None => start_veiled(program, host)?,
+        None => start_on_host(program, host)?,
     };
     let (guard, ending) = pipes.sandbox.unzip();
     let watch = || {
@@ -113,15 +113,15 @@ async fn pass_replies(stdout: Receiver, mut sink: DuplexStream, results: Results
     }
 }
 
-fn start_veiled(program: &Program, host: &ServerHost) -> Result<Pipes> {
+fn start_on_host(program: &ServerProgram, host: &ServerHost) -> Result<Pipes> {
     let inherited = INHERITED.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?)));
-    let veiled = Veiled {
+    let on_host = HostProgram {
         argv: program.argv.clone(),
         env: inherited.chain(program.env.clone()).collect(),
         cwd: program.cwd.clone().into(),
         hidden: host.private.clone(),
     };
-    let mut command = tokio::process::Command::from(veiled.command()?);
+    let mut command = tokio::process::Command::from(on_host.command()?);
     let mut spawn = || {
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;

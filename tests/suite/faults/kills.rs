@@ -124,7 +124,7 @@ impl World {
                 .flat_map(|it| [it.pid, it.ppid])
                 .collect(),
             Installer => with_descendants(self.family.named("uv pip install")).collect(),
-            Upstream => with_descendants(self.family.named("sandboxd-veil")).collect(),
+            Upstream => with_descendants(self.family.named("sandboxd-host")).collect(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! A template's child is born outside its run's cgroup and its watchdog's sight, and is held to the limits all the same.
+//! A template's child starts outside its run's cgroup and unseen by its watchdog, and is held to the limits all the same.
 
 use crate::support::*;
 

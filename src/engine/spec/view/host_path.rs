@@ -162,7 +162,7 @@ impl HostView {
         if !path.starts_with(&self.source) {
             return Ok(());
         }
-        // Walk down our own folders to the first bind, if the path is still in sight at all.
+        // Walk down our own folders to the first bind, if the path is still visible at all.
         let place = self.place(path);
         let in_sight =
             matches!(tree.get(place.as_os_str()), Some(Entry::Bind(_))) || enclosing(tree, &place).is_some();

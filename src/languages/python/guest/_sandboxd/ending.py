@@ -42,7 +42,7 @@ class Ending:
         if "ctypes" in sys.modules:
             self.watch_ctypes(sys.modules["ctypes"].CDLL)
         gc.freeze()
-        # It is out of sight if the script has frozen its own objects too.
+        # It cannot be found if the script has frozen its own objects too.
         self.marker = Marker()
 
     def watch_ctypes(self, library: Any) -> None:

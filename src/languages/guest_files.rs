@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::registry::TOOLCHAINS;
 use super::toolchain::StartupCache;
 
-/// The folder of this build's kit, which is written if it is not there. Blocks.
+/// The folder of this build's guest files, which is written if it is not there. Blocks.
 pub fn unpack(cache: &Path) -> io::Result<PathBuf> {
     let files = || TOOLCHAINS.into_iter().flat_map(|toolchain| toolchain.guest_files());
     let mut hasher = blake3::Hasher::new();
@@ -34,7 +34,7 @@ pub fn unpack(cache: &Path) -> io::Result<PathBuf> {
         open_up(&path)?;
     }
     for toolchain in TOOLCHAINS {
-        if let Some(StartupCache::InKit { folder, .. }) = toolchain.startup_cache() {
+        if let Some(StartupCache::InGuestFiles { folder, .. }) = toolchain.startup_cache() {
             fs::create_dir_all(draft.path().join(folder))?;
             open_up(&draft.path().join(folder))?;
         }
