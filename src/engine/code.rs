@@ -116,6 +116,7 @@ async fn run_once(
     run.fill_stdin(request.stdin.as_bytes()).await?;
     let writes = WriteLog::begin(&disk);
     run.begin(disk, limits)?;
+    run.show_live(&request.output);
     let ended = run.finish(Watch::new(policy, grant.timeout, &call.cancel), &frame).await?;
     call.record.hosts = ended.hosts();
 

@@ -28,6 +28,7 @@ mod facade;
 #[cfg(debug_assertions)]
 mod forced_start;
 mod installs;
+mod live_output;
 mod maintenance;
 mod parts;
 mod planner;
@@ -49,6 +50,7 @@ mod workspaces;
 pub(crate) use admission::{Call, Caller, HttpHooks, Progress, Settings};
 pub(crate) use exec::{Attachment, Started};
 pub use facade::Engine;
+pub(crate) use live_output::{LiveOutput, Stream};
 pub use request::Request;
 pub(crate) use search::Detail;
 pub(crate) use status::Offer;

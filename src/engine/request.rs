@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::admission::Progress;
+use super::live_output::LiveOutput;
 use crate::error::{ErrorKind, Result};
 use crate::languages::{
     Code, Dialect, Language, Mode, Requirement, Runner, RunnerOptions, SHELL, clean_source,
@@ -23,6 +24,7 @@ pub struct Request {
     pub(crate) terms: Terms,
     pub(crate) session: Option<String>,
     pub(crate) progress: Progress,
+    pub(crate) output: LiveOutput,
     pub(crate) skill: Option<SkillRun>,
 }
 
@@ -53,6 +55,7 @@ impl Request {
             terms: Terms::default(),
             session: None,
             progress: Progress::default(),
+            output: LiveOutput::default(),
             skill: None,
         }
     }

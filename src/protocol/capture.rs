@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+#[derive(Clone)]
 pub struct Capture {
     head: Vec<u8>,
     tail: VecDeque<u8>,

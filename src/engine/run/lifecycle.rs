@@ -17,6 +17,7 @@ use super::host::SandboxHost;
 use super::pipes::{Output, feed};
 use super::supervisor::{Supervisor, Watch};
 use crate::engine::disk::DiskWatch;
+use crate::engine::live_output::{LiveOutput, Stream};
 use crate::engine::spec::Spec;
 use crate::engine::tasks::Tasks;
 use crate::error::{Context, Error, Result};
@@ -122,6 +123,12 @@ impl Run {
             output.set_limit(limit);
         }
         self.supervisor.confined.sandbox.begin_metering()
+    }
+
+    /// Passes its output on as that comes, until the outputs are next taken.
+    pub fn show_live(&mut self, live: &LiveOutput) {
+        self.outputs[0].show_live(Stream::Stdout, live);
+        self.outputs[1].show_live(Stream::Stderr, live);
     }
 
     pub fn disk(&mut self) -> &mut DiskWatch {

@@ -8,6 +8,7 @@ use nix::fcntl::{F_SETPIPE_SZ, fcntl};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
+use crate::engine::live_output::{LiveOutput, Stream};
 use crate::protocol::Capture;
 
 const USUAL_PIPE: usize = 64 << 10;
@@ -29,11 +30,17 @@ pub struct Output {
     pipe: Option<Receiver>,
     capture: Capture,
     limit: u64,
+    live: Option<(Stream, LiveOutput)>,
 }
 
 impl Output {
     pub fn new(pipe: OwnedFd, limit: u64) -> io::Result<Self> {
-        Ok(Self { pipe: Some(Receiver::from_owned_fd(pipe)?), capture: Capture::new(limit), limit })
+        Ok(Self {
+            pipe: Some(Receiver::from_owned_fd(pipe)?),
+            capture: Capture::new(limit),
+            limit,
+            live: None,
+        })
     }
 
     pub fn set_limit(&mut self, limit: u64) {
@@ -41,6 +48,24 @@ impl Output {
         self.limit = limit;
         if earlier.size() > 0 {
             self.capture.push(earlier.finish().0.as_bytes());
+        }
+    }
+
+    /// Also passes on what it holds and what it reads, until that is next taken.
+    pub fn show_live(&mut self, stream: Stream, live: &LiveOutput) {
+        if !live.is_wanted() {
+            return;
+        }
+        if self.capture.size() > 0 {
+            live.send(stream, self.capture.clone().finish().0.as_bytes());
+        }
+        self.live = Some((stream, live.clone()));
+    }
+
+    fn keep(&mut self, chunk: &[u8]) {
+        self.capture.push(chunk);
+        if let Some((stream, live)) = &self.live {
+            live.send(*stream, chunk);
         }
     }
 
@@ -67,11 +92,12 @@ impl Output {
     }
 
     async fn read_until(&mut self, is_last: impl Fn(&[u8]) -> bool) -> bool {
-        let Some(pipe) = &mut self.pipe else { return false };
         // Most runs print little, and fresh pages cost more than their whole output.
         let mut buffer = Vec::with_capacity(512);
-        while let Ok(1..) = pipe.read_buf(&mut buffer).await {
-            self.capture.push(&buffer);
+        while let Some(pipe) = &mut self.pipe
+            && let Ok(1..) = pipe.read_buf(&mut buffer).await
+        {
+            self.keep(&buffer);
             if is_last(&buffer) {
                 return true;
             }
@@ -81,7 +107,7 @@ impl Output {
                 Some(..USUAL_PIPE) => buffer.reserve(USUAL_PIPE),
                 Some(USUAL_PIPE) => {
                     // Its two ends then wait for each other less often. Refused once the user's pipes hold their share.
-                    let _ = fcntl(&*pipe, F_SETPIPE_SZ(WIDE_PIPE as i32));
+                    self.resize(WIDE_PIPE);
                     buffer.reserve(WIDE_PIPE);
                 }
                 _ => {}
@@ -90,16 +116,24 @@ impl Output {
         false
     }
 
+    fn resize(&self, bytes: usize) {
+        if let Some(pipe) = &self.pipe {
+            let _ = fcntl(pipe, F_SETPIPE_SZ(bytes as i32));
+        }
+    }
+
     /// What has been read, and what the pipe holds now.
     pub fn take(&mut self) -> Capture {
-        if let Some(pipe) = &self.pipe {
-            let mut buffer = [0; 4096];
-            // A pipe holds at most 1 MiB. The bound is for a writer that is still running.
-            for _ in 0..512 {
-                let Ok(count @ 1..) = nix::unistd::read(pipe, &mut buffer) else { break };
-                self.capture.push(&buffer[..count]);
-            }
+        let mut buffer = [0; 4096];
+        // A pipe holds at most 1 MiB. The bound is for a writer that is still running.
+        for _ in 0..512 {
+            let Some(Ok(count @ 1..)) = self.pipe.as_ref().map(|pipe| nix::unistd::read(pipe, &mut buffer))
+            else {
+                break;
+            };
+            self.keep(&buffer[..count]);
         }
+        self.live = None;
         std::mem::replace(&mut self.capture, Capture::new(self.limit))
     }
 }

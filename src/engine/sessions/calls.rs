@@ -73,6 +73,7 @@ impl Sessions {
         let earlier = state.lost.replace("its last call was abandoned".into());
         let Interpreter { run, spec, .. } = &mut interpreter;
         let writes = WriteLog::begin(run.disk());
+        run.show_live(&request.output);
         let (ended, survived) =
             run.answer(Watch::new(&grant.policy, grant.timeout, &call.cancel), &frame).await?;
         call.record.hosts = ended.hosts();
