@@ -156,7 +156,9 @@ fn values_are_natural_json(client: &mut Client) {
         assert_eq!(draw(client, code, Some("s")).0["result"], expected, "{code}");
     }
     let code = "[kind(range(rows)) for kind in (pd.DataFrame, pd.Series) for rows in (1000, 1001)]";
-    let long = draw(client, code, Some("s")).0["result"].take();
+    let mut outcome = draw(client, code, Some("s")).0;
+    assert_has(&outcome["notice"], "only the first 1000 rows of 2 tables of up to 1001 rows");
+    let long = outcome["result"].take();
     for (place, total) in [(0, 1000), (1, 1001), (3, 1001)] {
         assert_eq!(
             (long[place]["data"].as_array().unwrap().len(), &long[place]["total_rows"]),
@@ -164,6 +166,10 @@ fn values_are_natural_json(client: &mut Client) {
         );
     }
     assert_eq!((long[2].as_object().unwrap().len(), &long[2]["999"]), (1000, &json!(999)));
+    let cut = draw(client, "import pandas\npandas.DataFrame({'n': range(1500)})", None).0;
+    assert_has(&cut["notice"], "only the first 1000 rows of a table of 1500 rows. For the rest, return");
+    let whole = draw(client, "pd.DataFrame({'n': range(1500)}).to_dict('list')", Some("s")).0;
+    assert_eq!((&whole["result"]["n"][1499], &whole["notice"]), (&json!(1499), &Value::Null));
 }
 
 fn pictures_come_once_and_within_the_cap(client: &mut Client) {

@@ -72,12 +72,12 @@ class Request:
 
     def handle(self, code: script.Script, scope: dict[str, Any]) -> dict[str, Any]:
         try:
-            return {"result": values.encode(code.handle(scope, json.loads(self.params)))}
+            return values.reply_with(code.handle(scope, json.loads(self.params)))
         except SystemExit as request:
             status = status_of(request)
             if status is None:
                 raise
-            return {"exit": status, "result": values.encode(next(iter(script.main_results), None))}
+            return {"exit": status, **values.reply_with(next(iter(script.main_results), None))}
         finally:
             script.main_results.clear()
 

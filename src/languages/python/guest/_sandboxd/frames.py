@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 
 MAX_ROWS = 1000
 
+# The number of rows of each table that was cut, since this was last cleared.
+cut_tables: list[int] = []
+
 # The decimal places of a second that each unit stands for.
 PLACES = {"s": 0, "ms": 3, "us": 6, "ns": 9, "ps": 12, "fs": 15, "as": 18}
 
@@ -31,7 +34,18 @@ def seconds(count: int, unit: str) -> float | Digits:
 
 
 def table(columns: Iterable[Any], rows: Iterable[Any], total: int) -> dict[str, Any]:
+    if total > MAX_ROWS:
+        cut_tables.append(total)
     return {"columns": list(columns), "data": list(rows), "total_rows": total}
+
+
+def notice_of_cuts() -> str:
+    count, most = len(cut_tables), max(cut_tables)
+    which = f"a table of {most} rows" if count == 1 else f"{count} tables of up to {most} rows"
+    return (
+        f"the result has only the first {MAX_ROWS} rows of {which}. For the rest, return a later slice, "
+        "or plain lists or dicts, or write the table to a file in /workspace"
+    )
 
 
 def timedelta(value: Any) -> Any:
@@ -102,14 +116,15 @@ def with_nanoseconds(time: Any, nanoseconds: int) -> Any:
     return f"{text[:end]}{nanoseconds:03}{text[end:]}"
 
 
-def polars_frame(frame: Any) -> Any:
-    return table(frame.columns, zip(*map(polars_series, frame.head(MAX_ROWS).get_columns())), frame.height)
+def polars_frame(frame: Any, total: int | None = None) -> Any:
+    rows = zip(*map(polars_series, frame.head(MAX_ROWS).get_columns()))
+    return table(frame.columns, rows, frame.height if total is None else total)
 
 
 def polars_query(query: Any) -> Any:
     """Only the rows that are shown are collected, since the rest may not fit in memory."""
     total = query.select(sys.modules["polars"].len()).collect().item()
-    return {**polars_frame(query.head(MAX_ROWS).collect()), "total_rows": total}
+    return polars_frame(query.head(MAX_ROWS).collect(), total)
 
 
 def duckdb_relation(relation: Any) -> Any:

@@ -28,6 +28,13 @@ ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",",
 CONVERTED_KEY = re.compile(r'"(?:-?\d+(?:\.\d+)?(?:e[-+]\d+)?|true|false|null)":')
 
 
+def reply_with(value: Any) -> dict[str, Any]:
+    """A reply's `result`, and its `notice` if rows were left out."""
+    frames.cut_tables.clear()
+    result = encode(value)
+    return {"result": result, "notice": frames.notice_of_cuts()} if frames.cut_tables else {"result": result}
+
+
 def encode(value: Any) -> bytes:
     """The encoder alone is many times faster, and is used where `plain` would change nothing."""
     limit = sys.get_int_max_str_digits() if hasattr(sys, "get_int_max_str_digits") else 0
