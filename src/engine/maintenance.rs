@@ -43,6 +43,11 @@ impl Engine {
         for owner in self.parts.store.callers() {
             installs.check_records(&owner).await?;
         }
+        let finder = self.parts.planner.installed.finder();
+        if blocking(move || finder.repair_guest_files()).await? {
+            self.parts.planner.startup_caches.forget().await;
+            self.parts.pool.clear();
+        }
         installs.check_cache().await
     }
 

@@ -136,8 +136,7 @@ impl Finder {
     pub fn new(configured: RuntimePaths, store: &Store) -> Result<Self> {
         let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
         Ok(Self {
-            guest_files: guest_files::unpack(&store.cache())
-                .cannot(|| format!("write to {}", store.cache().display()))?,
+            guest_files: unpack_guest_files(store)?.0,
             configured,
             search: std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect(),
             installed: [store.runtimes(), places::SYSTEM_RUNTIMES.into()],
@@ -189,6 +188,11 @@ impl Finder {
         let found = search.first_usable(installer.name(), results, RUN_SETUP);
         self.save(&saved, &found);
         found
+    }
+
+    /// Whether they were damaged or gone, and have been written again. Blocks.
+    pub fn repair_guest_files(&self) -> Result<bool> {
+        Ok(unpack_guest_files(&self.store)?.1)
     }
 
     /// True once after a file of earlier probes was set aside.
@@ -261,6 +265,10 @@ impl Finder {
         let commands = discovery.commands().iter();
         commands.flat_map(|name| folders.iter().map(move |folder| folder.join(name))).collect()
     }
+}
+
+fn unpack_guest_files(store: &Store) -> Result<(PathBuf, bool)> {
+    guest_files::unpack(store).cannot(|| format!("write to {}", store.cache().display()))
 }
 
 fn existing(paths: impl IntoIterator<Item = PathBuf>) -> Vec<(PathBuf, Stamp)> {

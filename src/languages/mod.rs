@@ -19,6 +19,7 @@ mod system;
 mod toolchain;
 
 pub use discover::{Finder, Probed, Runtimes};
+pub use guest_files::record_lengths;
 pub use layout::{CODE_DIR, GUEST_DIR, OWN_DIR, Tree, VAR_TMP, WORKSPACE};
 pub use package_manager::{InstallJob, Manager, NotAllowed, Requirement};
 pub use registry::{

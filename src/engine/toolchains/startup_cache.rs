@@ -16,7 +16,7 @@ use crate::engine::admission::Caller;
 use crate::engine::run::{RUNNER_START, Run, SandboxHost, Watch, helper_policy};
 use crate::engine::spec::Spec;
 use crate::error::{Context, Result};
-use crate::languages::{GUEST_DIR, Mode, Runner, Runtimes, StartupCache, Toolchain, Tree};
+use crate::languages::{GUEST_DIR, Mode, Runner, Runtimes, StartupCache, Toolchain, Tree, record_lengths};
 use crate::policy::Span;
 use crate::sandbox::{Access, Entry, Owner};
 use crate::store::Usage;
@@ -63,6 +63,11 @@ impl StartupCaches {
         known.entry(folder).insert_entry(Arc::new(tree)).get().clone()
     }
 
+    /// For when the guest files have been written again.
+    pub async fn forget(&self) {
+        self.known.lock().await.clear();
+    }
+
     /// Starts the runner once with the cache writable, and makes `folder` when that is done.
     async fn fill(
         &self,
@@ -96,6 +101,9 @@ impl StartupCaches {
         run.await_runner(&policy).await?;
         // An empty line has it warm up. With no request to come, it then exits.
         run.finish(Watch::new(&policy, Span(RUNNER_START), &CancellationToken::new()), b"\n").await?;
+        if let StartupCache::InGuestFiles { folder: part, .. } = cache {
+            record_lengths(&runtimes.guest_files, part, draft.path()).cannot(action)?;
+        }
         fs::rename(draft.path(), folder).cannot(action)
     }
 }

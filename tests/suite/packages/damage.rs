@@ -104,3 +104,37 @@ fn a_damaged_list_of_runtimes_is_made_again() {
     gives(registry.once(&[], "python", "1"), 1, &[]);
     assert_eq!(registry.home.read(&reported(&registry.home)[0]), "{\"python\": {");
 }
+
+/// The folder of the runners' files, and the runtimes' startup caches beside it.
+fn guest_files(home: &Home) -> Vec<String> {
+    let cache = home.state().join("cache").display().to_string();
+    let names = home.list(&cache).into_iter().filter(|name| name.starts_with("kit-"));
+    names.map(|name| format!("{cache}/{name}")).collect()
+}
+
+#[test]
+fn damaged_files_of_the_runners_are_written_again() {
+    let registry = registry();
+    let home = &registry.home;
+    let daemon = home.daemon();
+    gives(python(&mut daemon.client(), "1"), 1, &[]);
+    let folder = guest_files(home).remove(0);
+    let runner = format!("{folder}/runner.py");
+    let sound = home.read(&runner);
+    assert_eq!(reported(home), [""; 0]);
+
+    // Under a daemon, `doctor` finds it.
+    fs::write(&runner, "x".repeat(sound.len())).unwrap();
+    assert_eq!(home.read(&format!("{}/runner.py", reported(home)[0])), "x".repeat(sound.len()));
+    gives(python(&mut daemon.client(), "2"), 2, &[]);
+    drop(daemon);
+
+    let compiled = format!("{folder}/_sandboxd/__pycache__");
+    let name = home.list(&compiled).into_iter().find(|name| name.starts_with("script.")).unwrap();
+    let file = fs::File::options().write(true).open(format!("{compiled}/{name}")).unwrap();
+    file.set_len(100).unwrap();
+    gives(registry.once(&[], "python", "3"), 3, &[]);
+    fs::remove_file(format!("{folder}/runner.ts")).unwrap();
+    gives(registry.once(&[], "js", "4"), 4, &[]);
+    assert_eq!((reported(home).len(), home.read(&runner)), (3, sound));
+}
