@@ -52,7 +52,7 @@ async fn run_with_packages(
         if grant.policy.packages.install { request.dialect.toolchain.package_manager() } else { None };
     let (manager, needs) = match (attempt(parts, call, request, grant, manager.is_some()).await?, manager) {
         (RunnerAnswer::Done(mut outcome), _) => {
-            outcome.denials.extend(denials::of_packages(&outcome, &grant.policy, &request.code));
+            outcome.denials.extend(denials::of_packages(&outcome, &grant.policy, request));
             return Ok(*outcome);
         }
         (RunnerAnswer::Needs(needs), Some(manager)) => (manager, needs),

@@ -1,29 +1,31 @@
 //! What a run that lacked a package should know about getting one.
 
+use crate::engine::request::Request;
 use crate::languages::managers;
 use crate::policy::Policy;
-use crate::protocol::denials::{no_installs, tail};
+use crate::protocol::denials::{no_installs, not_installed_for_commands, tail};
 use crate::protocol::{Denial, DenialKind, Outcome};
 
 /// The module that a failed run's runtime could not find.
 pub fn missing_module(outcome: &Outcome) -> Option<String> {
-    let said =
-        [&outcome.error, &outcome.stderr].map(|text| tail(text.as_deref().unwrap_or_default())).concat();
+    let streams = [&outcome.stdout, &outcome.error, &outcome.stderr];
+    let said = streams.map(|text| tail(text.as_deref().unwrap_or_default())).join("\n");
     let mut prefixes = managers().flat_map(|manager| manager.missing_module_prefixes());
     let name = prefixes.find_map(|prefix| {
-        said.rsplit_once(prefix)?.1.split(['\'', '"', ' ']).find(|name| !name.is_empty())
+        said.rsplit_once(prefix)?.1.split(['\'', '"', ' ', '\n']).find(|name| !name.is_empty())
     })?;
-    (!name.starts_with(['.', '/']) && name.len() < 256).then(|| name.into())
+    // With a semicolon, the runtime goes on to say that the package is there, and is no program.
+    (!name.starts_with(['.', '/']) && !name.ends_with(';') && name.len() < 256).then(|| name.into())
 }
 
-/// For a run of `code` that installed nothing.
-pub fn of_packages(outcome: &Outcome, policy: &Policy, code: &str) -> Option<Denial> {
+/// For a run that installed nothing.
+pub fn of_packages(outcome: &Outcome, policy: &Policy, request: &Request) -> Option<Denial> {
     if outcome.success {
         return None;
     }
     if !policy.network.is_enabled() {
         for manager in managers() {
-            if let Some(hint) = manager.offline_hint(code) {
+            if let Some(hint) = manager.offline_hint(&request.code) {
                 return Some(Denial {
                     kind: DenialKind::Package,
                     target: manager.to_string(),
@@ -32,26 +34,42 @@ pub fn of_packages(outcome: &Outcome, policy: &Policy, code: &str) -> Option<Den
             }
         }
     }
-    if policy.packages.install {
+    if !policy.packages.install {
+        return missing_module(outcome).map(|name| no_installs(&policy.name, &name));
+    }
+    // Where there is a package manager, the imports have been looked at already.
+    if request.dialect.toolchain.package_manager().is_some() {
         return None;
     }
-    missing_module(outcome).map(|name| no_installs(&policy.name, &name))
+    missing_module(outcome).map(|name| not_installed_for_commands(policy, &name))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::languages::Language;
     use crate::protocol::Verdict;
+
+    fn target(policy: &Policy, request: &Request, error: &str) -> Option<String> {
+        of_packages(&Outcome::failed(Verdict::Error, error), policy, request).map(|denial| denial.target)
+    }
 
     #[test]
     fn a_missing_module_is_a_denial_only_where_the_policy_installs_nothing() {
         let mut policy = Policy::default();
-        let target = |policy: &Policy, error: &str| {
-            of_packages(&Outcome::failed(Verdict::Error, error), policy, "").map(|denial| denial.target)
-        };
-        assert_eq!(target(&policy, "No module named 'yaml'"), Some("yaml".into()));
-        assert_eq!(target(&policy, "Cannot find module './own.js'"), None);
+        let request = Request::handler(Language::Python, "", serde_json::Value::Null);
+        assert_eq!(target(&policy, &request, "No module named 'yaml'"), Some("yaml".into()));
+        assert_eq!(target(&policy, &request, "Cannot find module './own.js'"), None);
         policy.packages.install = true;
-        assert_eq!(target(&policy, "No module named 'yaml'"), None);
+        assert_eq!(target(&policy, &request, "No module named 'yaml'"), None);
+    }
+
+    #[test]
+    fn a_command_is_told_of_a_missing_module_but_not_of_a_package_that_is_there() {
+        let mut policy = Policy::default();
+        policy.packages.install = true;
+        let request = Request::shell("", None);
+        assert_eq!(target(&policy, &request, "No module named black\n"), Some("black".into()));
+        assert_eq!(target(&policy, &request, "No module named os.__main__; 'os' is a package"), None);
     }
 }

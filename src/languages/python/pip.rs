@@ -103,7 +103,8 @@ impl PackageManager for Pip {
     }
 
     fn missing_module_prefixes(&self) -> &'static [&'static str] {
-        &["No module named '"]
+        // `python -m` does not quote the name.
+        &["No module named "]
     }
 
     fn offline_hint(&self, code: &str) -> Option<&'static str> {

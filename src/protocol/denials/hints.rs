@@ -1,6 +1,6 @@
 //! The wording of denials.
 
-use crate::policy::{Limits, Policy, Size, Span, SyscallName};
+use crate::policy::{Limits, Policy, Size, Span, SyscallName, WorkspaceMode};
 use crate::protocol::outcome::{Denial, DenialKind, Outcome, Verdict};
 use crate::sandbox::{Limit, SyscallRefusal};
 
@@ -87,6 +87,17 @@ pub fn syscall(policy: &str, denied: &[SyscallName], refusal: &SyscallRefusal) -
 
 pub fn no_installs(policy: &str, wanted: &str) -> Denial {
     denial(DenialKind::Package, wanted, "the policy installs no packages", policy, "packages.install = true")
+}
+
+/// For a shell command that lacked `module`, under a policy that installs packages.
+pub fn not_installed_for_commands(policy: &Policy, module: &str) -> Denial {
+    let way = match policy.filesystem.workspace {
+        WorkspaceMode::Persistent => "add it with the install_package tool",
+        WorkspaceMode::Ephemeral => "run the code with execute_code, which installs widely used imports",
+    };
+    let hint =
+        format!("a shell command's imports are not installed for it. If `{module}` is a package, {way}");
+    Denial { kind: DenialKind::Package, target: module.into(), hint }
 }
 
 #[cfg(test)]

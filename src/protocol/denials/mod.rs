@@ -9,6 +9,7 @@ mod visibility;
 
 pub use error_text::{MAX_SEARCHED, tail};
 pub use hints::{
-    denial, disk_floor, limit, no_installs, reached, reached_by, stopped_at_limit, syscall, timed_out,
+    denial, disk_floor, limit, no_installs, not_installed_for_commands, reached, reached_by,
+    stopped_at_limit, syscall, timed_out,
 };
 pub use visibility::{Place, Visibility};
