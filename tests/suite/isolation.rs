@@ -354,7 +354,7 @@ mod the_host_trusts_nothing_a_run_made {
             ),
             ("b'x' * (5 << 20)", "the result is larger than 4MiB"),
         ] {
-            let code = format!("with open(4, 'wb', closefd=False) as pipe: pipe.write({reply})");
+            let code = format!("import os\nwith open(4, 'wb') as pipe: pipe.write({reply})\nos._exit(0)");
             assert_failed(&client.call("run_python", json!({ "code": code })), "error", error);
         }
         assert_eq!(client.python("1 + 1"), 2);

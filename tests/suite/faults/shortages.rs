@@ -150,8 +150,9 @@ mod as_root {
 mod as_user {
     use super::*;
 
-    /// A client that has sent a call `count` times, and reads nothing.
-    fn deaf(daemon: &Daemon, call: Value, count: u64) -> UnixStream {
+    /// A program that has sent a call `count` times, and reads nothing.
+    fn deaf(daemon: &Daemon, mut call: Value, count: u64) -> UnixStream {
+        call["_meta"] = json!({ "sandboxd/whole": true });
         let mut stream = UnixStream::connect(&daemon.socket).unwrap();
         let me = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "", "version": "" } });
         let requests = [("initialize", &me)].into_iter().chain((0..count).map(|_| ("tools/call", &call)));
