@@ -216,6 +216,27 @@ mod checkout {
     }
 
     #[test]
+    fn each_type_name_has_one_meaning() {
+        let mut defined = BTreeMap::<String, Vec<String>>::new();
+        // That file stands in for the HTTP types in a build without them.
+        for (path, code) in
+            files(&places::source("src")).into_iter().filter(|(path, _)| !path.ends_with("absent.rs"))
+        {
+            for item in syn::parse_file(&code).unwrap().items {
+                let name = match item {
+                    syn::Item::Struct(item) => item.ident,
+                    syn::Item::Enum(item) => item.ident,
+                    syn::Item::Trait(item) => item.ident,
+                    _ => continue,
+                };
+                defined.entry(name.to_string()).or_default().push(path.clone());
+            }
+        }
+        defined.retain(|_, paths| paths.len() > 1);
+        assert!(defined.is_empty(), "{defined:#?}");
+    }
+
+    #[test]
     fn the_engine_names_no_language() {
         let names =
             ["python", "deno", "javascript", "typescript", "go", "golang", "pip", "npm", "uv", "bash"];
