@@ -33,6 +33,10 @@ pub enum ErrorKind {
     Install,
     /// The config or the policy does not allow it.
     Refused,
+    /// There is no such workspace, file or caller.
+    NotFound,
+    /// What it acts on is in use, exists already, or is of the wrong type.
+    Conflict,
     /// Anything else.
     #[default]
     #[serde(other)]

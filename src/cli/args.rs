@@ -98,9 +98,8 @@ pub enum CliCommand {
     /// List, show, check and learn policies
     #[command(subcommand)]
     Policy(PolicyAction),
-    /// List and delete workspaces, and copy files in and out
-    #[command(subcommand)]
-    Workspace(WorkspaceAction),
+    /// List, copy and delete workspaces, and copy files in and out
+    Workspace(WorkspaceArgs),
     /// List, search and generate wrappers for upstream MCP tools
     Tools(ToolsArgs),
     /// List, run and remove skills
@@ -295,6 +294,15 @@ pub struct AskArgs {
     pub out: Option<PathBuf>,
     /// What to do, in plain language, or - for standard input
     pub request: String,
+}
+
+#[derive(Args)]
+pub struct WorkspaceArgs {
+    #[command(subcommand)]
+    pub action: WorkspaceAction,
+    /// Act on the workspaces of this token or user; for admins
+    #[arg(long, global = true, value_name = "NAME")]
+    pub caller: Option<String>,
 }
 
 #[derive(Subcommand)]

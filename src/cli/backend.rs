@@ -22,6 +22,8 @@ use crate::protocol::{
 pub struct Backend {
     kind: BackendKind,
     pinned: Terms,
+    /// The caller that an admin acts for.
+    on_behalf: Option<String>,
 }
 
 enum BackendKind {
@@ -40,6 +42,7 @@ impl Backend {
             return Ok(Self {
                 kind: BackendKind::Daemon(socket, Some(stream)),
                 pinned: options.terms_for_daemon(),
+                on_behalf: None,
             });
         }
         let engine = LocalEngine::start(options.local_settings(choice.load_config()?)?, lifetime)?;
@@ -47,7 +50,7 @@ impl Backend {
     }
 
     pub fn local(engine: LocalEngine, pinned: Terms) -> Self {
-        Self { kind: BackendKind::Local(engine), pinned }
+        Self { kind: BackendKind::Local(engine), pinned, on_behalf: None }
     }
 
     /// The daemon's socket, or `None` for a local engine.
@@ -63,8 +66,16 @@ impl Backend {
         self.pinned.workspace = Some(name);
     }
 
+    /// For every request from now on. Only an admin may name a caller.
+    pub fn act_for(&mut self, caller: Option<String>) {
+        self.on_behalf = caller;
+    }
+
     /// Sends a request on a new connection.
-    pub fn open(&mut self, request: ControlRequest) -> Result<ControlConnection> {
+    pub fn open(&mut self, mut request: ControlRequest) -> Result<ControlConnection> {
+        if let Some(caller) = self.on_behalf.clone() {
+            request = ControlRequest::OnBehalf { caller, request: Box::new(request) };
+        }
         self.connect(Service::Control { version: Version::current(), request: Box::new(request) })
     }
 

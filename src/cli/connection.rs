@@ -52,6 +52,7 @@ impl ControlConnection {
         }
         match reply.cannot(|| "read the daemon's reply")? {
             ControlReply::Mismatch(daemon) => Err(Version::current().mismatch_with(&daemon)),
+            ControlReply::Refused(error) => Err(error),
             reply => Ok(Some(reply)),
         }
     }

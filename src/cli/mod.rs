@@ -79,7 +79,7 @@ pub fn control_main() -> ExitCode {
         CliCommand::Policy(PolicyAction::Check { policies }) => policies::check(&engine, &policies),
         CliCommand::Policy(PolicyAction::Schema) => print(crate::policy::Policy::json_schema()),
         CliCommand::Policy(PolicyAction::Learn(lesson)) => learn::main(&engine, lesson),
-        CliCommand::Workspace(action) => workspace::main(&engine, action),
+        CliCommand::Workspace(args) => workspace::main(&engine, args),
         CliCommand::Tools(args) => tools::tools(&engine, args),
         CliCommand::Skills(action) => tools::skills(&engine, action),
         #[cfg(feature = "http")]

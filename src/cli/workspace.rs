@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 
-use super::args::{EngineChoice, Options, WorkspaceAction};
+use super::args::{EngineChoice, Options, WorkspaceAction, WorkspaceArgs};
 use super::backend::Backend;
 use super::connection::ControlConnection;
 use super::local::EngineLifetime;
@@ -19,10 +19,11 @@ use crate::policy::is_plain_name;
 use crate::protocol::{ControlReply, ControlRequest, WorkspaceReply, WorkspaceRequest, WorkspaceSummary};
 use crate::store::Folder;
 
-pub fn main(choice: &EngineChoice, action: WorkspaceAction) -> Result<u8> {
+pub fn main(choice: &EngineChoice, WorkspaceArgs { action, caller }: WorkspaceArgs) -> Result<u8> {
     let policy = if let WorkspaceAction::Cp { policy, .. } = &action { policy.clone() } else { None };
     let backend =
         &mut Backend::choose(choice, &Options { policy, ..Options::default() }, EngineLifetime::Brief)?;
+    backend.act_for(caller);
     match action {
         WorkspaceAction::List { json } => return list(backend, json),
         WorkspaceAction::Rm { names } => names.into_iter().try_for_each(|name| {

@@ -4,7 +4,7 @@
 //!
 //! | Part | Its job |
 //! |---|---|
-//! | `search`, `skills`, `status`, `tool_calls`, `maintenance` | The calls that run no code of the caller's |
+//! | `admins`, `search`, `skills`, `status`, `tool_calls`, `maintenance` | The calls that run no code of the caller's |
 //! | `code`, `exec` | The path of one call: for code, and for a streamed command |
 //! | `sessions` | Interpreters that last |
 //! | `confined_servers` | Upstream servers in sandboxes |
@@ -18,6 +18,7 @@
 //! | `denials`, `disk` | What was refused; the limits on disk |
 //! | `admission` | Callers, grants, the queue and each call's record |
 
+mod admins;
 mod admission;
 mod code;
 mod confined_servers;

@@ -14,7 +14,7 @@ use super::outcome::Outcome;
 use super::status::{DamagedItem, InstallTrial, Inventory, Status, WorkspaceSummary};
 use super::tokens::{TokenReply, TokenRequest};
 use super::version::Version;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The key in a tool call's `_meta` that asks for the whole result, and not one that is cut to suit a model.
 pub const WHOLE_RESULT: &str = "sandboxd/whole";
@@ -44,12 +44,19 @@ pub enum ControlRequest {
     /// Each further line is the number of a signal to pass on.
     Exec(Exec),
     Workspace(WorkspaceRequest),
+    /// An admin's request about the workspaces or sessions of this other caller.
+    OnBehalf {
+        caller: String,
+        request: Box<ControlRequest>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum ControlReply {
     /// The daemon speaks this other version, and has done nothing. This form never changes.
     Mismatch(Version),
+    /// The answer to an [`ControlRequest::OnBehalf`] that is not carried out.
+    Refused(Error),
     Status(Status),
     /// The array that `history --json` prints.
     History(Result<Box<RawValue>>),

@@ -166,9 +166,26 @@ async fn serve_request(
         ControlRequest::Workspace(request) => {
             return WorkspaceHandler { engine, caller, lines, writer, gone }.serve(request).await;
         }
+        ControlRequest::OnBehalf { caller: name, request } => {
+            match on_behalf(engine, caller, &name, &request).await {
+                Ok(other) => {
+                    return Box::pin(serve_request(engine, &other, *request, lines, writer, share, gone))
+                        .await;
+                }
+                Err(error) => ControlReply::Refused(error),
+            }
+        }
         ControlRequest::Exec(command) => {
             return exec::serve(engine, caller, command, lines, writer, gone).await;
         }
     };
     send(writer, &reply, &[]).await;
+}
+
+/// The caller that an admin's `request` is for. No other kind of request may run with that caller's rights.
+async fn on_behalf(engine: &Engine, admin: &Caller, name: &str, request: &ControlRequest) -> Result<Caller> {
+    if !matches!(request, ControlRequest::Workspace(_)) {
+        return Err("only workspaces and sessions can be managed for another caller".into());
+    }
+    engine.act_for(admin, Some(name)).await
 }
