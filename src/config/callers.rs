@@ -11,7 +11,7 @@ use crate::policy::Size;
 pub struct CallerRule {
     pub user: Option<User>,
     pub group: Option<Group>,
-    /// A token's name.
+    /// A token's name, in which `*` is any text.
     pub token: Option<String>,
     pub policies: Option<Vec<String>>,
     pub default_policy: Option<String>,
@@ -21,8 +21,11 @@ pub struct CallerRule {
     /// Whether it may use the agent, and so the operator's key.
     #[cfg_attr(not(feature = "http"), allow(dead_code))]
     pub agent: Option<bool>,
-    /// Sees every caller's runs and history.
+    /// Sees every caller's runs and history, and manages their workspaces, sessions and tokens.
     pub admin: bool,
+    /// Sees every caller's metrics.
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
+    pub metrics: bool,
 }
 
 impl CallerRule {

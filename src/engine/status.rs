@@ -8,7 +8,7 @@ use super::facade::Engine;
 use crate::error::Result;
 use crate::languages::{Runtime, TOOLCHAINS, managers};
 use crate::policy::Policy;
-use crate::protocol::{Inventory, RuntimeStatus, Status, label};
+use crate::protocol::{Inventory, RuntimeStatus, Status, Terms, label};
 use crate::store::{History, Record, Store, Tokens, Workspaces};
 
 /// What a caller's code can count on, for the tools' descriptions.
@@ -111,6 +111,11 @@ impl Engine {
                 .map(|(toolchain, it)| (toolchain.name(), it.version.clone()))
                 .collect(),
         }
+    }
+
+    /// The policy that these terms come to, if they are allowed.
+    pub(crate) fn policy_for(&self, caller: &Caller, terms: &Terms) -> Result<Arc<Policy>> {
+        Ok(self.parts.admission.grant(caller, terms)?.policy)
     }
 
     /// The newest `count` records that the caller may see.

@@ -18,7 +18,7 @@ pub enum TokenReply {
 }
 
 /// What `token list` shows.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct TokenSummary {
     pub name: String,
     /// RFC 3339, in UTC.

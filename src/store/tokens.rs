@@ -2,7 +2,7 @@
 //! on this state folder has revoked is gone for all of them.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::damaged::{read_or_set_aside, set_aside};
 use super::{lock_folder, make_private, write_atomically};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::policy::is_plain_name;
 
 /// The name of the token in `http-token`.
@@ -98,7 +98,7 @@ impl Tokens {
                     None => {}
                 }
             }
-            std::io::Result::Ok(all)
+            io::Result::Ok(all)
         };
         read().cannot(|| format!("read {}", self.folder().display()))
     }
@@ -116,7 +116,8 @@ impl Tokens {
         let files = self.files_named(name)?;
         if files.iter().any(|file| *file != self.file_of(secret.as_bytes())) {
             return Err(Error::new(format!("there is a token named `{name}` already"))
-                .hint(format!("`sandboxctl token rotate {name}` gives it a new secret")));
+                .hint(format!("`sandboxctl token rotate {name}` gives it a new secret"))
+                .or_kind(ErrorKind::Conflict));
         }
         if files.is_empty() && has_data()? {
             return Err(Error::new(format!(
@@ -125,7 +126,8 @@ impl Tokens {
             .hint(format!(
                 "for the same holder, use `sandboxctl token rotate {name}`; \
                  for someone else, first delete them with `sandboxctl token revoke {name} --purge`"
-            )));
+            ))
+            .or_kind(ErrorKind::Conflict));
         }
         self.add(name, &secret).map(|()| secret)
     }
@@ -194,9 +196,9 @@ impl Tokens {
     }
 
     /// Text that is no token is the operator's mistake, and is left for an error to name. Anything else is damage.
-    fn read_first(&self) -> std::io::Result<Option<String>> {
+    fn read_first(&self) -> io::Result<Option<String>> {
         let bytes = match fs::read(self.first_file()) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read?,
         };
         match String::from_utf8(bytes) {
@@ -257,7 +259,9 @@ impl Tokens {
 }
 
 pub fn no_such_token(name: &str) -> Error {
-    Error::new(format!("there is no token named `{name}`")).hint("`sandboxctl token list` shows them")
+    Error::new(format!("there is no token named `{name}`"))
+        .hint("`sandboxctl token list` shows them")
+        .or_kind(ErrorKind::NotFound)
 }
 
 fn check_token_name(name: &str) -> Result<()> {
@@ -266,7 +270,8 @@ fn check_token_name(name: &str) -> Result<()> {
     }
     Err(Error::new(
         "a token's name is 1 to 64 letters, digits, `.`, `_` or `-`, and starts with neither `.` nor `-`",
-    ))
+    )
+    .or_kind(ErrorKind::InvalidInput))
 }
 
 fn given_or_fresh(given: Option<&str>) -> Result<String> {

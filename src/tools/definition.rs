@@ -24,6 +24,8 @@ pub trait Tool: Sync + 'static {
     const CATEGORY: Category;
     const RESULT: ResultShape;
     const ARGUMENT_RULES: ArgumentRules;
+    /// Whether it changes what the caller's other workspaces see. An end user is then not offered it.
+    const CROSSES_WORKSPACES: bool = false;
 
     fn name(&self) -> &'static str;
 
@@ -116,6 +118,7 @@ pub trait DynTool: Sync {
     fn category(&self) -> Category;
     fn result_shape(&self) -> ResultShape;
     fn argument_rules(&self) -> ArgumentRules;
+    fn crosses_workspaces(&self) -> bool;
     fn description(&self, offer: &Offer) -> String;
     fn annotations(&self, offer: &Offer) -> ToolAnnotations;
     fn schema(&self, generator: &mut SchemaGenerator) -> Schema;
@@ -138,6 +141,10 @@ impl<T: Tool> DynTool for T {
 
     fn argument_rules(&self) -> ArgumentRules {
         T::ARGUMENT_RULES
+    }
+
+    fn crosses_workspaces(&self) -> bool {
+        T::CROSSES_WORKSPACES
     }
 
     fn description(&self, offer: &Offer) -> String {

@@ -29,6 +29,7 @@ fn offered(engine: &Engine, caller: &Caller) -> impl Iterator<Item = &'static dy
     TOOLS
         .iter()
         .copied()
+        .filter(|tool| !(caller.is_end_user && tool.crosses_workspaces()))
         .filter(|tool| engine.offers(caller, tool.name(), tool.category() == Category::CodeMode))
 }
 

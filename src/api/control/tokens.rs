@@ -1,4 +1,4 @@
-//! What `sandboxctl token` asks of an engine.
+//! Manages tokens, for `sandboxctl token` and for the HTTP listener.
 
 use std::time::Duration;
 
@@ -12,34 +12,39 @@ use crate::store::{Token, entries, no_such_token, remove_tree};
 pub const RECHECK: Duration = Duration::from_millis(500);
 
 pub async fn answer(engine: &Engine, caller: &Caller, request: TokenRequest) -> Result<TokenReply> {
-    // Not `admin` callers: whoever makes tokens can act as any of them.
+    // Not other users who are admins: this also makes admins' tokens.
     if !caller.is_operator() {
         return Err(Error::new("only root and the daemon's own user may manage tokens")
             .hint("use `sudo sandboxctl token`"));
     }
-    let tokens = engine.tokens();
     let engine = engine.clone();
     match request {
-        TokenRequest::Create { name, given } => {
-            let create = move || tokens.create(&name, given.as_deref(), || has_data(&engine, &name));
-            blocking(create).await.map(TokenReply::Created)
-        }
-        TokenRequest::Rotate { name, given } => {
-            let rotate = move || tokens.rotate(&name, given.as_deref(), || has_data(&engine, &name));
-            blocking(rotate).await.map(TokenReply::Created)
-        }
-        TokenRequest::List => {
-            let listed = blocking(move || tokens.list()).await?.into_iter();
-            let summaries = listed.map(|Token { name, created }| TokenSummary { name, created });
-            Ok(TokenReply::Listed(summaries.collect()))
-        }
+        TokenRequest::Create { name, given } => create(engine, name, given).await.map(TokenReply::Created),
+        TokenRequest::Rotate { name, given } => rotate(engine, name, given).await.map(TokenReply::Created),
+        TokenRequest::List => list(&engine).await.map(TokenReply::Listed),
         TokenRequest::Revoke { name, purge } => {
             revoke(engine, name, purge).await.map(|()| TokenReply::Revoked)
         }
     }
 }
 
-async fn revoke(engine: Engine, name: String, purge: bool) -> Result<()> {
+/// Returns the secret, which is a new one unless `given`.
+pub async fn create(engine: Engine, name: String, given: Option<String>) -> Result<String> {
+    blocking(move || engine.tokens().create(&name, given.as_deref(), || has_data(&engine, &name))).await
+}
+
+/// Returns the secret, which is a new one unless `given`.
+pub async fn rotate(engine: Engine, name: String, given: Option<String>) -> Result<String> {
+    blocking(move || engine.tokens().rotate(&name, given.as_deref(), || has_data(&engine, &name))).await
+}
+
+pub async fn list(engine: &Engine) -> Result<Vec<TokenSummary>> {
+    let tokens = engine.tokens();
+    let listed = blocking(move || tokens.list()).await?.into_iter();
+    Ok(listed.map(|Token { name, created }| TokenSummary { name, created }).collect())
+}
+
+pub async fn revoke(engine: Engine, name: String, purge: bool) -> Result<()> {
     let tokens = engine.tokens();
     let revoked = name.clone();
     let had_token = blocking(move || tokens.revoke(&revoked)).await?;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::app::AppState;
+use super::body::parse_json;
 use super::error::HttpError;
 use super::hang_up::until_hang_up;
 use crate::api::agent::{self, AgentReport, Question};
@@ -35,20 +36,23 @@ pub async fn ask(
     Extension(mut caller): Extension<Caller>,
     body: Bytes,
 ) -> Result<Json<AgentReport>, HttpError> {
-    let mut text = serde_json::Deserializer::from_slice(crate::json::without_bom(&body));
-    let invalid = |why: String| {
-        HttpError::new(
-            StatusCode::BAD_REQUEST,
-            format!("the body must be a JSON object with `request`: {why:.300}"),
-        )
-    };
-    let asked: Asked = serde_path_to_error::deserialize(&mut text).map_err(|why| invalid(why.to_string()))?;
-    text.end().map_err(|why| invalid(why.to_string()))?;
-    caller.pinned.policy = asked.policy;
-    caller.pinned.workspace = asked.workspace;
+    let asked: Asked = parse_json(&body, "`request`")?;
+    pin("policy", &mut caller.pinned.policy, asked.policy)?;
+    pin("workspace", &mut caller.pinned.workspace, asked.workspace)?;
     let question = Question { request: asked.request, parameters: asked.parameters.unwrap_or_default() };
     let engine = app.engine.clone();
     let asking =
         |gone| async move { agent::ask(&engine, caller, question, Progress::default(), &gone).await };
     Ok(Json(until_hang_up(asking).await))
+}
+
+/// The body cannot change what the URL has pinned.
+fn pin(what: &str, pinned: &mut Option<String>, asked: Option<String>) -> Result<(), HttpError> {
+    match asked {
+        Some(asked) if *pinned.get_or_insert_with(|| asked.clone()) != asked => Err(HttpError::new(
+            StatusCode::BAD_REQUEST,
+            format!("the URL and the body each name another {what}"),
+        )),
+        _ => Ok(()),
+    }
 }

@@ -15,7 +15,7 @@ use super::tallies::Tallies;
 use crate::api::mcp::lines::Line;
 use crate::api::mcp::message::Aside;
 use crate::connections::ConnectionTable;
-use crate::engine::Engine;
+use crate::engine::{Caller, Engine};
 
 pub struct App {
     pub engine: Engine,
@@ -40,13 +40,27 @@ impl App {
     }
 }
 
+/// A caller with its pins. A stream's or a session's id means something only to requests that have the same.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct PinnedCaller {
+    name: String,
+    workspace: Option<String>,
+    policy: Option<String>,
+}
+
+impl PinnedCaller {
+    pub fn of(Caller { name, pinned, .. }: &Caller) -> Self {
+        Self { name: name.clone(), workspace: pinned.workspace.clone(), policy: pinned.policy.clone() }
+    }
+}
+
 /// Where each open stream takes messages, by caller and id.
 #[derive(Default)]
-pub struct SseStreams(pub Mutex<HashMap<(String, String), mpsc::Sender<Line>>>);
+pub struct SseStreams(pub Mutex<HashMap<(PinnedCaller, String), mpsc::Sender<Line>>>);
 
 /// Calls in progress, by caller, session and request id.
 ///
 /// Before 2026-07-28 a client cancels with a request of its own, which names an id that other clients use too. The
 /// session's id, which is only ever echoed, tells them apart.
 #[derive(Default)]
-pub struct OpenCalls(pub Mutex<HashMap<(String, HeaderValue, Value), Weak<Aside>>>);
+pub struct OpenCalls(pub Mutex<HashMap<(PinnedCaller, HeaderValue, Value), Weak<Aside>>>);

@@ -1,27 +1,31 @@
 //! What every request must pass before a handler sees it.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::Extension;
-use axum::body::{Body, HttpBody};
-use axum::extract::Request;
+use axum::extract::{FromRequestParts, RawPathParams, Request, State};
+use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
-use http_body_util::BodyExt;
-use tokio::time::{Instant, timeout_at};
 
 use super::app::{App, AppState};
 use super::connection::{AcceptedToken, Connection, CurrentConnection};
 use super::error::HttpError;
+use super::placement::Placement;
+use super::query::CheckedQuery;
+use super::route::RouteRules;
 use super::site::Site;
-use crate::api::mcp::lines::MAX_MESSAGE_BYTES;
-use crate::connections::{Full, Reservation, SMALL_REQUEST, Share};
+use super::{body, credentials};
+use crate::connections::Full;
 use crate::engine::Caller;
 use crate::error::Error;
 use crate::store::Tokens;
+
+/// What the headers of a request come to.
+type Identified = Result<(AcceptedToken, Placement), HttpError>;
 
 /// For all routes: finds the caller and waits for its turn. Keeps other sites' pages out, and replies out of caches.
 pub async fn check_site(
@@ -30,7 +34,7 @@ pub async fn check_site(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let pass = admit(&app, &connection, request.headers());
+    let pass = admit(&app, &connection, request.headers_mut());
     if pass.is_err() {
         connection.unassign(&app);
     }
@@ -65,48 +69,86 @@ fn check_hosts(site: &Site, headers: &HeaderMap, own: IpAddr) -> Result<(), Erro
     Ok(())
 }
 
-/// For all but the public routes: requires a token, and only then reads the body.
-pub async fn check_token(
-    app: AppState,
+/// For one route: applies its rules. Unless it is public, this requires a token, and only then reads the body.
+pub async fn check_route(
+    State((app, rules)): State<(Arc<App>, Arc<RouteRules>)>,
     Extension(connection): CurrentConnection,
-    Extension(pass): Extension<Result<AcceptedToken, HttpError>>,
+    Extension(identified): Extension<Identified>,
     request: Request,
     next: Next,
 ) -> Result<Response, HttpError> {
-    let pass = pass?;
+    if rules.is_public {
+        if !rules.ignores_query {
+            CheckedQuery::read(request.uri(), &rules.query)?;
+        }
+        return Ok(next.run(request).await);
+    }
+    let (pass, placement) = identified?;
+    let (mut head, mut body) = request.into_parts();
+    let query = CheckedQuery::read(&head.uri, &rules.query)?;
+    let mut caller = Caller::token(&pass.name);
+    if rules.takes_pins {
+        query.pin(&app.engine, &mut caller)?;
+    }
+    if !rules.needs_no_workspace {
+        check_placement(&placement, &mut head, &query).await?;
+    }
+
     let share = connection.share();
-    let (mut head, body) = request.into_parts();
-    head.headers.remove(header::AUTHORIZATION);
     // Held until the reply, since a call that waits keeps its arguments.
-    let (body, _reservation) = read_body(&app, &share, body).await?;
+    let mut _reservation = None;
+    if !rules.streams_body {
+        let (whole, reservation) = body::read_whole(&app, &share, body).await?;
+        body = whole.into();
+        _reservation = reservation;
+    }
     // The body may have been long in coming.
     if !pass.file.exists() {
         return Err(unknown_token());
     }
-    head.extensions.insert(Caller::token(&pass.name));
+    head.extensions.insert(caller);
+    head.extensions.insert(pass);
     head.extensions.insert(share);
+    head.extensions.insert(placement);
     connection.handle.set_idle(false);
-    Ok(next.run(Request::from_parts(head, body.into())).await)
+    Ok(next.run(Request::from_parts(head, body)).await)
 }
 
-fn admit(app: &App, connection: &Connection, headers: &HeaderMap) -> Result<AcceptedToken, HttpError> {
-    let pass = identify(app, headers)?;
+/// Answers a request that no route takes. Without a token, it does not learn that.
+pub fn no_route(Extension(identified): Extension<Identified>, status: StatusCode, why: &str) -> HttpError {
+    identified.err().unwrap_or_else(|| HttpError::new(status, format!("{why}; see /openapi.json")))
+}
+
+async fn check_placement(
+    placement: &Placement,
+    head: &mut Parts,
+    query: &CheckedQuery,
+) -> Result<(), HttpError> {
+    if matches!(placement, Placement::Direct) {
+        return Ok(());
+    }
+    if query.get("caller").is_some() {
+        placement.check_direct()?;
+    }
+    let path = RawPathParams::from_request_parts(head, &()).await;
+    let path = path.map_err(|why| HttpError::new(why.status(), why.body_text()))?;
+    let in_path = path.iter().find(|(name, _)| *name == "workspace").map(|(_, value)| value);
+    placement.check_url(in_path.or(query.get("workspace")))
+}
+
+fn admit(app: &App, connection: &Connection, headers: &mut HeaderMap) -> Identified {
+    let secret = credentials::secret(headers)?;
+    credentials::remove(headers);
+    let pass = identify(app, &secret)?;
     connection.assign(app, pass.clone()).map_err(|Full(max)| {
         HttpError::new(StatusCode::TOO_MANY_REQUESTS, format!("a token may have at most {max} connections"))
     })?;
-    Ok(pass)
+    Ok((pass, Placement::take(headers, &secret)?))
 }
 
-fn identify(app: &App, headers: &HeaderMap) -> Result<AcceptedToken, HttpError> {
-    let words = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let Some((_, secret)) = words.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
-        let error = Error::new("this needs the header `Authorization: Bearer TOKEN`").hint(
-            "the first token is in the state folder's `http-token`; `sandboxctl token create` makes more",
-        );
-        return Err(HttpError(StatusCode::UNAUTHORIZED, error));
-    };
+fn identify(app: &App, secret: &str) -> Result<AcceptedToken, HttpError> {
     // Only the hash is looked up, so the time that this takes tells nothing of a real token.
-    let file = app.engine.tokens().file_of(secret.trim().as_bytes());
+    let file = app.engine.tokens().file_of(secret.as_bytes());
     match Tokens::read(&file) {
         Some(token) => Ok(AcceptedToken { name: token.name, file }),
         // A client that is told of a revocation forgets its token.
@@ -119,49 +161,4 @@ fn identify(app: &App, headers: &HeaderMap) -> Result<AcceptedToken, HttpError> 
 
 fn unknown_token() -> HttpError {
     HttpError::new(StatusCode::UNAUTHORIZED, "the token is unknown, or has been revoked")
-}
-
-async fn read_body(
-    app: &App,
-    share: &Share,
-    mut body: Body,
-) -> Result<(Bytes, Option<Reservation>), HttpError> {
-    let too_large = || {
-        HttpError::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the body is over {} MiB", MAX_MESSAGE_BYTES >> 20),
-        )
-    };
-    let announced = body.size_hint();
-    if announced.lower() > MAX_MESSAGE_BYTES as u64 {
-        return Err(too_large());
-    }
-    let time_limit = app.site().config.client_timeout;
-    let too_slow =
-        |_| HttpError::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {time_limit} to arrive"));
-    let mut deadline = Instant::now() + time_limit.0;
-    let mut whole = Vec::new();
-    let mut reservation = None;
-    while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)? {
-        let frame = frame.map_err(|error| {
-            HttpError::new(StatusCode::BAD_REQUEST, format!("cannot read the body: {error}"))
-        })?;
-        let Some(piece) = frame.data_ref() else { continue };
-        if whole.len() + piece.len() > MAX_MESSAGE_BYTES {
-            return Err(too_large());
-        }
-        if whole.len() + piece.len() > SMALL_REQUEST && reservation.is_none() {
-            let waiting_since = Instant::now();
-            reservation =
-                Some(share.reserve(announced.exact().map_or(MAX_MESSAGE_BYTES, |size| size as usize)).await);
-            // That wait is not the client's doing.
-            deadline += waiting_since.elapsed();
-            whole.reserve_exact((announced.lower() as usize).saturating_sub(whole.len()));
-        }
-        whole.extend_from_slice(piece);
-    }
-    if let Some(reservation) = &mut reservation {
-        reservation.shrink_to(whole.len());
-    }
-    Ok((whole.into(), reservation))
 }

@@ -1,4 +1,4 @@
-//! `/metrics`: the runs since the daemon started, by any route. A caller sees its own, and an admin everyone's.
+//! `/metrics`: the runs since the daemon started, by any route. A caller sees its own, unless its rule says more.
 
 use axum::Extension;
 use axum::http::header::CONTENT_TYPE;
@@ -12,7 +12,8 @@ use super::tallies::VisibleTallies;
 use crate::engine::Caller;
 
 pub async fn scrape(app: AppState, caller: Extension<Caller>) -> impl IntoResponse {
-    let status = app.engine.status(&caller).await;
+    let sees_all = app.engine.settings().sees_all_metrics(&caller);
+    let status = app.engine.status(&if sees_all { Caller::myself() } else { caller.0 }).await;
     let mut registry = Registry::with_prefix("sandboxd");
     for (name, help, value) in [
         ("running", "Runs in progress", status.running.len()),
@@ -23,7 +24,7 @@ pub async fn scrape(app: AppState, caller: Extension<Caller>) -> impl IntoRespon
     ] {
         registry.register(name, help, ConstGauge::new(value as i64));
     }
-    let only = (!app.engine.is_admin(&caller)).then_some(status.caller);
+    let only = (!sees_all).then_some(status.caller);
     registry.register_collector(Box::new(VisibleTallies(app.metrics.clone(), only)));
     let mut body = String::new();
     text::encode(&mut body, &registry).expect("a string takes any text");

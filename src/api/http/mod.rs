@@ -1,23 +1,29 @@
 //! The HTTP listener: MCP's two transports and REST, on the engine's own thread.
 //!
-//! A request passes [`connection`] (TLS, time and number), then [`guard`] (host, token and body), and reaches one
+//! A request passes [`connection`] (TLS, time and number), then [`guard`] (host, token, query and body), and reaches one
 //! of [`routes`] with its [`Caller`](crate::engine::Caller) as an extension.
 
 mod agent;
 mod app;
+mod body;
 mod connection;
+mod credentials;
 mod dashboard;
 mod error;
 mod guard;
 mod hang_up;
 mod metrics;
 mod openapi;
+mod placement;
+mod query;
 mod rest;
+mod route;
 mod routes;
 mod site;
 mod sse;
 mod streamable;
 mod tallies;
+mod tokens;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -17,16 +17,19 @@ pub fn document(
     let mut paths = json!({});
     for (method, path, operation) in operations {
         let tools_here = if path == rest::TOOL { tools } else { &[] };
+        let parameters = operation["parameters"].as_array().into_iter().flatten();
+        let in_query = Vec::from_iter(parameters.filter(|parameter| parameter["in"] == "query"));
         for tool in tools_here {
             paths[path.replace("{tool}", &tool.name)]["post"] = json!({
                 "operationId": tool.name,
                 "summary": format!("Call {}", tool.name),
                 "description": tool.description,
+                "parameters": in_query,
                 "requestBody": { "content": { "application/json": { "schema": tool.input_schema } } },
                 "responses": operation["responses"],
             });
         }
-        paths[path][method.as_str().to_lowercase()] = operation;
+        paths[path.replace("{*", "{")][method.as_str().to_lowercase()] = operation;
     }
 
     let mut result = schema::<Outcome>();
@@ -39,10 +42,14 @@ pub fn document(
     json!({
         "openapi": "3.1.0",
         "info": { "title": "sandboxd", "version": env!("CARGO_PKG_VERSION"), "description": env!("CARGO_PKG_DESCRIPTION") },
-        "security": [{ "token": [] }],
+        "security": [{ "token": [] }, { "apiKey": [] }, { "basic": [] }],
         "paths": paths,
         "components": {
-            "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
+            "securitySchemes": {
+                "token": { "type": "http", "scheme": "bearer" },
+                "apiKey": { "type": "apiKey", "in": "header", "name": "X-API-Key" },
+                "basic": { "type": "http", "scheme": "basic", "description": "The token is the password" },
+            },
             "schemas": { "Result": result },
             "responses": {
                 "Failure": { "description": "The request reached no tool", "content": { "application/json": { "schema": failure } } },

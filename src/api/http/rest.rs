@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::app::AppState;
 use super::error::HttpError;
 use super::hang_up::until_hang_up;
+use super::query::check_pinned_policy;
 use crate::api::control::survey::{self, SURVEY};
 use crate::engine::{Caller, Detail, Progress, Request};
 use crate::protocol::Terms;
@@ -29,31 +30,23 @@ const SURVEY_TIMEOUT: Duration = Duration::from_secs(10);
 type JsonResult = Result<Json<Value>, HttpError>;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PolicyQuery {
-    policy: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct LimitQuery {
     limit: Option<u32>,
 }
 
-pub async fn tools(app: AppState, caller: Extension<Caller>) -> Json<Value> {
+pub async fn tools(app: AppState, caller: Extension<Caller>) -> JsonResult {
+    check_pinned_policy(&app.engine, &caller)?;
     tools::prepare(&app.engine, &caller);
-    Json(json!({ "tools": tools::describe(&app.engine, &caller, Audience::Program) }))
+    Ok(Json(json!({ "tools": tools::describe(&app.engine, &caller, Audience::Program) })))
 }
 
 pub async fn call(
     app: AppState,
-    Extension(mut caller): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     name: Result<Path<String>, PathRejection>,
-    choice: Result<Query<PolicyQuery>, QueryRejection>,
     body: Bytes,
 ) -> Result<impl IntoResponse, HttpError> {
-    let Path(name) = name.map_err(|why| HttpError::new(why.status(), why.body_text()))?;
-    caller.pinned.policy = choice?.0.policy;
+    let Path(name) = name?;
     let is_upstream = name.contains("__") && tools::reaches_upstream(&app.engine, &caller);
     let arguments = crate::json::offload(body.len(), move || arguments(&body)).await?;
     let engine = app.engine.clone();
@@ -141,14 +134,11 @@ pub async fn status(app: AppState, caller: Extension<Caller>) -> Json<Value> {
     Json(status)
 }
 
-pub async fn servers(
-    app: AppState,
-    caller: Extension<Caller>,
-    choice: Result<Query<PolicyQuery>, QueryRejection>,
-) -> JsonResult {
-    let terms = Terms { policy: choice?.0.policy, ..Terms::default() };
-    let access =
-        app.engine.tools(&caller, &terms).map_err(|error| HttpError(StatusCode::FORBIDDEN, error))?;
+pub async fn servers(app: AppState, caller: Extension<Caller>) -> JsonResult {
+    let access = app
+        .engine
+        .tools(&caller, &Terms::default())
+        .map_err(|error| HttpError(StatusCode::FORBIDDEN, error))?;
     let access = match access {
         Some(access) if tools::reaches_upstream(&app.engine, &caller) => access,
         _ => return Ok(Json(json!({ "servers": [] }))),

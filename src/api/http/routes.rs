@@ -3,36 +3,22 @@
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
-use axum::handler::Handler;
 use axum::http::{Method, StatusCode};
 use axum::middleware::from_fn_with_state;
-use axum::routing::{MethodRouter, on};
 use axum::{Extension, Json, Router};
 use serde_json::{Value, json};
 
 use super::app::{App, AppState};
-use super::error::HttpError;
 use super::openapi::{self, schema};
-use super::{agent, dashboard, guard, metrics, rest, sse, streamable};
+use super::route::{HttpRoute, object, text};
+use super::{agent, dashboard, guard, metrics, rest, sse, streamable, tokens};
 use crate::api::agent::AgentReport;
 use crate::engine::Caller;
 use crate::store::Record;
 use crate::tools::{self, Audience};
 
-struct HttpRoute {
-    method: Method,
-    path: &'static str,
-    /// Its OpenAPI operation.
-    operation: Value,
-    is_public: bool,
-    handler: MethodRouter<Arc<App>>,
-}
-
 fn all() -> Vec<HttpRoute> {
-    let object = || json!({ "type": "object" });
-    let text = || json!({ "type": "string" });
-    let policy = "One of the policies on offer, in place of the default";
-    vec![
+    let mut routes = vec![
         HttpRoute::new(Method::GET, "/health", "Say that the daemon is serving", health)
             .public()
             .gives(object()),
@@ -42,16 +28,22 @@ fn all() -> Vec<HttpRoute> {
             "This document, with the caller's own tools",
             openapi_document,
         )
+        .needs_no_workspace()
         .gives(object()),
         HttpRoute::new(Method::GET, "/metrics", "Prometheus metrics of the caller's runs", metrics::scrape)
+            .needs_no_workspace()
             .gives_as("200", "application/openmetrics-text", text()),
         HttpRoute::new(Method::POST, "/mcp", "MCP over streamable HTTP", streamable::serve)
+            .pins()
             .takes(object())
-            .gives(object()),
+            .gives(object())
+            .gives_as("200", "text/event-stream", text()),
         HttpRoute::new(Method::GET, "/sse", "MCP over HTTP and SSE, the transport of 2024-11-05", sse::open)
+            .pins()
             .gives_as("200", "text/event-stream", text()),
         HttpRoute::new(Method::POST, sse::MESSAGES, "Send a message to a stream that /sse opened", sse::post)
             .parameter("query", "sessionId", text(), "From the stream's `endpoint` event")
+            .pins()
             .takes(object())
             .gives_as("202", "text/plain", text()),
         HttpRoute::new(
@@ -60,6 +52,8 @@ fn all() -> Vec<HttpRoute> {
             "List the caller's tools, as MCP describes them",
             rest::tools,
         )
+        .pins()
+        .needs_no_workspace()
         .gives(object()),
         HttpRoute::new(
             Method::POST,
@@ -68,10 +62,11 @@ fn all() -> Vec<HttpRoute> {
             rest::call,
         )
         .parameter("path", "tool", text(), "/api/v1/servers has the upstream names and schemas")
-        .parameter("query", "policy", text(), policy)
+        .pins()
         .takes(object())
         .gives(openapi::result()),
         HttpRoute::new(Method::GET, "/api/v1/runs", "List the caller's past runs, newest first", rest::runs)
+            .needs_no_workspace()
             .parameter(
                 "query",
                 "limit",
@@ -85,6 +80,7 @@ fn all() -> Vec<HttpRoute> {
             "The enforced layers, limit mode, runtimes and policies",
             rest::status,
         )
+        .needs_no_workspace()
         .gives(object()),
         HttpRoute::new(
             Method::GET,
@@ -92,7 +88,8 @@ fn all() -> Vec<HttpRoute> {
             "List the caller's upstream servers and their tools",
             rest::servers,
         )
-        .parameter("query", "policy", text(), policy)
+        .pins()
+        .needs_no_workspace()
         .gives(object()),
         HttpRoute::new(
             Method::POST,
@@ -100,30 +97,27 @@ fn all() -> Vec<HttpRoute> {
             "Have the configured model carry out a request",
             agent::ask,
         )
+        .pins()
         .takes(schema::<agent::Asked>())
         .gives(schema::<AgentReport>()),
-    ]
+    ];
+    routes.extend(tokens::routes());
+    routes
 }
 
 pub fn router(app: &Arc<App>) -> Router {
-    let (public, guarded): (Vec<_>, Vec<_>) = all().into_iter().partition(|route| route.is_public);
-    let collect = |routes: Vec<HttpRoute>| {
-        let router =
-            routes.into_iter().fold(Router::new(), |router, route| router.route(route.path, route.handler));
-        router.method_not_allowed_fallback(async || {
-            HttpError::new(
-                StatusCode::METHOD_NOT_ALLOWED,
-                "this route takes another method; see /openapi.json",
-            )
+    let mut router = Router::new();
+    for HttpRoute { path, rules, handler, .. } in all() {
+        let guard = from_fn_with_state((app.clone(), Arc::new(rules)), guard::check_route);
+        router = router.route(path, handler.route_layer(guard));
+    }
+    router
+        .method_not_allowed_fallback(async |token| {
+            guard::no_route(token, StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
         })
-    };
-    collect(guarded)
-        .fallback(async || HttpError::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json"))
+        .fallback(async |token| guard::no_route(token, StatusCode::NOT_FOUND, "there is no such route"))
         // The guard has read the body, within a limit of its own.
         .layer(DefaultBodyLimit::disable())
-        .layer(from_fn_with_state(app.clone(), guard::check_token))
-        // What is added from here on needs no token.
-        .merge(collect(public))
         .merge(dashboard::router())
         .layer(from_fn_with_state(app.clone(), guard::check_site))
         .with_state(app.clone())
@@ -136,45 +130,4 @@ async fn openapi_document(app: AppState, caller: Extension<Caller>) -> Json<Valu
 
 async fn health() -> Json<Value> {
     Json(json!({ "status": "ok" }))
-}
-
-impl HttpRoute {
-    fn new<T: 'static>(
-        method: Method,
-        path: &'static str,
-        summary: &str,
-        handler: impl Handler<T, Arc<App>>,
-    ) -> Self {
-        let handler = on(method.clone().try_into().expect("a usual method"), handler);
-        let failure = json!({ "default": { "$ref": "#/components/responses/Failure" } });
-        let operation = json!({ "summary": summary, "parameters": [], "responses": failure });
-        Self { method, path, operation, is_public: false, handler }
-    }
-
-    fn public(mut self) -> Self {
-        self.is_public = true;
-        self.operation["security"] = json!([]);
-        self
-    }
-
-    fn parameter(mut self, place: &str, name: &str, schema: Value, about: &str) -> Self {
-        let parameter = json!({ "name": name, "in": place, "required": place == "path", "description": about, "schema": schema });
-        self.operation["parameters"].as_array_mut().expect("made as a list").push(parameter);
-        self
-    }
-
-    fn takes(mut self, schema: Value) -> Self {
-        self.operation["requestBody"] = json!({ "content": { "application/json": { "schema": schema } } });
-        self
-    }
-
-    fn gives(self, schema: Value) -> Self {
-        self.gives_as("200", "application/json", schema)
-    }
-
-    fn gives_as(mut self, status: &str, media: &str, schema: Value) -> Self {
-        self.operation["responses"][status] =
-            json!({ "description": "The reply", "content": { media: { "schema": schema } } });
-        self
-    }
 }

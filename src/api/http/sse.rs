@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Extension;
-use axum::extract::Query;
 use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, RawQuery};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
@@ -16,8 +16,9 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::app::AppState;
+use super::app::{AppState, PinnedCaller};
 use super::error::HttpError;
+use super::query::check_pinned_policy;
 use crate::api::mcp::lines::{Line, LineSource};
 use crate::connections::Share;
 use crate::engine::Caller;
@@ -52,13 +53,17 @@ pub async fn open(
     app: AppState,
     Extension(caller): Extension<Caller>,
     Extension(share): Extension<Arc<Share>>,
-) -> impl IntoResponse {
+    RawQuery(query): RawQuery,
+) -> Result<impl IntoResponse, HttpError> {
+    check_pinned_policy(&app.engine, &caller)?;
     let id = random_text();
     let gone = CancellationToken::new();
-    let endpoint = Event::default().event("endpoint").data(format!("{MESSAGES}?sessionId={id}"));
+    // With the same pins, which also take each message through a balancer to this daemon.
+    let pins = query.map(|query| format!("&{query}")).unwrap_or_default();
+    let endpoint = Event::default().event("endpoint").data(format!("{MESSAGES}?sessionId={id}{pins}"));
     let (post, posted) = mpsc::channel(1);
     let (replies, writer) = tokio::io::duplex(64 << 10);
-    let key = (caller.name.clone(), id);
+    let key = (PinnedCaller::of(&caller), id);
     app.streams.0.lock().insert(key.clone(), post);
 
     let inbox = Inbox(posted, app.stopping.clone(), share);
@@ -77,7 +82,7 @@ pub async fn open(
         });
     let events = stream::iter([endpoint]).chain(replies).map(Ok::<_, Infallible>);
     // nginx would otherwise hold the events back.
-    ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default()))
+    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())))
 }
 
 pub async fn post(
@@ -86,9 +91,13 @@ pub async fn post(
     address: Result<Query<SessionQuery>, QueryRejection>,
     body: Bytes,
 ) -> Result<(StatusCode, &'static str), HttpError> {
-    let unknown =
-        || HttpError::new(StatusCode::NOT_FOUND, "this token has no such stream; open one with GET /sse");
-    let key = (caller.name, address?.0.session_id);
+    let unknown = || {
+        HttpError::new(
+            StatusCode::NOT_FOUND,
+            "this token has no such stream with these pins; open one with GET /sse",
+        )
+    };
+    let key = (PinnedCaller::of(&caller), address?.0.session_id);
     let stream = app.streams.0.lock().get(&key).cloned().ok_or_else(unknown)?;
     stream.send(Line::Whole(body.into())).await.map_err(|_| unknown())?;
     Ok((StatusCode::ACCEPTED, "Accepted"))

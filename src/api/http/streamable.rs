@@ -14,7 +14,8 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::app::AppState;
+use super::app::{AppState, PinnedCaller};
+use super::query::check_pinned_policy;
 use crate::api::mcp::McpServer;
 use crate::api::mcp::message::{self, Aside};
 use crate::engine::Caller;
@@ -43,6 +44,9 @@ pub async fn serve(
     head: Parts,
     body: Bytes,
 ) -> Response {
+    if let Err(error) = check_pinned_policy(&app.engine, &caller) {
+        return error.into_response();
+    }
     let body = body.slice_ref(json::without_bom(&body));
     let (body, aside) = match json::offload(body.len(), move || message::split(&body)).await {
         Ok((envelope, aside)) => (envelope, Arc::new(aside)),
@@ -52,7 +56,7 @@ pub async fn serve(
     let Envelope { method, id, params } = serde_json::from_slice(&body).unwrap_or_default();
     if let Some(session) = head.headers.get(SESSION) {
         let mut calls = app.calls.0.lock();
-        let key = |id| (caller.name.clone(), session.clone(), id);
+        let key = |id| (PinnedCaller::of(&caller), session.clone(), id);
         calls.retain(|_, call| call.strong_count() > 0);
         if method == "tools/call" {
             calls.insert(key(id), Arc::downgrade(&aside));

@@ -1,5 +1,7 @@
 //! Who is calling.
 
+use wildmatch::WildMatch;
+
 use crate::config::{CallerRule, Config};
 use crate::protocol::Terms;
 
@@ -10,6 +12,8 @@ pub struct Caller {
     identity: Identity,
     /// Choices that whoever connected has fixed for every call.
     pub pinned: Terms,
+    /// Its pinned workspace is one user's, and the caller's other workspaces are other users'.
+    pub is_end_user: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -19,20 +23,16 @@ enum Identity {
 }
 
 impl Caller {
+    fn new(name: String, identity: Identity) -> Self {
+        Self { name, identity, pinned: Terms::default(), is_end_user: false }
+    }
+
     pub fn user(uid: u32, groups: Vec<u32>) -> Self {
-        Self {
-            name: format!("uid-{uid}"),
-            identity: Identity::User { uid, groups },
-            pinned: Terms::default(),
-        }
+        Self::new(format!("uid-{uid}"), Identity::User { uid, groups })
     }
 
     pub fn token(name: &str) -> Self {
-        Self {
-            name: format!("token-{name}"),
-            identity: Identity::Token(name.into()),
-            pinned: Terms::default(),
-        }
+        Self::new(format!("token-{name}"), Identity::Token(name.into()))
     }
 
     pub fn myself() -> Self {
@@ -44,11 +44,15 @@ impl Caller {
         matches!(self.identity, Identity::User { uid, .. } if uid == 0 || uid == nix::unistd::geteuid().as_raw())
     }
 
-    /// A user's own rule comes before a group's, and then the first by name.
+    /// A caller's own rule comes before that of a group or a pattern, and then the first by name.
     pub(super) fn rule<'a>(&self, config: &'a Config) -> Option<&'a CallerRule> {
         let rules = || config.callers.values();
         match &self.identity {
-            Identity::Token(name) => rules().find(|rule| rule.token.as_ref() == Some(name)),
+            Identity::Token(name) => {
+                let matches = |pattern: &String| WildMatch::new(pattern).matches(name);
+                let by_name = rules().find(|rule| rule.token.as_ref() == Some(name));
+                by_name.or_else(|| rules().find(|rule| rule.token.as_ref().is_some_and(matches)))
+            }
             Identity::User { uid, groups } => {
                 let by_user = rules().find(|rule| rule.user.is_some_and(|user| user.0 == *uid));
                 by_user.or_else(|| {

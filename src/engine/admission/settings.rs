@@ -124,6 +124,11 @@ impl Settings {
         caller.is_operator() || caller.rule(&self.config).is_some_and(|rule| rule.admin)
     }
 
+    #[cfg(feature = "http")]
+    pub fn sees_all_metrics(&self, caller: &Caller) -> bool {
+        self.is_admin(caller) || caller.rule(&self.config).is_some_and(|rule| rule.metrics)
+    }
+
     /// The caller's name, or `None` for one that may see everyone's runs.
     pub fn restricted_to<'a>(&self, caller: &'a Caller) -> Option<&'a str> {
         if self.is_admin(caller) { None } else { Some(&caller.name) }

@@ -33,6 +33,7 @@ impl Tool for SaveSkill {
     const CATEGORY: Category = Category::CodeMode;
     const RESULT: ResultShape = ResultShape::OwnKeys;
     const ARGUMENT_RULES: ArgumentRules = ArgumentRules::NO_WORKSPACE.with_large(&["description", "code"]);
+    const CROSSES_WORKSPACES: bool = true;
 
     fn name(&self) -> &'static str {
         "save_skill"

@@ -20,7 +20,8 @@ fn no_route_but_health_answers_without_a_token() {
     let (document, mut public, mut guarded) = (http.get("/openapi.json").json(), Vec::new(), 0);
     for (template, operations) in document["paths"].as_object().unwrap() {
         for (method, operation) in operations.as_object().unwrap() {
-            let (method, path) = (method.to_uppercase(), template.replace("{tool}", "shell"));
+            let (method, path) =
+                (method.to_uppercase(), template.replace("{tool}", "shell").replace(['{', '}'], ""));
             let head = |value| http.begin(&method, &path, &[("Authorization", value)], "{}").head();
             if head("").status != 401 {
                 assert_eq!(operation["security"], json!([]), "{path}");
@@ -34,7 +35,7 @@ fn no_route_but_health_answers_without_a_token() {
                 .begin(&method, &path, &[("Authorization", &format!("bearer  {token}"))], "{}")
                 .head()
                 .status;
-            assert!([200, 400].contains(&status), "{method} {path}: {status}");
+            assert!(status != 401 && status < 500, "{method} {path}: {status}");
             guarded += 1;
         }
     }

@@ -11,6 +11,7 @@ mod rest;
 mod tls;
 mod tokens;
 mod toolchains;
+mod users;
 
 use nix::sys::signal::Signal;
 
@@ -29,7 +30,12 @@ struct Stream {
 impl Stream {
     #[track_caller]
     fn open(http: &Http) -> Self {
-        let mut wire = http.begin("GET", "/sse", &[], "");
+        Self::open_with(http, "")
+    }
+
+    #[track_caller]
+    fn open_with(http: &Http, query: &str) -> Self {
+        let mut wire = http.begin("GET", &format!("/sse{query}"), &[], "");
         assert_eq!(wire.head().header("content-type"), "text/event-stream");
         let (name, endpoint) = wire.event().unwrap();
         assert_eq!(name, "endpoint");
