@@ -17,6 +17,10 @@ async fn main() -> sandboxd::Result<()> {
     println!("sum: {}", sum.result.unwrap_or_default());
     println!("shout: {}", shout.stdout.unwrap_or_default());
 
+    // Output can be had while the code still runs.
+    let count = Request::shell("echo one; sleep 0.1; echo two", None).policy("strict");
+    engine.run(count.on_output(|_, bytes| print!("{}", String::from_utf8_lossy(bytes)))).await;
+
     // A run that fails is an outcome, not an error.
     let slow = Request::shell("sleep 60", None).policy("strict").timeout(Duration::from_millis(200));
     println!("slow: {:?}", engine.run(slow).await.outcome);

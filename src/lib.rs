@@ -51,7 +51,7 @@ mod tools;
 mod upstream;
 
 pub use config::Config;
-pub use engine::{Engine, Request};
+pub use engine::{Engine, Request, Stream};
 pub use error::{Error, ErrorKind, Result};
 pub use languages::Language;
 pub use protocol::{Denial, DenialKind, Image, Outcome, Verdict};

@@ -15,8 +15,8 @@ use super::output::note;
 use crate::config::places;
 use crate::error::{Context, Error, Result};
 use crate::protocol::{
-    ControlReply, ControlRequest, Image, Opening, Outcome, RUNNING, Service, Status, Terms, Version,
-    WHOLE_RESULT,
+    ControlReply, ControlRequest, Image, LIVE_OUTPUT, Opening, Outcome, RUNNING, Service, Status, Terms,
+    Version, WHOLE_RESULT,
 };
 
 pub struct Backend {
@@ -124,7 +124,7 @@ impl Backend {
 
     /// Calls an MCP tool.
     pub fn call(&mut self, tool: &str, arguments: Value) -> Result<Outcome> {
-        let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}, "progressToken": 1, WHOLE_RESULT: true });
+        let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}, "progressToken": 1, WHOLE_RESULT: true, LIVE_OUTPUT: false });
         let params = json!({ "name": tool, "arguments": arguments, "_meta": meta });
         let mut connection = self.connect(Service::Mcp)?;
         connection

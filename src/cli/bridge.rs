@@ -1,5 +1,7 @@
 //! `sandboxctl mcp`: MCP on standard input and output, for clients that cannot open a Unix socket.
 
+mod messages;
+
 use std::fs::File;
 use std::io;
 use std::net::Shutdown;
@@ -33,7 +35,7 @@ pub fn main(choice: &EngineChoice, options: &Options) -> Result<u8> {
     let mut requests = file(&io::stdin())?;
     let mut replies = file(&io::stdout())?;
     let mut to_engine = file(&connection.stream)?;
-    let mut from_engine = file(&connection.stream)?;
+    let from_engine = file(&connection.stream)?;
     let client_done = Arc::new(AtomicBool::new(false));
 
     let socket = connection.stream;
@@ -46,7 +48,7 @@ pub fn main(choice: &EngineChoice, options: &Options) -> Result<u8> {
         let _ = poll(&mut [PollFd::new(io::stdout().as_fd(), PollFlags::empty())], PollTimeout::NONE);
         let _ = socket.shutdown(Shutdown::Both);
     });
-    copy(&mut from_engine, Some(&mut replies), None);
+    messages::relay_messages(from_engine, &mut replies);
     // A local engine that could not start has its own cause to give, whatever the client did.
     if client_done.load(Ordering::Relaxed) { backend.stop().map(|()| 0) } else { Err(backend.lost()) }
 }

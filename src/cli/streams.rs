@@ -99,18 +99,21 @@ fn make_raw() -> io::Result<Termios> {
 pub fn copy(from: &mut File, mut to: Option<&mut File>, mut capture: Option<&mut Capture>) {
     let mut buffer = vec![0; 128 << 10];
     while let Ok(count @ 1..) = retrying(from, nix::poll::PollFlags::POLLIN, |from| from.read(&mut buffer)) {
-        let mut chunk = &buffer[..count];
+        let chunk = &buffer[..count];
         if let Some(capture) = &mut capture {
             capture.push(chunk);
         }
-        let Some(to) = &mut to else { continue };
-        while !chunk.is_empty() {
-            let Ok(written) = retrying(to, nix::poll::PollFlags::POLLOUT, |to| to.write(chunk)) else {
-                return;
-            };
-            chunk = &chunk[written..];
+        if to.as_mut().is_some_and(|to| write_all(to, chunk).is_err()) {
+            return;
         }
     }
+}
+
+pub fn write_all(to: &mut File, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[retrying(to, nix::poll::PollFlags::POLLOUT, |to| to.write(bytes))?..];
+    }
+    Ok(())
 }
 
 /// Whoever started us may have left our streams non-blocking.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::admission::Progress;
-use super::live_output::LiveOutput;
+use super::live_output::{LiveOutput, Stream};
 use crate::error::{ErrorKind, Result};
 use crate::languages::{
     Code, Dialect, Language, Mode, Requirement, Runner, RunnerOptions, SHELL, clean_source,
@@ -109,6 +109,13 @@ impl Request {
     /// Gives the code standard input. Without it, the first read finds the end.
     pub fn stdin(self, text: impl Into<String>) -> Self {
         Self { stdin: text.into(), ..self }
+    }
+
+    /// Has `listener` called with each chunk that the code prints, while it runs. It must not block.
+    ///
+    /// It gets every byte, whatever the policy's `limits.output`, and a chunk may end inside a character.
+    pub fn on_output(self, listener: impl Fn(Stream, &[u8]) + Send + Sync + 'static) -> Self {
+        Self { output: LiveOutput::to(listener), ..self }
     }
 
     /// Picks one of the config's `policies` by name.

@@ -19,6 +19,9 @@ use crate::error::{Error, Result};
 /// The key in a tool call's `_meta` that asks for the whole result, and not one that is cut to suit a model.
 pub const WHOLE_RESULT: &str = "sandboxd/whole";
 
+/// The key in a tool call's `_meta` that, if false, keeps the code's output out of the progress notifications.
+pub const LIVE_OUTPUT: &str = "sandboxd/output";
+
 /// A call's activity while its code runs, as opposed to waiting or installing.
 pub const RUNNING: &str = "running";
 

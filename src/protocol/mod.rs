@@ -16,7 +16,7 @@ mod version;
 pub use capture::Capture;
 pub use check::{Check, Health};
 pub use control::{
-    ControlReply, ControlRequest, RUNNING, SearchDetail, ToolsReply, ToolsRequest, WHOLE_RESULT,
+    ControlReply, ControlRequest, LIVE_OUTPUT, RUNNING, SearchDetail, ToolsReply, ToolsRequest, WHOLE_RESULT,
     WorkspaceReply, WorkspaceRequest,
 };
 pub use exec::{Exec, Sources, Terminal, Trace};

@@ -107,6 +107,20 @@ pub fn take_write_lease(file: BorrowedFd) -> nix::Result<()> {
     Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK) }).map(drop)
 }
 
+/// How much of what was written to a pipe or a Unix socket its reader has yet to take. Fails for any other file.
+pub fn unread_output(writer: BorrowedFd) -> nix::Result<usize> {
+    let request = match nix::sys::stat::fstat(writer)?.st_mode & libc::S_IFMT {
+        libc::S_IFIFO => libc::FIONREAD,
+        // Also called SIOCOUTQ. It counts the buffers' overhead too.
+        libc::S_IFSOCK => libc::TIOCOUTQ,
+        _ => return Err(Errno::ENOTTY),
+    };
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: both requests write one int.
+    Errno::result(unsafe { libc::ioctl(writer.as_raw_fd(), request, &mut bytes) })?;
+    Ok(bytes as usize)
+}
+
 /// Moves a descriptor to a number of at least `lowest`.
 pub fn lift(fd: OwnedFd, lowest: usize) -> nix::Result<OwnedFd> {
     let raw = nix::fcntl::fcntl(&fd, nix::fcntl::F_DUPFD_CLOEXEC(lowest as RawFd))?;

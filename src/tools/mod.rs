@@ -11,6 +11,7 @@ mod arguments;
 mod cut;
 mod definition;
 mod describe;
+mod feed;
 pub mod files;
 mod list;
 mod output;
@@ -18,5 +19,8 @@ mod picture;
 mod toolbox;
 
 pub use describe::surroundings;
+pub use feed::{OutputFeed, OutputPiece};
 pub use output::{Audience, Picture, ToolOutput};
-pub use toolbox::{ToolCall, call, check_lists, describe, is_file_tool, prepare, reaches_upstream};
+pub use toolbox::{
+    ToolCall, call, check_lists, check_offered, describe, is_file_tool, prepare, reaches_upstream,
+};

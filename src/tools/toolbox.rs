@@ -8,11 +8,12 @@ use tokio_util::sync::CancellationToken;
 use super::cut::cut;
 use super::definition::{Category, Dispatch, DynTool, ToolContext};
 use super::describe::describe_all;
+use super::feed::OutputFeed;
 use super::list::TOOLS;
 use super::output::{Audience, ToolOutput};
 use crate::config::Config;
 use crate::engine::{Caller, Engine, Progress};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::languages::{Language, Mode, Runner, SHELL};
 use crate::protocol::{Outcome, Terms, Verdict};
 
@@ -22,6 +23,8 @@ pub struct ToolCall<'a> {
     pub arguments: Bytes,
     pub audience: Audience,
     pub progress: Progress,
+    /// Gets what the code prints, as it comes.
+    pub output: Option<OutputFeed>,
 }
 
 /// The tools that the config gives this caller.
@@ -31,6 +34,19 @@ fn offered(engine: &Engine, caller: &Caller) -> impl Iterator<Item = &'static dy
         .copied()
         .filter(|tool| !(caller.is_end_user && tool.crosses_workspaces()))
         .filter(|tool| engine.offers(caller, tool.name(), tool.category() == Category::CodeMode))
+}
+
+fn find(engine: &Engine, caller: &Caller, name: &str) -> Result<&'static dyn DynTool> {
+    offered(engine, caller).find(|tool| tool.name() == name).ok_or_else(|| {
+        let names = Vec::from_iter(offered(engine, caller).map(|tool| tool.name())).join(", ");
+        Error::new(format!("there is no tool of that name; the tools are {names}"))
+            .or_kind(ErrorKind::NotFound)
+    })
+}
+
+/// Fails as [`call`] would.
+pub fn check_offered(engine: &Engine, caller: &Caller, name: &str) -> Result<()> {
+    find(engine, caller, name).map(drop)
 }
 
 /// Checks the names in the config's `tools` lists.
@@ -80,11 +96,8 @@ pub async fn call(
     call: ToolCall<'_>,
     cancel: &CancellationToken,
 ) -> Result<ToolOutput> {
-    let ToolCall { name, arguments, audience, progress } = call;
-    let tool = offered(engine, caller).find(|tool| tool.name() == name).ok_or_else(|| {
-        let names = Vec::from_iter(offered(engine, caller).map(|tool| tool.name())).join(", ");
-        Error::new(format!("there is no tool of that name; the tools are {names}"))
-    })?;
+    let ToolCall { name, arguments, audience, progress, output } = call;
+    let tool = find(engine, caller, name)?;
     let context = ToolContext { engine, caller, audience, tool };
     let dispatch = match tool.start(arguments, context).await {
         Ok(dispatch) => dispatch,
@@ -94,6 +107,11 @@ pub async fn call(
         Dispatch::Done(output) => (output, Terms::default()),
         Dispatch::Run(mut request) => {
             request.progress = progress;
+            if let Some(feed) = output
+                && let Ok(policy) = engine.policy_for(caller, &request.terms)
+            {
+                request.output = feed.sink(policy.limits.output);
+            }
             let has_timeout = tool.argument_rules().shared.contains(&"timeout");
             if has_timeout && request.terms.timeout.or(caller.pinned.timeout).is_none() {
                 let of_policy = engine.timeout(caller, &request.terms);

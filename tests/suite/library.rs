@@ -7,7 +7,7 @@ use crate::support::*;
 #[test]
 fn the_example_runs() {
     let printed = Home::new().command(places::program("examples/embed")).run().ok();
-    assert_eq!(printed, "sum: 42\nshout: HELLO\nslow: Timeout\n");
+    assert_eq!(printed, "sum: 42\nshout: HELLO\none\ntwo\nslow: Timeout\n");
 }
 
 #[tokio::test]

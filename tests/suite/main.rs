@@ -43,6 +43,7 @@ mod layers;
 mod learn;
 mod library;
 mod limits;
+mod live_output;
 mod network;
 mod packages;
 mod parked;

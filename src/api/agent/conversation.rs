@@ -114,7 +114,13 @@ impl<'a> AgentLoop<'a> {
     async fn call_tool(&self, name: &str, arguments: Map<String, Value>) -> Result<Value, String> {
         self.progress.say(format!("calling {name:.64}"));
         let arguments = Value::from(arguments).to_string().into();
-        let call = ToolCall { name, arguments, audience: Audience::Agent, progress: Progress::default() };
+        let call = ToolCall {
+            name,
+            arguments,
+            audience: Audience::Agent,
+            progress: Progress::default(),
+            output: None,
+        };
         let output =
             tools::call(self.engine, self.caller, call, self.cancel).await.map_err(|error| error.message)?;
         let mut result = crate::json::to_value(&output.object)

@@ -4,12 +4,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::Extension;
+use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, RawPathParams, Request, State};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use http_body_util::BodyExt;
 
 use super::app::{App, AppState};
 use super::connection::{AcceptedToken, Connection, CurrentConnection};
@@ -96,11 +98,11 @@ pub async fn check_route(
 
     let share = connection.share();
     // Held until the reply, since a call that waits keeps its arguments.
-    let mut _reservation = None;
+    let mut reservation = None;
     if !rules.streams_body {
-        let (whole, reservation) = body::read_whole(&app, &share, body).await?;
+        let (whole, reserved) = body::read_whole(&app, &share, body).await?;
         body = whole.into();
-        _reservation = reservation;
+        reservation = reserved;
     }
     // The body may have been long in coming.
     if !pass.file.exists() {
@@ -111,7 +113,16 @@ pub async fn check_route(
     head.extensions.insert(share);
     head.extensions.insert(placement);
     connection.handle.set_idle(false);
-    Ok(next.run(Request::from_parts(head, body)).await)
+    let response = next.run(Request::from_parts(head, body)).await;
+    // A stream of events starts before its call has.
+    if reservation.is_some() && response.body().size_hint().exact().is_none() {
+        let hold = move |frame| {
+            let _held = &reservation;
+            frame
+        };
+        return Ok(response.map(|body| Body::new(body.map_frame(hold))));
+    }
+    Ok(response)
 }
 
 /// Answers a request that no route takes. Without a token, it does not learn that.

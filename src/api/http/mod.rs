@@ -10,6 +10,7 @@ mod connection;
 mod credentials;
 mod dashboard;
 mod error;
+mod events;
 mod guard;
 mod hang_up;
 mod metrics;

@@ -4,23 +4,27 @@ use std::time::Duration;
 
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::sse::Event;
+use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::app::AppState;
 use super::error::HttpError;
+use super::events;
 use super::hang_up::until_hang_up;
 use super::query::check_pinned_policy;
 use crate::api::control::survey::{self, SURVEY};
 use crate::engine::{Caller, Detail, Progress, Request};
-use crate::protocol::Terms;
-use crate::tools::{self, Audience, ToolCall, ToolOutput};
+use crate::protocol::{Outcome, Terms, Verdict};
+use crate::tools::{self, Audience, OutputFeed, OutputPiece, ToolCall, ToolOutput};
 
 pub const TOOL: &str = "/api/v1/tools/{tool}";
+pub const EVENTS: &str = r#"The events `stdout` and `stderr`, each with {"text": ...}, and then `result`"#;
 pub const DEFAULT_RUNS: u32 = 50;
 pub const MAX_RUNS: u32 = 1000;
 
@@ -44,24 +48,56 @@ pub async fn call(
     app: AppState,
     Extension(caller): Extension<Caller>,
     name: Result<Path<String>, PathRejection>,
+    headers: HeaderMap,
     body: Bytes,
-) -> Result<impl IntoResponse, HttpError> {
+) -> Result<Response, HttpError> {
     let Path(name) = name?;
     let is_upstream = name.contains("__") && tools::reaches_upstream(&app.engine, &caller);
     let arguments = crate::json::offload(body.len(), move || arguments(&body)).await?;
+    let feed = events::are_preferred(&headers).then(OutputFeed::default);
+    // A stream's status is sent before the call has begun.
+    if feed.is_some() && !is_upstream {
+        tools::check_offered(&app.engine, &caller, &name)?;
+    }
     let engine = app.engine.clone();
-    let answer = until_hang_up(|gone| async move {
+    let output = feed.clone();
+    let answer = until_hang_up(move |gone| async move {
+        let _ending = output.as_ref().map(OutputFeed::end_on_drop);
         if is_upstream {
             let outcome =
                 engine.call_tool_as(&caller, &Terms::default(), &name, arguments.into(), &gone).await;
             return Ok(ToolOutput::of(outcome).await);
         }
-        let call =
-            ToolCall { name: &name, arguments, audience: Audience::Program, progress: Progress::default() };
+        let progress = Progress::default();
+        let call = ToolCall { name: &name, arguments, audience: Audience::Program, progress, output };
         tools::call(&engine, &caller, call, &gone).await
     });
-    let answer = answer.await.map_err(|error| HttpError(StatusCode::NOT_FOUND, error))?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], result_body(answer).await))
+    match feed {
+        Some(feed) => Ok(events::respond(output_then_result(feed, answer))),
+        None => {
+            let body = result_body(answer.await?).await;
+            Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+        }
+    }
+}
+
+fn output_then_result(
+    feed: OutputFeed,
+    answer: impl Future<Output = crate::error::Result<ToolOutput>>,
+) -> impl Stream<Item = Event> {
+    let pieces = stream::unfold(feed, async |feed| {
+        let OutputPiece { stream, text } = feed.next().await?;
+        // As JSON, since an event's data cannot hold a carriage return.
+        Some((Event::default().event(stream).data(json!({ "text": text }).to_string()), feed))
+    });
+    pieces.chain(stream::once(async {
+        let result = match answer.await {
+            Ok(output) => result_body(output).await,
+            // A reload has just taken the tool away.
+            Err(error) => Outcome::failed(Verdict::Refused, error).to_text(),
+        };
+        crate::json::offload(result.len(), || Event::default().event("result").data(result)).await
+    }))
 }
 
 /// The result object, with its pictures as `images`.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::app::{App, AppState};
 use super::openapi::{self, schema};
 use super::route::{HttpRoute, object, text};
-use super::{agent, dashboard, guard, metrics, rest, sse, streamable, tokens};
+use super::{agent, dashboard, events, guard, metrics, rest, sse, streamable, tokens};
 use crate::api::agent::AgentReport;
 use crate::engine::Caller;
 use crate::store::Record;
@@ -37,10 +37,10 @@ fn all() -> Vec<HttpRoute> {
             .pins()
             .takes(object())
             .gives(object())
-            .gives_as("200", "text/event-stream", text()),
+            .gives_as("200", events::MEDIA_TYPE, text()),
         HttpRoute::new(Method::GET, "/sse", "MCP over HTTP and SSE, the transport of 2024-11-05", sse::open)
             .pins()
-            .gives_as("200", "text/event-stream", text()),
+            .gives_as("200", events::MEDIA_TYPE, text()),
         HttpRoute::new(Method::POST, sse::MESSAGES, "Send a message to a stream that /sse opened", sse::post)
             .parameter("query", "sessionId", text(), "From the stream's `endpoint` event")
             .pins()
@@ -64,7 +64,12 @@ fn all() -> Vec<HttpRoute> {
         .parameter("path", "tool", text(), "/api/v1/servers has the upstream names and schemas")
         .pins()
         .takes(object())
-        .gives(openapi::result()),
+        .gives(openapi::result())
+        .gives_as(
+            "200",
+            events::MEDIA_TYPE,
+            json!({ "type": "string", "description": rest::EVENTS }),
+        ),
         HttpRoute::new(Method::GET, "/api/v1/runs", "List the caller's past runs, newest first", rest::runs)
             .needs_no_workspace()
             .parameter(

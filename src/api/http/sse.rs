@@ -1,6 +1,5 @@
 //! `/sse`, the transport of 2024-11-05: replies come on one long stream, and each message is posted beside it.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Extension;
@@ -8,7 +7,7 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, RawQuery};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::sse::Event;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
@@ -18,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::app::{AppState, PinnedCaller};
 use super::error::HttpError;
+use super::events;
 use super::query::check_pinned_policy;
 use crate::api::mcp::lines::{Line, LineSource};
 use crate::connections::Share;
@@ -80,9 +80,7 @@ pub async fn open(
                 crate::json::offload(line.len(), || Event::default().event("message").data(line)).await;
             Some((event, (lines, guard)))
         });
-    let events = stream::iter([endpoint]).chain(replies).map(Ok::<_, Infallible>);
-    // nginx would otherwise hold the events back.
-    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())))
+    Ok(events::respond(stream::iter([endpoint]).chain(replies)))
 }
 
 pub async fn post(

@@ -15,6 +15,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::app::{AppState, PinnedCaller};
+use super::events;
 use super::query::check_pinned_policy;
 use crate::api::mcp::McpServer;
 use crate::api::mcp::message::{self, Aside};
@@ -87,7 +88,7 @@ pub async fn serve(
 async fn complete(response: Response, aside: Arc<Aside>) -> Response {
     let complete = move |message: Bytes| aside.complete(&message).map_or(message, Bytes::from);
     let (head, body) = response.into_parts();
-    if head.headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream") {
+    if head.headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind == events::MEDIA_TYPE) {
         return Response::from_parts(head, Body::new(body.map_frame(move |frame| frame.map_data(&complete))));
     }
     match body.collect().await {

@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::lines::IdFinder;
 use crate::json;
-use crate::protocol::WHOLE_RESULT;
+use crate::protocol::{LIVE_OUTPUT, WHOLE_RESULT};
 
 /// A list or an object that is larger than this, and is not a tool's arguments, keeps only what we read of it.
 const MAX_UNPRUNED: usize = 4 << 10;
@@ -21,7 +21,7 @@ const MAX_UNPRUNED: usize = 4 << 10;
 const MAX_ENVELOPE: usize = 32 << 10;
 
 /// The members that we or rmcp read, and how deep the deepest of them lies.
-const READ: [&str; 20] = [
+const READ: [&str; 21] = [
     "jsonrpc",
     "id",
     "method",
@@ -39,6 +39,7 @@ const READ: [&str; 20] = [
     "_meta",
     "progressToken",
     WHOLE_RESULT,
+    LIVE_OUTPUT,
     "io.modelcontextprotocol/protocolVersion",
     "io.modelcontextprotocol/clientCapabilities",
     "io.modelcontextprotocol/clientInfo",

@@ -3,30 +3,29 @@
 mod content;
 pub mod lines;
 pub mod message;
+mod progress;
 mod resources;
 mod transport;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListResourceTemplatesResult,
-    ListResourcesResult, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
-    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ServerCapabilities, ServerConfig,
+    ListResourcesResult, ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams,
+    ReadResourceResponse, ReadResourceResult, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::io::AsyncWrite;
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::{Caller, Engine, Progress};
+use crate::engine::{Caller, Engine};
 use crate::json;
-use crate::protocol::{RUNNING, WHOLE_RESULT};
+use crate::protocol::WHOLE_RESULT;
 use crate::tools::{self, Audience, ToolCall};
 use lines::LineSource;
 use message::Aside;
-
-const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+use progress::with_progress;
 
 /// Serves one connection until its last reply is written. `gone` fires when the client hangs up.
 pub async fn serve(
@@ -110,8 +109,9 @@ impl ServerHandler for McpServer {
         let cancel = context.ct.child_token();
         let wants_whole = context.meta.get(WHOLE_RESULT).is_some_and(|whole| *whole == true);
         let audience = if wants_whole { Audience::Program } else { Audience::Model };
-        let answering = with_progress(&context, |progress| {
-            let call = ToolCall { name: &call.name, arguments: aside.take_arguments(), audience, progress };
+        let answering = with_progress(&context, |progress, output| {
+            let call =
+                ToolCall { name: &call.name, arguments: aside.take_arguments(), audience, progress, output };
             tools::call(&self.engine, &self.caller, call, &cancel)
         });
         let pass_on = async {
@@ -130,27 +130,4 @@ impl ServerHandler for McpServer {
         aside.put_reply(r#""content":[]"#, members);
         Ok(result.into())
     }
-}
-
-/// Tells a client that asked for progress what the call is busy with, which also keeps it from giving up.
-async fn with_progress<F: Future>(
-    context: &RequestContext<RoleServer>,
-    call: impl FnOnce(Progress) -> F,
-) -> F::Output {
-    let token = context.meta.get_progress_token();
-    let (tell, mut activity) = tokio::sync::watch::channel(RUNNING.to_owned());
-    let call = call(Progress(token.is_some().then(|| tell.clone())));
-    let report = async {
-        let Some(token) = token else { return std::future::pending().await };
-        let mut steps = 0.0;
-        loop {
-            let _ = tokio::time::timeout(PROGRESS_EVERY, activity.changed()).await;
-            steps += 1.0;
-            let progress = ProgressNotificationParam::new(token.clone(), steps)
-                .with_message(activity.borrow_and_update().clone());
-            // The run's own ending will tell if the client has gone.
-            let _ = context.peer.notify_progress(progress).await;
-        }
-    };
-    tokio::select! { biased; reply = call => reply, never = report => never, }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod bounds;
 mod damage;
+mod events;
 mod floods;
 mod install;
 mod lifetime;

@@ -31,7 +31,9 @@ fn the_url_pins_the_workspace_and_the_policy_on_every_route() {
             assert_failed(&result, "refused", why);
         }
     }
-    by_each_route(json!({ "command": "echo ran >>log" })).map(succeeded);
+    for result in by_each_route(json!({ "command": "echo ran >>log" })) {
+        succeeded(result);
+    }
     assert_eq!(
         http.call("read_file", json!({ "path": "log", "workspace": "ann" }))["content"],
         "ran\n".repeat(3)
