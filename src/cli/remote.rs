@@ -34,9 +34,9 @@ fn endpoint(text: &str) -> Result<(String, bool)> {
     if scheme == "http" && !is_loopback {
         return Err(Error::new(format!("the token would reach {host} in the clear")).hint("use an https URL"));
     }
-    let path = Some(url.path_and_query().map_or("", |path| path.as_str().trim_end_matches('/')));
-    let path = path.filter(|path| !path.is_empty()).unwrap_or("/mcp");
-    Ok((format!("{scheme}://{authority}{path}"), is_loopback))
+    let path = Some(url.path().trim_end_matches('/')).filter(|path| !path.is_empty()).unwrap_or("/mcp");
+    let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
+    Ok((format!("{scheme}://{authority}{path}{query}"), is_loopback))
 }
 
 /// The user's own first token is never offered to another machine.

@@ -60,7 +60,7 @@ impl ClientEntry {
 
     /// The client connects to `url`. Without `token`, it reads one from its own environment.
     pub fn remote(client: McpClient, url: &str, token: Option<&str>) -> Result<Self> {
-        let is_sse = url.ends_with("/sse");
+        let is_sse = url.split('?').next().is_some_and(|path| path.ends_with("/sse"));
         if is_sse && matches!(client, McpClient::Codex | McpClient::Zed) {
             return Err(
                 Error::new("this client does not speak the transport of /sse").hint("use the /mcp URL")

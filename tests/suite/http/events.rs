@@ -75,7 +75,8 @@ fn both_transports_of_mcp_send_it_as_progress() {
         wait_for("the first line", || (output_in(&next(wire).1, "stderr") == Some("one\n")).then_some(()));
         succeeded(http.call("write_file", go()));
         wait_for("the second", || (output_in(&next(wire).1, "stdout") == Some("two\n")).then_some(()));
-        assert_eq!(next(wire).1["result"]["structuredContent"]["stderr"], "one\n");
+        let reply = wait_for("the reply", || next(wire).1.get("result").cloned());
+        assert_eq!(reply["structuredContent"]["stderr"], "one\n");
     };
     let mut wire = http.begin("POST", "/mcp", &[], &message.to_string());
     assert_eq!(wire.head().status, 200);

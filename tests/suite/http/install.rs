@@ -22,11 +22,11 @@ fn a_users_file_gets_the_token_and_is_closed_to_others() {
         file,
         r#"{"mcpServers": {"sandboxd": {"command": "old", "args": [], "headers": {"X": "1"}}}}"#,
     );
-    home.ctl(&["mcp", "install", "cursor", "--url", &http.url("/")]).ok();
+    home.ctl(&["mcp", "install", "cursor", "--url", &http.url("/?workspace=ann")]).ok();
     let headers = json!({ "X": "1", "Authorization": format!("Bearer {}", http.token.as_ref().unwrap()) });
     assert_eq!(
         entry(&home, file, "mcpServers"),
-        json!({ "type": "http", "url": http.url("/mcp"), "headers": headers })
+        json!({ "type": "http", "url": http.url("/mcp?workspace=ann"), "headers": headers })
     );
     assert_eq!(std::fs::metadata(path).unwrap().permissions().mode() & 0o777, 0o600);
 
@@ -117,5 +117,7 @@ fn each_client_gets_the_keys_that_it_reads() {
     }
     home.ctl(&["mcp", "install", "codex", "--timeout", "1h"]).ok();
     assert_eq!(entry(&home, ".codex/config.toml", "mcp_servers")["tool_timeout_sec"], 3960);
-    home.ctl(&["mcp", "install", "codex", "--url", "https://box.test/sse"]).fails(1, "use the /mcp URL");
+    for url in ["https://box.test/sse", "https://box.test/sse?workspace=ann"] {
+        home.ctl(&["mcp", "install", "codex", "--url", url]).fails(1, "use the /mcp URL");
+    }
 }

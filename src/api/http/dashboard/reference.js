@@ -37,13 +37,14 @@ const contents = (document, title, body) =>
     .map(([media, { schema }]) => part(`${title}, as ${media}`, keysOf(resolve(document, schema))));
 
 /** @param {Route} route */
-function command({ path, security, requestBody }) {
-  const required = requestBody?.content?.["application/json"]?.schema.required ?? [];
-  const body = JSON.stringify(Object.fromEntries(required.map((key) => [key, "…"])));
+function command({ method, path, security, requestBody }) {
+  const json = requestBody?.content?.["application/json"];
+  const body = JSON.stringify(Object.fromEntries((json?.schema.required ?? []).map((key) => [key, "…"])));
+  const verb = method === (json ? "post" : "get") ? "" : `-X ${method.toUpperCase()} `;
   return [
-    `curl '${new URL(".", location.href)}${path.slice(1)}'`,
+    `curl ${verb}'${new URL(".", location.href)}${path.slice(1)}'`,
     ...security?.length === 0 ? [] : ['-H "Authorization: Bearer $TOKEN"'],
-    ...requestBody ? [`--json '${body}'`] : [],
+    ...requestBody ? [json ? `--json '${body}'` : "--upload-file FILE"] : [],
   ].join(" \\\n  ");
 }
 
