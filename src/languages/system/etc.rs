@@ -24,7 +24,7 @@ const ETC: &str = "/etc";
 const COPY: &str = "/sandbox/etc";
 
 /// Raise it with each change to which files are shown, so that older copies are not used.
-const RULES_VERSION: u32 = 1;
+const RULES_VERSION: u32 = 2;
 
 const DPKG_STATUS: &str = "/var/lib/dpkg/status";
 
@@ -39,13 +39,13 @@ const ESSENTIAL: &str = "/etc/java-*/security/java.security /etc/java-*/jvm*.cfg
 const JAVA_TRUST_STORE: &str = "/etc/ssl/certs/java/cacerts";
 
 /// Names in `/etc` that serve booting, logging in and administration. A run has no use for them, and each link costs
-/// time. The first two are shown live.
+/// time. The first two are shown live. Our own config is among them, since no run may see it.
 const LEFT_OUT: &str = "alternatives fonts NetworkManager PackageKit UPower X11 acpi adduser.conf apache2 apparmor* \
     apport appstream.conf apt avahi bash.bash* bash_completion* bindresvport.blacklist bluetooth ca-certificates* \
     chrony cloud console-setup cron* cups dbus-1 debconf.conf debuginfod default deluser.conf depmod.d dhcp* dpkg \
     e2scrub.conf environment* ethertypes fakechroot fuse.conf fwupd gdm3 grub* host.conf init* iproute2 issue* kernel* ld.so.* \
     libaudit.conf lighttpd logcheck login.defs logrotate* lvm mdadm mke2fs.conf modprobe.d modules* needrestart \
-    network* pam.* polkit-1 ppp profile* rc* rsyslog* security selinux sensors* skel ssh sudo* sysctl* systemd \
+    network* pam.* polkit-1 ppp profile* rc* rsyslog* sandboxd security selinux sensors* skel ssh sudo* sysctl* systemd \
     tmpfiles.d ucf.conf udev ufw update-* xattr.conf";
 
 /// A copy of those files, as of one state of dpkg's database.
