@@ -358,18 +358,22 @@ fn a_folder_in_var_tmp_can_be_shown() {
     assert_eq!(command.current_dir(&folder).run().ok(), "seen");
 }
 
-/// Runs `sandboxctl exec` in a mount namespace of its own, where `project/app/my data` is a tmpfs with a `note`, and
+/// Runs `sandboxctl exec` in a mount namespace of its own, where `project/app/my data` is a mount with a `note`, and
 /// `project/app/open` is a file mounted from that. Prints those two as the host has them afterwards.
 fn with_inner_mounts(home: &Home, options: &[&str], script: &str) -> String {
     home.folder("project/app/my data");
-    let stage = r#"mount -t tmpfs none 'app/my data' && echo -n inner >'app/my data/note' &&
+    // Root's engine must map the owners, which a tmpfs cannot do before Linux 6.3.
+    let source = if is_root() { format!("--bind {}", home.folder("inner")) } else { "-t tmpfs none".into() };
+    let stage = format!(
+        r#"mount {source} 'app/my data' && echo -n inner >'app/my data/note' &&
         echo -n file >'app/my data/file' && mount --bind 'app/my data/file' app/open &&
-        "$@" && echo -n '|' && cat 'app/my data/note' app/open"#;
+        "$@" && echo -n '|' && cat 'app/my data/note' app/open"#
+    );
     let mut command = home.command("unshare");
     if !is_root() {
         command.args(["--map-current-user", "--keep-caps"]);
     }
-    command.args(["--mount", "sh", "-c", stage, "sh"]);
+    command.args(["--mount", "sh", "-c", &stage, "sh"]);
     if !is_root() {
         command.args(["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]);
     }
