@@ -70,7 +70,7 @@ mod watchdog {
     }
 
     #[test]
-    fn a_memfd_that_is_kept_out_of_sight_ends_the_run() {
+    fn a_memfd_that_is_hidden_from_the_meter_ends_the_run() {
         let code = "import os, time
 fd = os.memfd_create('kept', os.MFD_ALLOW_SEALING)
 os.open(f'/proc/self/fd/{fd}', os.O_PATH)

@@ -164,9 +164,9 @@ impl HostView {
         }
         // Walk down our own folders to the first bind, if the path is still visible at all.
         let place = self.place(path);
-        let in_sight =
+        let is_visible =
             matches!(tree.get(place.as_os_str()), Some(Entry::Bind(_))) || enclosing(tree, &place).is_some();
-        if in_sight && self.access == Access::Write && !path.exists() {
+        if is_visible && self.access == Access::Write && !path.exists() {
             let error = format!(
                 "cannot mount `{}` writable: a run could create {}, which sandboxd obeys",
                 self.given.display(),
@@ -176,8 +176,8 @@ impl HostView {
                 .hint("mount a narrower folder, or create that path so that it can be hidden"));
         }
         // A restarted daemon replaces its socket, and an editor the config, which would take a mask along.
-        let replaceable = in_sight && self.access == Access::Read && path.exists() && !path.is_dir();
-        if in_sight && !(replaceable && self.rebuild_without(tree, path)?) {
+        let replaceable = is_visible && self.access == Access::Read && path.exists() && !path.is_dir();
+        if is_visible && !(replaceable && self.rebuild_without(tree, path)?) {
             mask(tree, path, &self.place(path));
         }
         Ok(())

@@ -32,8 +32,8 @@ type Mounts = BTreeMap<PathBuf, String>;
 /// Adds the mounts inside `view`, after its masks. Files of up to `budget` bytes in all are copied, and returned.
 pub fn add(tree: &mut Tree, view: &HostView, mut budget: u64) -> Result<Vec<PathBuf>> {
     let mounts = mounts_inside(&view.source)?;
-    let is_in_sight = tree.get(view.inside.as_os_str()) == Some(&view.entry(&view.source, Access::Discard));
-    if mounts.is_empty() || !is_in_sight {
+    let is_visible = tree.get(view.inside.as_os_str()) == Some(&view.entry(&view.source, Access::Discard));
+    if mounts.is_empty() || !is_visible {
         return Ok(Vec::new());
     }
     let mut parts = if nix::unistd::geteuid().is_root() {
