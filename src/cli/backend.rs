@@ -34,19 +34,25 @@ enum BackendKind {
 
 impl Backend {
     pub fn choose(choice: &EngineChoice, options: &Options, lifetime: EngineLifetime) -> Result<Self> {
-        if !choice.is_local()
-            && !options.need_local()
-            && let Some((socket, stream)) = find_daemon(choice)?
-        {
-            tracing::debug!("using the daemon at {}", socket.display());
-            return Ok(Self {
-                kind: BackendKind::Daemon(socket, Some(stream)),
-                pinned: options.terms_for_daemon(),
-                on_behalf: None,
-            });
+        if let Some(daemon) = Self::daemon(choice, options)? {
+            return Ok(daemon);
         }
         let engine = LocalEngine::start(options.local_settings(choice.load_config()?)?, lifetime)?;
         Ok(Self::local(engine, options.terms_for_local()))
+    }
+
+    /// `None` if there is no daemon, or if the arguments call for a local engine.
+    pub fn daemon(choice: &EngineChoice, options: &Options) -> Result<Option<Self>> {
+        if choice.is_local() || options.need_local() {
+            return Ok(None);
+        }
+        let Some((socket, stream)) = find_daemon(choice)? else { return Ok(None) };
+        tracing::debug!("using the daemon at {}", socket.display());
+        Ok(Some(Self {
+            kind: BackendKind::Daemon(socket, Some(stream)),
+            pinned: options.terms_for_daemon(),
+            on_behalf: None,
+        }))
     }
 
     pub fn local(engine: LocalEngine, pinned: Terms) -> Self {

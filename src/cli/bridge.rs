@@ -24,10 +24,8 @@ pub fn main(choice: &EngineChoice, options: &Options) -> Result<u8> {
     let mut backend = Backend::choose(choice, options, EngineLifetime::Long)?;
     if backend.socket().is_some()
         && let Some(policy) = &options.policy
-        && !backend.status()?.policies.contains(policy)
     {
-        return Err(Error::new(format!("the daemon does not offer you a policy named `{policy}`"))
-            .hint("`sandboxctl status` lists those that it does"));
+        check_offered(&mut backend, policy)?;
     }
     let connection = backend.connect(Service::Mcp)?;
     let file =
@@ -53,14 +51,26 @@ pub fn main(choice: &EngineChoice, options: &Options) -> Result<u8> {
     if client_done.load(Ordering::Relaxed) { backend.stop().map(|()| 0) } else { Err(backend.lost()) }
 }
 
+fn check_offered(daemon: &mut Backend, policy: &String) -> Result<()> {
+    if daemon.status()?.policies.contains(policy) {
+        return Ok(());
+    }
+    Err(Error::new(format!("the daemon does not offer you a policy named `{policy}`"))
+        .hint("`sandboxctl status` lists those that it does"))
+}
+
 pub fn install(
     choice: &EngineChoice,
     options: &Options,
     client: McpClient,
     scope: ConfigScope,
 ) -> Result<u8> {
-    if options.need_local() {
-        // Better to hear of a wrong policy file now than in the client's log.
+    // Better to hear of a wrong policy now than in the client's log.
+    if let Some(policy) = &options.policy
+        && let Some(mut daemon) = Backend::daemon(choice, options)?
+    {
+        check_offered(&mut daemon, policy)?;
+    } else if options.need_local() || options.policy.is_some() {
         options.local_settings(choice.load_config()?)?;
     }
     let program = std::env::current_exe().cannot(|| "find this program's path")?;

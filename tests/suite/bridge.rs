@@ -98,6 +98,21 @@ fn install_writes_a_command_that_works_for_each_client() {
 }
 
 #[test]
+fn install_refuses_a_policy_that_the_command_could_not_use() {
+    let home = Home::new();
+    home.policy("own", "");
+    let install = |policy| home.ctl(&["mcp", "install", "cursor", "--policy", policy]);
+    install("nope").fails(1, "there is no policy named `nope`");
+    assert!(!home.list("").contains(&".cursor".into()));
+    install("own").ok();
+
+    let _daemon = home.daemon();
+    install("own").fails(1, "the daemon does not offer you a policy named `own`");
+    install("strict").ok();
+    assert_has(&home.read(".cursor/mcp.json"), "strict");
+}
+
+#[test]
 fn install_loses_nothing_and_leaves_a_broken_file_alone() {
     let (home, file) = (Home::new(), ".cursor/mcp.json");
     let other = "// mine\n    \"other\": { \"command\": \"x\", \"n\": 1.50 },";
