@@ -42,11 +42,14 @@ pub fn describe_all(tools: &[&dyn DynTool], offer: &Offer, pinned: &Terms) -> Ve
         if tool.category() == Category::RunsCode
             && let Some(policy) = offer.policies.first()
         {
-            if refers_to_first {
-                description += &format!(" Sandbox as for {}.", tools[0].name());
+            let first = tools[0].name();
+            description += &if !refers_to_first {
+                format!(" {}", surroundings_of(policy, tool.installs_imports()))
+            } else if !tool.installs_imports() && policy.packages.install {
+                format!(" Sandbox as for {first}, but imports install nothing.")
             } else {
-                description += &format!(" {}", surroundings(policy));
-            }
+                format!(" Sandbox as for {first}.")
+            };
         }
         described
             .push(rmcp::model::Tool::new(tool.name(), description, input).annotate(tool.annotations(offer)));
@@ -105,6 +108,10 @@ pub fn runtime_of(language: Language, offer: &Offer) -> String {
 
 /// What the code will find under a policy.
 pub fn surroundings(policy: &Policy) -> String {
+    surroundings_of(policy, true)
+}
+
+fn surroundings_of(policy: &Policy, installs_imports: bool) -> String {
     let kept = match policy.filesystem.workspace {
         WorkspaceMode::Persistent => "only files in /workspace last",
         WorkspaceMode::Ephemeral => "/workspace starts empty",
@@ -124,6 +131,7 @@ pub fn surroundings(policy: &Policy) -> String {
     let host =
         if mounts.is_empty() { "No host files".into() } else { format!("Host files: {}", mounts.join(", ")) };
     let packages = match (policy.packages.install, &policy.packages.preload[..]) {
+        (true, _) if !installs_imports => "Imports install nothing; use install_package".into(),
         (true, _) => {
             "Widely used packages are installed when imported; use install_package for others".into()
         }

@@ -20,6 +20,25 @@ fn an_install_from_a_registry_fails_and_names_the_tool() {
     assert_has(&module["denials"], "use the install_package tool");
 }
 
+#[test]
+fn a_command_that_lacks_a_module_is_told_of_the_tool() {
+    let registry = Registry::with("wheel('alpha', '1.0')");
+    let mut client = registry.home.mcp(&[]);
+    let tools = client.tools();
+    let shell = tools.iter().find(|tool| tool["name"] == "shell").unwrap();
+    assert_has(&shell["description"], "Imports install nothing; use install_package");
+
+    for command in ["python3 -c 'import alpha'", "python3 -m alpha", "python3 -m alpha.cli 2>&1"] {
+        let result = client.call("shell", json!({ "command": command }));
+        assert_eq!(result["denials"][0]["target"], "alpha", "{result:#}");
+        assert_has(&result["denials"][0]["hint"], "add it with the install_package tool");
+    }
+    succeeded(install(&mut client, "pip", "alpha"));
+    assert_eq!(client.shell("python3 -c 'import alpha; print(alpha.__name__)'"), "alpha\n");
+    let no_program = client.call("shell", json!({ "command": "python3 -m alpha" }));
+    assert_eq!((&no_program["exit_code"], &no_program["denials"]), (&json!(1), &Value::Null));
+}
+
 mod toolchains {
     use super::*;
 
