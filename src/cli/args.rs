@@ -314,14 +314,27 @@ pub enum WorkspaceAction {
         #[arg(long)]
         json: bool,
     },
-    /// Delete workspaces, with their files and their lists of packages
+    /// End the sessions of workspaces, and delete their files and their lists of packages
     Rm {
         /// The workspaces
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
     },
-    /// Copy a file into or out of a workspace
+    /// Make a new workspace with the files and packages of another
+    Copy {
+        /// The policy whose limits apply
+        #[arg(long, value_name = "NAME|FILE", value_hint = ValueHint::FilePath)]
+        policy: Option<String>,
+        /// The workspace to copy
+        from: String,
+        /// The name of the new one
+        to: String,
+    },
+    /// Copy a file or a folder into or out of a workspace
     Cp {
+        /// Copy a folder, with all that is in it
+        #[arg(short, long, short_alias = 'R')]
+        recursive: bool,
         /// The policy whose limits apply
         #[arg(long, value_name = "NAME|FILE", value_hint = ValueHint::FilePath)]
         policy: Option<String>,

@@ -8,6 +8,7 @@ mod bridge;
 mod cache;
 mod clients;
 mod connection;
+mod copies;
 mod doctor;
 mod event_loop;
 mod exec;
@@ -27,6 +28,7 @@ mod setup;
 mod streams;
 mod tokens;
 mod tools;
+mod trees;
 mod workspace;
 
 use std::io;

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::backend::Backend;
 use super::connection::ControlConnection;
+use super::copies::{Destination, begin, next_reply};
 use super::output::note;
-use super::workspace::{Destination, begin, next_reply};
 use crate::error::{Context, Error, Result};
 use crate::protocol::{Image, WorkspaceReply, WorkspaceRequest};
 

@@ -4,7 +4,7 @@
 //!
 //! | Part | Its job |
 //! |---|---|
-//! | `admins`, `search`, `skills`, `status`, `tool_calls`, `maintenance` | The calls that run no code of the caller's |
+//! | `admins`, `search`, `skills`, `status`, `tool_calls`, `workspace_calls`, `maintenance` | The calls that run no code of the caller's |
 //! | `code`, `exec` | The path of one call: for code, and for a streamed command |
 //! | `sessions` | Interpreters that last |
 //! | `confined_servers` | Upstream servers in sandboxes |
@@ -46,8 +46,11 @@ mod tool_calls;
 mod toolchains;
 mod turns;
 mod upstream_tools;
+mod workspace_calls;
 mod workspaces;
 
+#[cfg(feature = "http")]
+pub(crate) use admission::check_workspace_name;
 pub(crate) use admission::{Call, Caller, HttpHooks, Progress, Settings};
 pub(crate) use exec::{Attachment, Started};
 pub use facade::Engine;
@@ -56,4 +59,6 @@ pub use live_output::Stream;
 pub use request::Request;
 pub(crate) use search::Detail;
 pub(crate) use status::Offer;
+#[cfg(feature = "http")]
+pub(crate) use workspaces::{Download, FileLink, FileOrFolder, LinkFault, Received};
 pub(crate) use workspaces::{Files, workspace_path};

@@ -87,9 +87,11 @@ impl Parts {
                 let _ = workspaces.sweep();
             }));
         }
+        let file_work = Arc::new(FileWork::new(leases));
+        file_work.configure(config);
         Ok(Self {
             sessions: Sessions::new(admission.clone(), planner.clone(), pool.clone()),
-            file_work: Arc::new(FileWork::new(leases)),
+            file_work,
             store,
             tasks,
             admission,
@@ -103,6 +105,7 @@ impl Parts {
     /// New calls get the new settings, and runs under way keep theirs.
     pub async fn reload(&self, settings: Settings) -> Result<()> {
         self.planner.installed.reload(settings.config.runtimes.clone()).await?;
+        self.file_work.configure(&settings.config);
         self.admission.reload(prepare(settings));
         self.pool.clear();
         Ok(())

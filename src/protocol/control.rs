@@ -124,6 +124,19 @@ pub struct ToolsReply {
 pub enum WorkspaceRequest {
     List,
     Remove,
+    Copy {
+        to: String,
+    },
+    /// A folder, or a symlink to `target`.
+    Make {
+        path: OsString,
+        target: Option<OsString>,
+    },
+    /// A page of all that is beneath a folder, which starts at the entry `from`.
+    Entries {
+        path: OsString,
+        from: OsString,
+    },
     /// After the bytes, a line with their number says that none is missing.
     Upload {
         path: OsString,
@@ -146,5 +159,18 @@ pub enum WorkspaceReply {
     /// The workspace that the run must name.
     Collecting(String),
     Written(Vec<OsString>),
+    Entries {
+        entries: Vec<(OsString, TreeEntry)>,
+        next: Option<OsString>,
+    },
     Done,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum TreeEntry {
+    File,
+    Folder,
+    /// With its target.
+    Symlink(OsString),
+    Other,
 }

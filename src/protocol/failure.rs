@@ -1,7 +1,7 @@
 //! A call that ends before its code does.
 
 use super::outcome::{Denial, DenialKind, Outcome, Verdict};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 
 /// Why a call was refused or cut short. It becomes the call's [`Outcome`], or an [`Error`] where there is no call.
 #[derive(Debug)]
@@ -37,6 +37,10 @@ impl Failure {
         self
     }
 
+    pub fn kind(&self) -> ErrorKind {
+        self.0.cause.as_ref().map_or(ErrorKind::Other, |cause| cause.kind())
+    }
+
     pub fn verdict(&self) -> Verdict {
         self.0.outcome
     }
@@ -63,7 +67,6 @@ impl From<Failure> for Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::ErrorKind;
 
     #[test]
     fn only_a_refusal_becomes_an_error_of_that_kind() {

@@ -16,8 +16,8 @@ mod version;
 pub use capture::Capture;
 pub use check::{Check, Health};
 pub use control::{
-    ControlReply, ControlRequest, LIVE_OUTPUT, RUNNING, SearchDetail, ToolsReply, ToolsRequest, WHOLE_RESULT,
-    WorkspaceReply, WorkspaceRequest,
+    ControlReply, ControlRequest, LIVE_OUTPUT, RUNNING, SearchDetail, ToolsReply, ToolsRequest, TreeEntry,
+    WHOLE_RESULT, WorkspaceReply, WorkspaceRequest,
 };
 pub use exec::{Exec, Sources, Terminal, Trace};
 pub use failure::Failure;

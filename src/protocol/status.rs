@@ -71,11 +71,13 @@ pub enum InstallTrial {
 }
 
 /// What `workspace list` shows.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct WorkspaceSummary {
     pub name: String,
     pub bytes: u64,
     pub files: u64,
+    /// RFC 3339, in UTC.
+    pub last_used: Option<String>,
 }
 
 /// Stored state that was found damaged, and set aside.

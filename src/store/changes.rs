@@ -75,6 +75,18 @@ fn now() -> Time {
     clock_gettime(ClockId::CLOCK_REALTIME_COARSE).map_or((0, 0), |time| (time.tv_sec(), time.tv_nsec()))
 }
 
+/// Waits until no new [`Mark`] could take what has been written so far for later than itself. Blocks for a tick.
+pub fn let_clock_pass() {
+    let Ok(exact) = clock_gettime(ClockId::CLOCK_REALTIME) else { return };
+    // The bound is for a clock that is set back.
+    for _ in 0..50 {
+        if now() > (exact.tv_sec(), exact.tv_nsec()) {
+            return;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}
+
 fn stamp(stat: &FileStat) -> FileVersion {
     ((stat.st_ctime, stat.st_ctime_nsec), stat.st_ino, stat.st_size)
 }

@@ -4,11 +4,11 @@ use std::fs::{File, Metadata, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, chown, fchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, chown, fchown, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2, renameat};
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2, readlinkat, renameat};
 use nix::sys::stat::{Mode, mkdirat};
 
 use super::walk::path_of;
@@ -21,6 +21,27 @@ pub struct Folder {
     fd: OwnedFd,
     /// Whom new files belong to, if not to us.
     owner: Option<u32>,
+}
+
+/// Differs once a file is written or replaced, as far as the clock's ticks can tell. No run can set a ctime.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FileStamp {
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+}
+
+impl FileStamp {
+    pub fn of(file: &Metadata) -> Self {
+        Self { inode: file.ino(), size: file.len(), changed: (file.ctime(), file.ctime_nsec()) }
+    }
+}
+
+impl std::fmt::Display for FileStamp {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { inode, size, changed: (seconds, nanoseconds) } = self;
+        write!(f, "{inode:x}-{size:x}-{seconds:x}-{nanoseconds:x}")
+    }
 }
 
 impl AsFd for Folder {
@@ -62,11 +83,9 @@ impl Folder {
         path.ancestors().skip(1).take_while(|folder| self.subfolder(folder).is_err()).count()
     }
 
-    /// Renames `file`, which is at `staged` on the same file system, to `path`, making its folders.
-    /// It gets the mode of the file that it replaces, or else `mode`.
-    pub fn put(&self, file: &File, staged: &Path, path: &Path, mode: u32) -> io::Result<()> {
+    /// Readies `file` to be placed at `path`. It gets the mode of the file that it replaces, or else `mode`.
+    pub fn prepare(&self, file: &File, path: &Path, mode: u32) -> io::Result<()> {
         let replaced = self.replaced(path)?;
-        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EISDIR)?;
         let mode = replaced.as_ref().map_or(mode, MetadataExt::mode);
         file.set_permissions(Permissions::from_mode(mode & 0o777))?;
         if self.owner.is_some() {
@@ -76,10 +95,29 @@ impl Folder {
         if replaced.is_some() {
             file.sync_data()?;
         }
+        Ok(())
+    }
+
+    /// Renames `staged`, which is on the same file system, to `path`, making its folders.
+    pub fn place(&self, staged: &Path, path: &Path) -> io::Result<()> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EISDIR)?;
         Ok(renameat(AT_FDCWD, staged, self.make_folders(parent)?, name)?)
     }
 
-    fn make_folders(&self, path: &Path) -> io::Result<Self> {
+    /// Makes a symlink, in place of any other symlink or file at `path`. `staging` is on the same file system.
+    pub fn put_symlink(&self, target: &Path, path: &Path, staging: &Path) -> io::Result<()> {
+        let staged = tempfile::Builder::new().make_in(staging, |name| symlink(target, name))?;
+        if self.owner.is_some() {
+            lchown(staged.path(), self.owner, self.owner)?;
+        }
+        self.place(staged.path(), path)
+    }
+
+    pub fn read_symlink(&self, path: &Path) -> io::Result<PathBuf> {
+        Ok(readlinkat(self.find(path, OFlag::O_NOFOLLOW)?, "")?.into())
+    }
+
+    pub fn make_folders(&self, path: &Path) -> io::Result<Self> {
         let mut folder = self.subfolder(Path::new(""))?;
         let mut so_far = PathBuf::new();
         for name in path {
@@ -96,20 +134,23 @@ impl Folder {
         Ok(folder)
     }
 
-    fn find(&self, path: &Path, flags: OFlag) -> io::Result<File> {
+    pub(super) fn find(&self, path: &Path, flags: OFlag) -> io::Result<File> {
         let path = if path.as_os_str().as_bytes().is_empty() { Path::new(".") } else { path };
         let how = OpenHow::new()
             .flags(flags | OFlag::O_PATH | OFlag::O_CLOEXEC)
             .resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_MAGICLINKS);
         let mut attempts = std::iter::repeat_with(|| openat2(&self.fd, path, how)).take(MAX_ATTEMPTS);
         match attempts.find(|opened| !matches!(opened, Err(Errno::EAGAIN))).unwrap_or(Err(Errno::EAGAIN)) {
-            Err(Errno::EXDEV) => Err(io::Error::other("a symlink on the way is absolute or leads outside")),
+            Err(Errno::EXDEV) => Err(io::Error::new(
+                ErrorKind::PermissionDenied,
+                "a symlink on the way is absolute or leads outside",
+            )),
             opened => Ok(opened?.into()),
         }
     }
 }
 
-fn regular(found: Metadata) -> io::Result<Metadata> {
+pub(super) fn regular(found: Metadata) -> io::Result<Metadata> {
     let (kind, what) = match found.mode() & libc::S_IFMT {
         libc::S_IFREG => return Ok(found),
         libc::S_IFDIR => (ErrorKind::IsADirectory, "a folder"),

@@ -21,6 +21,17 @@ pub enum FileKind {
     Other,
 }
 
+impl FileKind {
+    pub fn of(mode: u32) -> Self {
+        match mode & libc::S_IFMT {
+            libc::S_IFREG => Self::File,
+            libc::S_IFDIR => Self::Directory,
+            libc::S_IFLNK => Self::Symlink,
+            _ => Self::Other,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Scope {
     Children,
@@ -66,12 +77,7 @@ impl Visitor for Lister<'_> {
             return Ok(false);
         }
         let stat = found.stat()?;
-        let kind = match stat.st_mode & libc::S_IFMT {
-            libc::S_IFREG => FileKind::File,
-            libc::S_IFDIR => FileKind::Directory,
-            libc::S_IFLNK => FileKind::Symlink,
-            _ => FileKind::Other,
-        };
+        let kind = FileKind::of(stat.st_mode);
         if self.scope != Scope::Files || kind == FileKind::File {
             entries.insert(path.into(), (kind, stat.st_size as u64));
             self.bytes += length;

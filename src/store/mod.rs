@@ -3,7 +3,8 @@
 //! ```text
 //! format                         the layout's version
 //! workspaces/CALLER/NAME/files   a /workspace; `usage` beside it is its last measured size
-//! workspaces/.transient          those being removed, and those lent to `run --out`
+//!                                `used` has the time of its last use, and `links/` the keys that sign its links
+//! workspaces/.transient          those being removed or copied, and those lent to `run --out`
 //! history.db                     one record a run; the newest may wait in history.spool
 //! skills/CALLER/NAME             what `save_skill` kept
 //! tokens/HASH                    the name of a token for HTTP; `http-token` has the first in the clear
@@ -13,13 +14,17 @@
 //! cache/                         safe to delete while no engine runs; each holds a shared flock on it
 //! ```
 
+mod allowance;
 mod changes;
+mod copy;
 mod damaged;
 mod excerpt;
 mod files;
 mod folder;
 mod history;
 mod leftovers;
+#[cfg(feature = "http")]
+mod links;
 mod listing;
 mod remove;
 mod root;
@@ -29,19 +34,24 @@ mod upload;
 mod usage;
 mod walk;
 mod workspace;
+mod workspaces;
 
+pub use allowance::{Allowance, NoRoom};
 pub use changes::{Changes, Effort, Mark, Written};
 pub use damaged::{Damaged, list_damaged, set_aside};
 pub use excerpt::{Excerpt, Range};
 pub use files::{entries, lock_folder, make_private, write_atomically};
-pub use folder::Folder;
+pub use folder::{FileStamp, Folder};
 pub use history::{History, Record};
+#[cfg(feature = "http")]
+pub use links::LinkKeys;
 pub use listing::{FileKind, Page, Scope};
 pub use remove::remove_tree;
 pub use root::Store;
 pub use tokens::{Token, Tokens, no_such_token, random_text, read_token};
 pub use turn::take_turn;
-pub use upload::{NoRoom, Upload};
+pub use upload::{Precondition, Upload};
 pub use usage::Usage;
 pub use walk::MAX_DEPTH;
-pub use workspace::{Lease, NOBODY, Workspace, Workspaces, fresh_id};
+pub use workspace::{Lease, PACKAGE_RECORD, Workspace};
+pub use workspaces::{NOBODY, Workspaces, fresh_id};

@@ -10,17 +10,44 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 use super::Folder;
 use super::walk::{Visitor, WalkEntry, walk};
 
+/// Each pass reaches deeper into a tree. Only a run that keeps filling it needs more.
+const MAX_PASSES: usize = 1 << 16;
+
 /// Deletes the folder at `path`, whose own entries must be ours and not a run's. Blocks.
 pub fn remove_tree(path: &Path) -> nix::Result<()> {
-    let top = Folder::open(path, None)?;
-    loop {
+    remove_folder(&Folder::open(path, None)?, || unlinkat(AT_FDCWD, path, UnlinkatFlags::RemoveDir))
+}
+
+#[cfg(feature = "http")]
+impl Folder {
+    /// Deletes what is at `path`, and never what a symlink there leads to. A folder must be empty, unless `recursive`.
+    pub fn remove(&self, path: &Path, recursive: bool) -> std::io::Result<()> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EBUSY)?;
+        let parent = self.subfolder(parent)?;
+        match unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir) {
+            Err(Errno::EISDIR) => {}
+            done => return Ok(done?),
+        }
+        let unlink = || unlinkat(&parent, name, UnlinkatFlags::RemoveDir);
+        if !recursive {
+            return Ok(unlink()?);
+        }
+        let flags = nix::fcntl::OFlag::O_DIRECTORY | nix::fcntl::OFlag::O_NOFOLLOW;
+        Ok(remove_folder(&parent.find(name.as_ref(), flags)?, unlink)?)
+    }
+}
+
+/// Empties `top` until it can be unlinked.
+fn remove_folder(top: &impl AsFd, unlink: impl Fn() -> nix::Result<()>) -> nix::Result<()> {
+    for _ in 0..MAX_PASSES {
         let mut remover = Remover { top: top.as_fd(), progressed: false };
         walk(top.as_fd(), &mut remover)?;
-        match unlinkat(AT_FDCWD, path, UnlinkatFlags::RemoveDir) {
+        match unlink() {
             Err(Errno::ENOTEMPTY) if remover.progressed => {}
             done => return done,
         }
     }
+    Err(Errno::ENOTEMPTY)
 }
 
 struct Remover<'a> {

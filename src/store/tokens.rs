@@ -60,7 +60,7 @@ impl Tokens {
         self.root.join("http-token")
     }
 
-    fn folder(&self) -> PathBuf {
+    pub(super) fn folder(&self) -> PathBuf {
         self.root.join("tokens")
     }
 

@@ -10,84 +10,74 @@ use std::sync::atomic::Ordering;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 
 use super::walk::path_of;
-use super::{Lease, Usage};
+use super::{Allowance, FileStamp, Lease, Usage, lock_folder};
 
-/// The limit that a write would pass.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum NoRoom {
-    Bytes,
-    Inodes,
-    /// The host's disk would fall below its floor.
-    Floor,
-}
+/// Whether a write may go ahead, given the file that it would replace.
+pub type Precondition = Box<dyn Fn(Option<FileStamp>) -> bool + Send>;
 
-impl std::fmt::Display for NoRoom {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Bytes => "the workspace would pass its limit on disk space",
-            Self::Inodes => "the workspace would pass its limit on files",
-            Self::Floor => "the host's disk is nearly full",
-        })
-    }
-}
-
-impl std::error::Error for NoRoom {}
-
-/// All its methods block. One that lacks room fails with a [`NoRoom`] inside its error.
+/// All its methods block. One that lacks room fails as its [`Allowance`] does.
 pub struct Upload {
     pub workspace: Lease,
     pub path: PathBuf,
     pub size: u64,
+    pub precondition: Option<Precondition>,
     file: File,
-    limit: Usage,
-    floor: u64,
+    allowance: Allowance,
     /// What the file that it replaces takes.
     freed: u64,
     new_inodes: u64,
 }
 
 impl Upload {
-    pub fn begin(workspace: Lease, path: &Path, limit: Usage, floor: u64) -> io::Result<Self> {
+    /// Fails at once if there is no room for the `announced` size.
+    pub fn begin(workspace: Lease, path: &Path, allowance: Allowance, announced: u64) -> io::Result<Self> {
         let folder = workspace.folder()?;
         let replaced = folder.replaced(path)?;
         let new_inodes = if replaced.is_some() { 0 } else { 1 + folder.missing_parents(path) as u64 };
         let freed = replaced.filter(|file| file.nlink() == 1).map_or(0, |file| file.blocks() * 512);
         let file =
             File::options().write(true).mode(0o600).custom_flags(libc::O_TMPFILE).open(workspace.home())?;
-        let upload = Self { workspace, path: path.into(), size: 0, file, limit, floor, freed, new_inodes };
-        upload.check_room().map(|()| upload)
+        let path = path.into();
+        let upload =
+            Self { workspace, path, size: 0, precondition: None, file, allowance, freed, new_inodes };
+        upload.check_room(announced)?;
+        allowance.check_floor(upload.workspace.home(), announced)?;
+        Ok(upload)
     }
 
-    /// Puts the file in place. `mode` is for a new one.
-    pub fn commit(&self, mode: u32) -> io::Result<()> {
-        self.check_room()?;
+    /// Puts the file in place, with `mode` if it is new. `None` if the precondition does not hold.
+    pub fn commit(&self, mode: u32) -> io::Result<Option<FileStamp>> {
+        self.check_room(0)?;
+        let home = self.workspace.home();
         // Only a rename can replace a file, so it first gets a name where no run can see it.
         let source = path_of(self.file.as_fd());
         let link = |name: &Path| {
             Ok(nix::unistd::linkat(AT_FDCWD, &source, AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?)
         };
-        let staged = tempfile::Builder::new().make_in(self.workspace.home(), link)?;
-        self.workspace.folder()?.put(&self.file, staged.path(), &self.path, mode)?;
+        let staged = tempfile::Builder::new().make_in(home, link)?;
+        let folder = self.workspace.folder()?;
+        folder.prepare(&self.file, &self.path, mode)?;
+
+        // No engine's write may come between the check and the rename.
+        let turn = lock_folder(home)?;
+        let replaced = folder.replaced(&self.path)?;
+        if self.precondition.as_ref().is_some_and(|holds| !holds(replaced.as_ref().map(FileStamp::of))) {
+            return Ok(None);
+        }
+        folder.place(staged.path(), &self.path)?;
+        drop(turn);
+
         let stat = nix::sys::stat::fstat(&self.file)?;
         self.workspace.changes.exclude(&stat);
         let bytes = (stat.st_blocks as u64 * 512).saturating_sub(self.freed);
         self.workspace.assume_growth(Usage { bytes, inodes: self.new_inodes });
-        Ok(())
+        Ok(Some(FileStamp::of(&self.file.metadata()?)))
     }
 
-    /// A write that adds nothing is always allowed, so that a full workspace can be made smaller.
-    fn check_room(&self) -> io::Result<()> {
-        let bytes = self.workspace.arriving.load(Ordering::Relaxed).saturating_sub(self.freed);
-        let lacks = |usage: Usage| {
-            let after = usage.plus(Usage { bytes, inodes: self.new_inodes });
-            let bytes = (bytes > 0 && after.bytes > self.limit.bytes).then_some(NoRoom::Bytes);
-            bytes.or((self.new_inodes > 0 && after.inodes > self.limit.inodes).then_some(NoRoom::Inodes))
-        };
-        if lacks(self.workspace.estimate()).is_none() {
-            return Ok(());
-        }
-        let measured = self.workspace.measure().map_err(io::Error::other)?;
-        lacks(measured).map_or(Ok(()), |lack| Err(io::Error::other(lack)))
+    fn check_room(&self, to_come: u64) -> io::Result<()> {
+        let arriving = self.workspace.arriving.load(Ordering::Relaxed).saturating_add(to_come);
+        let growth = Usage { bytes: arriving.saturating_sub(self.freed), inodes: self.new_inodes };
+        self.allowance.check_growth(&self.workspace, growth)
     }
 }
 
@@ -96,10 +86,8 @@ impl Write for Upload {
         let count = bytes.len() as u64;
         self.size += count;
         self.workspace.arriving.fetch_add(count, Ordering::Relaxed);
-        self.check_room()?;
-        if Usage::free_at(self.workspace.home())?.bytes < self.floor.saturating_add(count) {
-            return Err(io::Error::other(NoRoom::Floor));
-        }
+        self.check_room(0)?;
+        self.allowance.check_floor(self.workspace.home(), count)?;
         self.file.write_all(bytes).map(|()| bytes.len())
     }
 

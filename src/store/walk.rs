@@ -64,11 +64,11 @@ pub fn walk<V: Visitor>(top: BorrowedFd, visitor: &mut V) -> nix::Result<()> {
     unlocked(top, V::NEEDS, || entries(top, &mut PathBuf::new(), 0, visitor))
 }
 
-/// A run must not hide its files by locking their owner out, so the folder is opened up for a moment.
-fn unlocked(folder: BorrowedFd, needs: u32, work: impl FnOnce() -> nix::Result<()>) -> nix::Result<()> {
-    let mode = fstat(folder)?.st_mode & 0o7777;
+/// A run must not hide its files by locking their owner out, so a file or folder is opened up for a moment.
+pub fn unlocked<T>(held: BorrowedFd, needs: u32, work: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
+    let mode = fstat(held)?.st_mode & 0o7777;
     let locked = mode & needs != needs && !nix::unistd::geteuid().is_root();
-    let set_mode = |mode| fs::set_permissions(path_of(folder), Permissions::from_mode(mode));
+    let set_mode = |mode| fs::set_permissions(path_of(held), Permissions::from_mode(mode));
     let opened_up = locked && set_mode(mode | needs).is_ok();
     let done = work();
     if opened_up {

@@ -9,19 +9,17 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::definition::{Dispatch, ToolContext};
-use super::output::{Picture, ToolOutput};
+use super::output::{Audience, Picture, ToolOutput};
 use crate::engine::{Files, workspace_path};
 use crate::protocol::{Failure, Terms};
-use crate::store::{Page, Scope};
+use crate::store::{FileKind, Page};
 use crate::{json, paths};
 
 /// What a result takes beside its content or its entries, with a path or a cursor of any usual length.
 pub(super) const OTHER_KEYS_BYTES: usize = 6000;
-
-const MAX_PAGE_ENTRIES: usize = 200;
 
 pub const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -76,12 +74,27 @@ pub fn unescape(text: &str) -> PathBuf {
     OsStr::from_bytes(&percent_decode_str(text).collect::<Vec<u8>>()).into()
 }
 
-/// A page of the folder at `path`. A workspace that has not been made yet is empty.
-pub async fn list_page(files: &Files, path: &Path, scope: Scope, from: PathBuf) -> Result<Page, Failure> {
-    let listed = files.look("list", path, move |workspace, path| match workspace {
-        Some(workspace) => Ok(workspace.subfolder(path)?.list(scope, &from, MAX_PAGE_ENTRIES)?),
-        None if path == Path::new("") => Ok(Page::default()),
-        None => Err(std::io::Error::from_raw_os_error(libc::ENOENT)),
-    });
-    Ok(listed.await?.0)
+/// A page of the entries of `folder`, cut to what `audience` can take.
+pub fn listing(folder: &Path, mut page: Page, audience: Audience) -> Value {
+    let mut entries = Vec::new();
+    let mut bytes = OTHER_KEYS_BYTES;
+    for (path, (kind, size)) in page.entries {
+        let mut entry = json!({ "path": paths::to_text(&folder.join(&path)), "type": kind });
+        if kind == FileKind::File {
+            entry["size"] = size.into();
+        }
+        bytes += entry.to_string().len() + 1;
+        if bytes > audience.max_result() && !entries.is_empty() {
+            page.next = Some(path);
+            break;
+        }
+        entries.push(entry);
+    }
+    let mut own = json!({ "entries": entries });
+    if let Some(next) = page.next {
+        own["next_cursor"] = escape(&next).into();
+        own["note"] =
+            "there are more; call again with `next_cursor` as `cursor`, or list a smaller folder".into();
+    }
+    own
 }

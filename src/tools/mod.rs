@@ -16,6 +16,7 @@ pub mod files;
 mod list;
 mod output;
 mod picture;
+mod replace;
 mod toolbox;
 
 pub use describe::surroundings;

@@ -53,6 +53,9 @@ pub struct ToolOutput {
     pub success: bool,
     pub run_id: String,
     pub pictures: Vec<Picture>,
+    /// What a run wrote, and the name of the workspace that has it.
+    pub files: Vec<String>,
+    pub workspace: Option<String>,
 }
 
 #[derive(Serialize, schemars::JsonSchema)]
@@ -74,6 +77,8 @@ impl ToolOutput {
                 success: outcome.success,
                 pictures: pictures.collect(),
                 run_id: outcome.run_id,
+                files: outcome.files,
+                workspace: None,
             }
         })
         .await
@@ -95,6 +100,8 @@ impl ToolOutput {
             success: outcome.success,
             run_id: outcome.run_id,
             pictures: Vec::from_iter(picture),
+            files: Vec::new(),
+            workspace: None,
         }
     }
 

@@ -103,7 +103,7 @@ pub async fn call(
         Ok(dispatch) => dispatch,
         Err(error) => context.finish(Outcome::failed(Verdict::Refused, error)).await,
     };
-    let (output, terms) = match dispatch {
+    let (mut output, terms) = match dispatch {
         Dispatch::Done(output) => (output, Terms::default()),
         Dispatch::Run(mut request) => {
             request.progress = progress;
@@ -121,6 +121,9 @@ pub async fn call(
             (ToolOutput::of(engine.run_as(caller, *request, cancel).await).await, terms)
         }
     };
+    if !output.files.is_empty() {
+        output.workspace = engine.files(caller, &terms).ok().map(|files| files.name().into());
+    }
     if output.object.len() > audience.max_result() {
         return Ok(Box::pin(cut(engine, caller, &terms, output)).await);
     }

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use tokio::io::Interest;
@@ -18,7 +18,10 @@ use super::replies::send;
 use crate::api::mcp::lines::{Line, Lines};
 use crate::engine::{Caller, Engine, Files, workspace_path};
 use crate::error::{Context, Result};
-use crate::protocol::{ControlReply, Failure, Outcome, Terms, Verdict, WorkspaceReply, WorkspaceRequest};
+use crate::protocol::{
+    ControlReply, Failure, Outcome, Terms, TreeEntry, Verdict, WorkspaceReply, WorkspaceRequest,
+};
+use crate::store::{FileKind, Folder, Page, Scope};
 use crate::sys::fd;
 
 const CHUNK: usize = 256 << 10;
@@ -41,11 +44,18 @@ impl WorkspaceHandler<'_> {
         let reply = match request {
             WorkspaceRequest::List => engine.workspaces(caller).await.map(WorkspaceReply::Listed),
             WorkspaceRequest::Collect => self.collect().await,
-            WorkspaceRequest::Remove => {
-                let name = Path::new(caller.pinned.workspace.as_deref().unwrap_or_default());
-                let remove = async |files: Files| files.remove_workspace().await;
-                done(engine.file_call(caller, ("workspace rm", name), &terms, remove).await)
+            WorkspaceRequest::Remove => done((engine.remove_workspace(caller).await, None)),
+            WorkspaceRequest::Copy { to } => {
+                let copy = async |files: Files| files.copy_workspace(&to).await;
+                done(engine.file_call(caller, ("workspace copy", to.as_ref()), &terms, copy).await)
             }
+            WorkspaceRequest::Make { path, target } => {
+                let make = async |files: Files| {
+                    files.make(&workspace_path(path.as_ref())?, target.map(Into::into)).await
+                };
+                done(engine.file_call(caller, ("workspace cp", path.as_ref()), &terms, make).await)
+            }
+            WorkspaceRequest::Entries { path, from } => self.entries(path.as_ref(), from.into()).await,
             WorkspaceRequest::Upload { path, executable } => {
                 let upload = async |files| self.upload(files, path.as_ref(), executable).await;
                 done(engine.file_call(caller, ("workspace cp", path.as_ref()), &terms, upload).await)
@@ -60,12 +70,19 @@ impl WorkspaceHandler<'_> {
 
     async fn upload(&mut self, files: Files, path: &Path, executable: bool) -> Result<(), Failure> {
         let path = workspace_path(path)?;
-        let upload = files.begin_upload(&path).await?;
+        let upload = files.begin_upload(&path, 0).await?;
+        let removal = upload.workspace.removal();
         let upload = self
-            .pump(&files, &path, (Interest::READABLE, executable), upload, |upload, mut pipe, buffer| {
-                let count = pipe.read(buffer)?;
-                upload.write_all(&buffer[..count]).map(|()| count)
-            })
+            .pump(
+                &files,
+                &path,
+                (Interest::READABLE, executable, removal),
+                upload,
+                |upload, mut pipe, buffer| {
+                    let count = pipe.read(buffer)?;
+                    upload.write_all(&buffer[..count]).map(|()| count)
+                },
+            )
             .await?;
         // A client that is killed closes the pipe too.
         match self.lines.next().await {
@@ -73,19 +90,20 @@ impl WorkspaceHandler<'_> {
                 .finish_upload(upload, bytes::Bytes::new(), if executable { 0o755 } else { 0o644 })
                 .await
                 .map(drop),
-            _ => Err(interrupted(upload)),
+            _ => Err(abandon(upload, interrupted())),
         }
     }
 
     async fn download(&self, files: Files, path: &Path) -> Result<(), Failure> {
         let path = workspace_path(path)?;
-        let ((metadata, file), _lease) = files.read(&path, |file| Ok((file.metadata()?, file))).await?;
+        let ((metadata, file), lease) = files.read(&path, |file| Ok((file.metadata()?, file))).await?;
         let size = metadata.len();
         let executable = metadata.mode() & 0o100 != 0;
+        let removal = lease.as_ref().map(|workspace| workspace.removal()).unwrap_or_default();
         self.pump(
             &files,
             &path,
-            (Interest::WRITABLE, executable),
+            (Interest::WRITABLE, executable, removal),
             (file, 0),
             move |(file, sent), mut pipe, buffer| {
                 let wanted = (size - *sent).min(CHUNK as u64) as usize;
@@ -104,7 +122,7 @@ impl WorkspaceHandler<'_> {
         &self,
         files: &Files,
         path: &Path,
-        (ours, executable): (Interest, bool),
+        (ours, executable, removal): (Interest, bool, CancellationToken),
         mut state: T,
         step: impl Fn(&mut T, &File, &mut [u8]) -> io::Result<usize> + Copy + Send + 'static,
     ) -> Result<T, Failure> {
@@ -118,8 +136,11 @@ impl WorkspaceHandler<'_> {
         drop(theirs);
         let mut buffer = vec![0; CHUNK];
         loop {
-            let Some(ready) = self.gone.run_until_cancelled(readiness.ready(ours)).await else {
-                return Err(interrupted(state));
+            let ready = tokio::select! {
+                biased;
+                () = self.gone.cancelled() => return Err(abandon(state, interrupted())),
+                () = removal.cancelled() => return Err(abandon(state, Files::being_removed())),
+                ready = readiness.ready(ours) => ready,
             };
             let mut ready = ready.cannot(|| "wait for the pipe")?;
             let turn = move || {
@@ -139,6 +160,29 @@ impl WorkspaceHandler<'_> {
                 None => {}
             }
         }
+    }
+
+    /// A page of all that is beneath the folder at `path`.
+    async fn entries(&self, path: &Path, from: PathBuf) -> Result<WorkspaceReply> {
+        let files = self.engine.files(self.caller, &Terms::default())?;
+        let path = workspace_path(path)?;
+        let Page { entries, next } = files.list(&path, Scope::Everything, from).await?;
+        let describe = move |workspace: Option<Folder>, top: &Path| {
+            let workspace = workspace.ok_or(io::Error::from_raw_os_error(libc::ENOENT))?;
+            let mut described = Vec::new();
+            for (path, (kind, _)) in entries {
+                let entry = match kind {
+                    FileKind::File => TreeEntry::File,
+                    FileKind::Directory => TreeEntry::Folder,
+                    FileKind::Symlink => TreeEntry::Symlink(workspace.read_symlink(&top.join(&path))?.into()),
+                    FileKind::Other => TreeEntry::Other,
+                };
+                described.push((path.into(), entry));
+            }
+            Ok(described)
+        };
+        let (entries, _) = files.look("list", &path, describe).await?;
+        Ok(WorkspaceReply::Entries { entries, next: next.map(Into::into) })
     }
 
     async fn collect(&mut self) -> Result<WorkspaceReply> {
@@ -172,9 +216,13 @@ fn make_pipe(ours: Interest) -> io::Result<(File, tokio::io::unix::AsyncFd<Owned
     Ok((end.try_clone()?.into(), fd::watch(end, ours)?, theirs))
 }
 
-fn interrupted(copy: impl Send + 'static) -> Failure {
+fn abandon(copy: impl Send + 'static, why: Failure) -> Failure {
     // Closing a file that has no name frees its blocks, which takes time.
     tokio::task::spawn_blocking(move || drop(copy));
+    why
+}
+
+fn interrupted() -> Failure {
     Failure::new(Verdict::Cancelled, "the copy was interrupted")
 }
 

@@ -25,6 +25,7 @@ mod sse;
 mod streamable;
 mod tallies;
 mod tokens;
+mod workspaces;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

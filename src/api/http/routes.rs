@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::app::{App, AppState};
 use super::openapi::{self, schema};
 use super::route::{HttpRoute, object, text};
-use super::{agent, dashboard, events, guard, metrics, rest, sse, streamable, tokens};
+use super::{agent, dashboard, events, guard, metrics, rest, sse, streamable, tokens, workspaces};
 use crate::api::agent::AgentReport;
 use crate::engine::Caller;
 use crate::store::Record;
@@ -106,6 +106,7 @@ fn all() -> Vec<HttpRoute> {
         .takes(schema::<agent::Asked>())
         .gives(schema::<AgentReport>()),
     ];
+    routes.extend(workspaces::routes());
     routes.extend(tokens::routes());
     routes
 }

@@ -126,7 +126,9 @@ impl ServerHandler for McpServer {
         } else {
             CallToolResult::error(Vec::new())
         };
-        let members = json::offload(answer.size(), move || content::result_members(&answer, audience)).await;
+        let version = context.protocol_version();
+        let members =
+            json::offload(answer.size(), move || content::result_members(&answer, audience, version)).await;
         aside.put_reply(r#""content":[]"#, members);
         Ok(result.into())
     }

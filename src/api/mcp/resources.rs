@@ -12,12 +12,16 @@ use crate::engine::{Caller, Engine, workspace_path};
 use crate::policy::Size;
 use crate::protocol::{Outcome, Terms, Verdict};
 use crate::store::{Excerpt, Range, Scope};
-use crate::tools::files::{BASE64, escape, list_page, unescape};
+use crate::tools::files::{BASE64, escape, unescape};
 
 const SCHEME: &str = "workspace://";
 
 /// A resource has no ranges, and common clients stop at 10 MiB a message.
 const MAX_RESOURCE: Size = Size(4 << 20);
+
+pub fn uri_of(workspace: &str, path: &Path) -> String {
+    format!("{SCHEME}{workspace}/{}", escape(path))
+}
 
 pub fn templates() -> ListResourceTemplatesResult {
     let template = ResourceTemplate::new(format!("{SCHEME}{{workspace}}/{{+path}}"), "Workspace file");
@@ -31,15 +35,13 @@ pub async fn list(
     cursor: Option<String>,
 ) -> Result<ListResourcesResult, ErrorData> {
     let files = engine.files(caller, &Terms::default()).map_err(|cause| failure(cause.into()))?;
-    let page =
-        match list_page(&files, Path::new(""), Scope::Files, unescape(&cursor.unwrap_or_default())).await {
-            // Clients ask unprompted, and a policy that keeps no files has none.
-            Err(failure) if failure.verdict() == Verdict::Refused => Default::default(),
-            listed => listed.map_err(|cause| failure(cause.into()))?,
-        };
+    let page = match files.list(Path::new(""), Scope::Files, unescape(&cursor.unwrap_or_default())).await {
+        // Clients ask unprompted, and a policy that keeps no files has none.
+        Err(failure) if failure.verdict() == Verdict::Refused => Default::default(),
+        listed => listed.map_err(|cause| failure(cause.into()))?,
+    };
     let resources = page.entries.iter().map(|(path, (_, size))| {
-        Resource::new(format!("{SCHEME}{}/{}", files.name(), escape(path)), crate::paths::to_text(path))
-            .with_size(*size)
+        Resource::new(uri_of(files.name(), path), crate::paths::to_text(path)).with_size(*size)
     });
     let mut result = ListResourcesResult::with_all_items(resources.collect());
     result.next_cursor = page.next.as_deref().map(escape);

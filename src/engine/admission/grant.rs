@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use super::caller::Caller;
 use super::settings::Settings;
 use crate::config::{Config, Quota};
+use crate::error::{Error, ErrorKind};
 use crate::packages::Locks;
 use crate::policy::{Policy, Size, Span, is_plain_name};
 use crate::protocol::{Failure, Terms, denials};
@@ -49,11 +50,7 @@ impl Grant {
         let pinned = &caller.pinned;
         let mut policy = choose_policy(settings, caller, choose("policy", &pinned.policy, &asked.policy)?)?;
         let workspace = choose("workspace", &pinned.workspace, &asked.workspace)?.unwrap_or("default");
-        if !is_plain_name(workspace) {
-            return Err(Failure::refused(
-                "a workspace's name is 1 to 64 letters, digits, `.`, `_` or `-`, and starts with neither `.` nor `-`",
-            ));
-        }
+        check_workspace_name(workspace).map_err(Failure::refused)?;
 
         let limits = &policy.limits;
         let timeout = asked.timeout.or(pinned.timeout).unwrap_or(limits.timeout);
@@ -102,6 +99,15 @@ impl Grant {
     }
 }
 
+pub fn check_workspace_name(name: &str) -> Result<(), Error> {
+    if is_plain_name(name) {
+        return Ok(());
+    }
+    let rule =
+        "a workspace's name is 1 to 64 letters, digits, `.`, `_` or `-`, and starts with neither `.` nor `-`";
+    Err(Error::new(rule).or_kind(ErrorKind::InvalidInput))
+}
+
 fn choose<'a>(
     what: &str,
     pinned: &'a Option<String>,
@@ -144,7 +150,6 @@ fn check_limit<T: PartialOrd + std::fmt::Display>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::Error;
 
     const CONFIG: &str = "policy_dirs = []
         [callers.guest]

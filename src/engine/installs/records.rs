@@ -16,9 +16,7 @@ use crate::json::without_bom;
 use crate::languages::{Stamp, stamp};
 use crate::packages::{Damage, Locks};
 use crate::policy::WorkspaceMode;
-use crate::store::{Workspaces, take_turn, write_atomically};
-
-const RECORD: &str = "packages.json";
+use crate::store::{PACKAGE_RECORD, Workspaces, take_turn, write_atomically};
 
 /// Workspaces whose records stay parsed.
 const MAX_REMEMBERED: usize = 1024;
@@ -90,7 +88,7 @@ impl Records {
     }
 
     fn file(&self, caller: &str, workspace: &str) -> PathBuf {
-        self.workspaces.folder(caller, workspace).join(RECORD)
+        self.workspaces.folder(caller, workspace).join(PACKAGE_RECORD)
     }
 
     async fn read_or_set_aside(&self, caller: &str, workspace: &str) -> Result<Locks> {

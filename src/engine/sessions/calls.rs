@@ -181,6 +181,11 @@ impl Sessions {
         self.close_where(|key| key.caller == caller && name.is_none_or(|name| name == key.name)).await
     }
 
+    /// Ends all the sessions in one workspace.
+    pub async fn close_workspace(&self, caller: &str, workspace: &str) -> usize {
+        self.close_where(|key| key.caller == caller && key.workspace == workspace).await
+    }
+
     async fn close_where(&self, is_chosen: impl Fn(&SessionKey) -> bool) -> usize {
         let claims: Vec<_> =
             self.registry.all(is_chosen).into_iter().map(|it| self.keepers.claim(it)).collect();

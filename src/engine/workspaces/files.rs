@@ -1,5 +1,6 @@
 //! A caller's access to one workspace's files.
 
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -10,11 +11,22 @@ use bytes::Bytes;
 use super::file_work::FileWork;
 use crate::engine::admission::Grant;
 use crate::engine::disk;
+use crate::error::{Error, ErrorKind};
 use crate::languages::WORKSPACE;
 use crate::paths;
 use crate::protocol::{Denial, DenialKind, Failure, Verdict, denials};
 use crate::sandbox::Limit;
-use crate::store::{Folder, Lease, MAX_DEPTH, NoRoom, Upload, Usage};
+use crate::store::{
+    Allowance, FileStamp, Folder, Lease, MAX_DEPTH, NoRoom, Page, Precondition, Scope, Upload, Usage,
+};
+
+const MAX_PAGE_ENTRIES: usize = 200;
+
+/// An edit starts again only when another write has succeeded.
+const MAX_EDIT_ATTEMPTS: usize = 64;
+
+/// About what a folder takes on disk.
+const BLOCK: u64 = 4096;
 
 /// One workspace, as a caller's terms allow it to be used.
 pub struct Files {
@@ -24,13 +36,36 @@ pub struct Files {
 
 /// The path from the top of the workspace, for one that is relative to `/workspace` or starts with it.
 pub fn workspace_path(given: &Path) -> Result<PathBuf, Failure> {
-    let refuse = |why: &str| Failure::refused(format!("the path `{:.200}` {why}", paths::to_text(given)));
+    let refuse = |why: &str| invalid(format!("the path `{:.200}` {why}", paths::to_text(given)));
     let whole = paths::normalize(&Path::new(WORKSPACE).join(given));
     let path = whole.strip_prefix(WORKSPACE).map_err(|_| refuse("is outside /workspace"))?;
     if path.as_os_str().as_bytes().contains(&0) {
         return Err(refuse("holds a NUL character"));
     }
     Ok(path.components().filter(|part| *part != Component::CurDir).collect())
+}
+
+fn invalid(message: String) -> Failure {
+    Failure::refused(Error::new(message).or_kind(ErrorKind::InvalidInput))
+}
+
+/// What a caller can do about a failed file call.
+fn kind_of(cause: &io::Error) -> ErrorKind {
+    use io::ErrorKind as Io;
+    match cause.kind() {
+        Io::NotFound => ErrorKind::NotFound,
+        Io::InvalidFilename => ErrorKind::InvalidInput,
+        Io::PermissionDenied => ErrorKind::Refused,
+        Io::IsADirectory | Io::NotADirectory | Io::DirectoryNotEmpty | Io::InvalidInput | Io::WouldBlock => {
+            ErrorKind::Conflict
+        }
+        _ if cause.raw_os_error() == Some(libc::ELOOP) => ErrorKind::Conflict,
+        _ => ErrorKind::Other,
+    }
+}
+
+pub(super) fn absent() -> io::Error {
+    io::Error::from_raw_os_error(libc::ENOENT)
 }
 
 impl Files {
@@ -50,13 +85,20 @@ impl Files {
         path: &Path,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Result<T, Failure> {
-        self.work.in_turn(&self.grant.caller, work).await.map_err(|cause| {
-            let error = format!("cannot {verb} `{WORKSPACE}/{:.200}`: {cause}", paths::to_text(path));
-            match cause.downcast::<NoRoom>() {
-                Ok(lack) => Failure::new(Verdict::Disk, error).with_denial(self.denial(lack)),
-                Err(_) => Failure::new(Verdict::Error, error),
-            }
-        })
+        self.work.in_turn(&self.grant.caller, work).await.map_err(|cause| self.failure_at(verb, path, cause))
+    }
+
+    pub(super) fn failure_at(&self, verb: &str, path: &Path, cause: io::Error) -> Failure {
+        let top = if path.is_absolute() { String::new() } else { format!("{WORKSPACE}/") };
+        self.failure(&format!("{verb} `{top}{:.200}`", paths::to_text(path)), cause)
+    }
+
+    pub(super) fn failure(&self, action: &str, cause: io::Error) -> Failure {
+        let error = Error::new(format!("cannot {action}: {cause}")).or_kind(kind_of(&cause));
+        match cause.downcast::<NoRoom>() {
+            Ok(lack) => Failure::new(Verdict::Disk, error).with_denial(self.denial(lack)),
+            Err(_) => Failure::new(Verdict::Error, error),
+        }
     }
 
     fn denial(&self, lack: NoRoom) -> Denial {
@@ -78,20 +120,25 @@ impl Files {
     }
 
     pub(super) async fn lease(&self) -> Result<Lease, Failure> {
-        self.work.leases.open(&self.grant).await?.ok_or_else(|| {
-            let name = &self.grant.policy.name;
-            let error = format!(
-                "policy `{name}` keeps no files: each run's /workspace starts empty and is gone after it"
-            );
-            let hint = format!(
-                "choose another policy, or in policy `{name}` set filesystem.workspace = \"persistent\""
-            );
-            Failure::refused(error).with_denial(Denial {
-                kind: DenialKind::File,
-                target: WORKSPACE.into(),
-                hint,
-            })
-        })
+        self.work.leases.open(&self.grant).await?.ok_or_else(|| self.keeps_no_files())
+    }
+
+    /// Fails if the workspace has not been made.
+    pub(super) async fn existing_lease(&self) -> Result<Lease, Failure> {
+        let leases = &self.work.leases;
+        let owner = leases.owner(&self.grant).ok_or_else(|| self.keeps_no_files())?;
+        let opened = leases.workspaces.open_existing(owner, self.name()).await;
+        opened.map(Lease::counted_as_use).map_err(|error| Failure::new(Verdict::Error, error))
+    }
+
+    fn keeps_no_files(&self) -> Failure {
+        let name = &self.grant.policy.name;
+        let error = format!(
+            "policy `{name}` keeps no files: each run's /workspace starts empty and is gone after it"
+        );
+        let hint =
+            format!("choose another policy, or in policy `{name}` set filesystem.workspace = \"persistent\"");
+        Failure::refused(error).with_denial(Denial { kind: DenialKind::File, target: WORKSPACE.into(), hint })
     }
 
     /// Runs `work` on the workspace's folder. Looking does not make a workspace: `work` then gets `None`.
@@ -102,10 +149,10 @@ impl Files {
         path: &Path,
         work: impl FnOnce(Option<Folder>, &Path) -> io::Result<T> + Send + 'static,
     ) -> Result<(T, Option<Lease>), Failure> {
-        let leases = &self.work.leases;
-        let is_new =
-            leases.owner(&self.grant).is_some_and(|owner| !leases.workspaces.exists(owner, self.name()));
-        let workspace = if is_new { None } else { Some(self.lease().await?) };
+        let workspace = match self.existing_lease().await {
+            Err(failure) if failure.kind() == ErrorKind::NotFound => None,
+            opened => Some(opened?),
+        };
         let inner = path.to_owned();
         let work = move || {
             let folder = workspace.as_ref().map(|workspace| workspace.folder()).transpose()?;
@@ -118,48 +165,123 @@ impl Files {
     pub async fn read<T: Send + 'static>(
         &self,
         path: &Path,
-        work: impl FnOnce(std::fs::File) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(File) -> io::Result<T> + Send + 'static,
     ) -> Result<(T, Option<Lease>), Failure> {
         if let Some(held) = self.work.held.open(&self.grant.caller, self.name(), path) {
             return Ok((self.attempt("read", path, move || work(held?)).await?, None));
         }
-        let absent = || io::Error::from_raw_os_error(libc::ENOENT);
         self.look("read", path, move |folder, path| work(folder.ok_or_else(absent)?.read(path)?)).await
     }
 
-    pub async fn begin_upload(&self, path: &Path) -> Result<Upload, Failure> {
-        self.begin_upload_within(path, disk::limit_of(&self.grant.policy)).await
+    /// A page of the folder at `path`, from the entry `from` on. A workspace that has not been made yet is empty.
+    pub async fn list(&self, path: &Path, scope: Scope, from: PathBuf) -> Result<Page, Failure> {
+        let listed = self.look("list", path, move |workspace, path| match workspace {
+            Some(workspace) => Ok(workspace.subfolder(path)?.list(scope, &from, MAX_PAGE_ENTRIES)?),
+            None if path == Path::new("") => Ok(Page::default()),
+            None => Err(absent()),
+        });
+        Ok(listed.await?.0)
     }
 
-    pub(super) async fn begin_upload_within(&self, path: &Path, limit: Usage) -> Result<Upload, Failure> {
-        if path.components().count() > MAX_DEPTH {
-            return Err(Failure::refused(format!("a path can have at most {MAX_DEPTH} parts")));
+    /// Makes or replaces a file in one step. False if the precondition did not hold.
+    pub async fn write(
+        &self,
+        path: &Path,
+        content: Bytes,
+        precondition: Option<Precondition>,
+    ) -> Result<bool, Failure> {
+        let mut upload = self.begin_upload(path, content.len() as u64).await?;
+        upload.precondition = precondition;
+        Ok(self.finish_upload(upload, content, 0o644).await?.is_some())
+    }
+
+    /// Replaces a file with what `change` makes of it. If another writer comes between, it starts again.
+    pub async fn edit<T: Send + 'static>(
+        &self,
+        path: &Path,
+        change: impl Fn(&File) -> io::Result<(Vec<u8>, T)> + Send + Sync + 'static,
+    ) -> Result<T, Failure> {
+        let edits = self.work.edits.of(&format!("{}/{}", self.grant.caller, self.name()));
+        let _turn = edits.acquire().await;
+        let change = Arc::new(change);
+        for _ in 0..MAX_EDIT_ATTEMPTS {
+            // Held open until the write, so that its inode's number is not given to another file.
+            let ((stamp, file), _lease) =
+                self.read(path, |file| Ok((FileStamp::of(&file.metadata()?), file))).await?;
+            let change = change.clone();
+            let ((content, report), _file) =
+                self.attempt("edit", path, move || Ok((change(&file)?, file))).await?;
+            if self.write(path, content.into(), Some(Box::new(move |now| now == Some(stamp)))).await? {
+                return Ok(report);
+            }
         }
-        let workspace = self.lease().await?;
-        let floor = self.work.leases.upload_floor(&self.grant).await;
-        let target = path.to_owned();
-        self.attempt("write", path, move || Upload::begin(workspace, &target, limit, floor)).await
+        Err(self.failure_at("edit", path, io::Error::other("something else keeps writing to it")))
     }
 
-    /// Adds `rest` to the upload and puts the file in place, with `mode` if it is new. Returns its size.
-    pub async fn finish_upload(&self, mut upload: Upload, rest: Bytes, mode: u32) -> Result<u64, Failure> {
+    pub(super) async fn allowance(&self) -> Allowance {
+        self.work.leases.allowance(&self.grant).await
+    }
+
+    /// Fails at once if there is no room for the `announced` size.
+    pub async fn begin_upload(&self, path: &Path, announced: u64) -> Result<Upload, Failure> {
+        self.begin_upload_within(path, self.allowance().await, announced).await
+    }
+
+    pub(super) async fn begin_upload_within(
+        &self,
+        path: &Path,
+        allowance: Allowance,
+        announced: u64,
+    ) -> Result<Upload, Failure> {
+        let workspace = self.lease_to_write(path).await?;
+        let target = path.to_owned();
+        self.attempt("write", path, move || Upload::begin(workspace, &target, allowance, announced)).await
+    }
+
+    async fn lease_to_write(&self, path: &Path) -> Result<Lease, Failure> {
+        if path.components().count() > MAX_DEPTH {
+            return Err(invalid(format!("a path can have at most {MAX_DEPTH} parts")));
+        }
+        self.lease().await
+    }
+
+    /// Adds `rest` to the upload and puts the file in place, with `mode` if it is new. `None` if the upload's
+    /// precondition did not hold.
+    pub async fn finish_upload(
+        &self,
+        mut upload: Upload,
+        rest: Bytes,
+        mode: u32,
+    ) -> Result<Option<FileStamp>, Failure> {
         let workspace = Arc::clone(&upload.workspace);
         let path = upload.path.clone();
         let commit = move || {
             io::Write::write_all(&mut upload, &rest)?;
-            upload.commit(mode)?;
-            Ok(upload.size)
+            upload.commit(mode)
         };
-        let size = self.attempt("write", &path, commit).await?;
+        let stamp = self.attempt("write", &path, commit).await?;
         disk::measure_later(workspace, &self.work.leases.tasks);
-        Ok(size)
+        Ok(stamp)
     }
 
-    pub async fn remove_workspace(&self) -> Result<(), Failure> {
-        let workspaces = self.work.leases.workspaces.clone();
-        let Grant { caller, workspace, .. } = self.grant.clone();
-        let removed =
-            self.work.in_turn(&self.grant.caller, move || workspaces.remove(&caller, &workspace)).await;
-        removed.map_err(|error| Failure::new(Verdict::Error, error))
+    /// Makes a folder, or a symlink to `target`, and the folders on the way.
+    pub async fn make(&self, path: &Path, target: Option<PathBuf>) -> Result<(), Failure> {
+        let allowance = self.allowance().await;
+        let workspace = self.lease_to_write(path).await?;
+        disk::measure_later(Arc::clone(&workspace), &self.work.leases.tasks);
+        let inner = path.to_owned();
+        let make = move || {
+            let folder = workspace.folder()?;
+            let inodes = 1 + folder.missing_parents(&inner) as u64;
+            let growth = Usage { bytes: inodes * BLOCK, inodes };
+            allowance.check_growth(&workspace, growth)?;
+            allowance.check_floor(workspace.home(), growth.bytes)?;
+            workspace.assume_growth(growth);
+            match target {
+                Some(target) => folder.put_symlink(&target, &inner, workspace.home()),
+                None => folder.make_folders(&inner).map(drop),
+            }
+        };
+        self.attempt("make", path, make).await
     }
 }

@@ -33,6 +33,10 @@ impl HeldFiles {
         self.0.lock().retain(|held| !paths.contains(&held.path));
     }
 
+    pub fn remove_workspace(&self, caller: &str, workspace: &str) {
+        self.0.lock().retain(|held| held.caller != caller || held.workspace != workspace);
+    }
+
     /// It is opened anew, so that it has a position of its own.
     pub fn open(&self, caller: &str, workspace: &str, path: &Path) -> Option<io::Result<File>> {
         let all = self.0.lock();

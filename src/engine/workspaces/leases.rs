@@ -13,7 +13,7 @@ use crate::engine::spec::Spec;
 use crate::engine::tasks::Tasks;
 use crate::policy::{WorkspaceMode, Writes};
 use crate::protocol::Failure;
-use crate::store::{Lease, NOBODY, Store, Usage, Workspaces, fresh_id};
+use crate::store::{Allowance, Lease, NOBODY, Store, Usage, Workspaces, fresh_id};
 
 /// So many workspaces a caller can make even when it is below its floor.
 const FEW_WORKSPACES: usize = 16;
@@ -45,21 +45,26 @@ impl Leases {
     /// The host folder that a run's `/workspace` is, made if it is new. `None` if it is an empty one in memory.
     pub async fn open(&self, grant: &Grant) -> Result<Option<Lease>, Failure> {
         let Some(owner) = self.owner(grant) else { return Ok(None) };
+        self.check_may_have(grant, owner, &grant.workspace).await?;
+        Ok(Some(self.workspaces.open(owner, &grant.workspace).await?.counted_as_use()))
+    }
+
+    /// Fails if `name` would be a new workspace, for which the caller has no quota or no room.
+    pub(super) async fn check_may_have(&self, grant: &Grant, owner: &str, name: &str) -> Result<(), Failure> {
+        if self.workspaces.exists(owner, name) {
+            return Ok(());
+        }
+        self.check_room_for_another(grant, owner, name).await?;
         if let Some(max) = grant.quota.workspaces
             && owner == grant.caller
+            && self.workspaces.names(owner).len() >= max
         {
-            let names = self.workspaces.names(owner);
-            if names.len() >= max && !names.contains(&grant.workspace) {
-                let error =
-                    format!("the quota of {max} workspaces is used up; use one of: {}", names.join(", "));
-                let hint = "raise `quota.workspaces` for this caller in the config";
-                return Err(Failure::at_limit("workspaces", error, hint));
-            }
+            // One token may serve many users, who must not learn of each other's workspaces.
+            let error = format!("the quota of {max} workspaces is used up; use or delete one that you have");
+            let hint = "raise `quota.workspaces` for this caller in the config";
+            return Err(Failure::at_limit("workspaces", error, hint));
         }
-        if !self.workspaces.exists(owner, &grant.workspace) {
-            self.check_room_for_another(grant, owner).await?;
-        }
-        Ok(Some(self.workspaces.open(owner, &grant.workspace).await?))
+        Ok(())
     }
 
     /// Under whose name the workspace is stored, if it is stored.
@@ -89,19 +94,21 @@ impl Leases {
         }
     }
 
-    /// The free bytes that the caller's uploads must leave.
-    pub(super) async fn upload_floor(&self, grant: &Grant) -> u64 {
+    /// The room that the caller's writes from outside a run have.
+    pub(super) async fn allowance(&self, grant: &Grant) -> Allowance {
         let free = Usage::free_at(&self.state_dir).unwrap_or_default();
-        self.floor(grant, &grant.caller).near(free, Usage::default()).await.bytes
+        let limit = disk::limit_of(&grant.policy);
+        // One write can take as much as the limit.
+        let floor = self.floor(grant, &grant.caller).near(free, Usage { inodes: 0, ..limit }).await.bytes;
+        Allowance { limit, floor }
     }
 
     /// Refuses a new workspace to a caller that has many, and no room. Even an empty one takes some.
-    async fn check_room_for_another(&self, grant: &Grant, owner: &str) -> Result<(), Failure> {
+    async fn check_room_for_another(&self, grant: &Grant, owner: &str, name: &str) -> Result<(), Failure> {
         let free = Usage::free_at(&self.state_dir).unwrap_or_default();
         let floor = self.floor(grant, owner).near(free, Usage::default()).await;
         if floor.exceeds(free) && self.workspaces.names(owner).len() >= FEW_WORKSPACES {
-            let error =
-                format!("the host's disk is nearly full, so workspace `{}` cannot be made", grant.workspace);
+            let error = format!("the host's disk is nearly full, so workspace `{name}` cannot be made");
             return Err(Failure::at_limit(
                 "min_free_disk",
                 error,

@@ -14,7 +14,6 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::files::Files;
 use super::held::HeldFile;
-use crate::engine::disk;
 use crate::policy::Span;
 use crate::protocol::Failure;
 use crate::store::{Folder, Usage};
@@ -73,10 +72,10 @@ impl Files {
             return Ok(false);
         }
         // The other half is left to the caller's runs, which must not fail for our files.
-        let limit = disk::limit_of(&self.grant.policy);
-        let half = Usage { bytes: limit.bytes / 2, inodes: limit.inodes / 2 };
+        let mut half = self.allowance().await;
+        half.limit = Usage { bytes: half.limit.bytes / 2, inodes: half.limit.inodes / 2 };
         for (path, content) in files {
-            let upload = self.begin_upload_within(path, half).await?;
+            let upload = self.begin_upload_within(path, half, content.len() as u64).await?;
             self.finish_upload(upload, content.clone(), 0o644).await?;
         }
         Ok(true)

@@ -1,6 +1,7 @@
 //! The list of tools, each defined in a file beside this one.
 
 mod close_session;
+mod edit_file;
 mod execute_code;
 mod install_package;
 mod list_files;
@@ -25,6 +26,7 @@ pub static TOOLS: &[&dyn DynTool] = &[
     &install_package::InstallPackage,
     &close_session::CloseSession,
     &write_file::WriteFile,
+    &edit_file::EditFile,
     &read_file::ReadFile,
     &list_files::ListFiles,
     &search_tools::SearchTools,

@@ -64,8 +64,8 @@ impl Tool for WriteFile {
     async fn run(&self, prepared: PreparedWrite, terms: Terms, context: ToolContext<'_>) -> Result<Dispatch> {
         let PreparedWrite { path, content } = prepared;
         let written = files::call(context, &path, &terms, |files, path| async move {
-            let upload = files.begin_upload(&path).await?;
-            let size = files.finish_upload(upload, content.into(), 0o644).await?;
+            let size = content.len();
+            files.write(&path, content.into(), None).await?;
             Ok((json!({ "size": size, "path": paths::to_text(&path) }), None))
         });
         Ok(written.await)

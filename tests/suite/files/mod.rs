@@ -1,11 +1,17 @@
 //! A workspace's files, as seen from outside a sandbox.
 
+mod branches;
 mod copies;
+mod edits;
+mod expiry;
 mod hostile;
+#[cfg(feature = "http")]
+mod http;
 mod names;
 mod removal;
 mod resources;
 mod tools;
+mod trees;
 mod written;
 
 use crate::support::*;

@@ -22,7 +22,7 @@ fn rm_takes_the_whole_folder_of_one_workspace() {
 }
 
 #[test]
-fn no_engine_removes_a_workspace_that_a_run_or_a_session_is_using() {
+fn rm_ends_sessions_but_no_run_and_nothing_of_another_engine() {
     let home = Home::new();
     let daemon = home.daemon();
     let mut client = daemon.client();
@@ -34,10 +34,18 @@ fn no_engine_removes_a_workspace_that_a_run_or_a_session_is_using() {
     succeeded(write(&mut client, "stop", ""));
     succeeded(client.finish(waiting));
 
-    succeeded(client.call("run_python", json!({ "code": "1", "session": "s" })));
-    home.ctl(&["workspace", "rm", "default"]).fails(1, "close its sessions");
-    succeeded(client.call("close_session", json!({ "session": "s" })));
-    home.ctl(&["workspace", "rm", "--local", "default"]).ok();
+    for workspace in ["default", "other"] {
+        succeeded(
+            client.call("run_python", json!({ "code": "x = 1", "session": "s", "workspace": workspace })),
+        );
+    }
+    home.ctl(&["workspace", "rm", "--local", "default"]).fails(1, "close its sessions");
+    home.ctl(&["workspace", "rm", "default"]).ok();
+    assert!(!home.workspace("default").exists());
+    let mut value_in =
+        |workspace| client.call("run_python", json!({ "code": "x", "session": "s", "workspace": workspace }));
+    assert_eq!(value_in("other")["result"], 1);
+    assert_failed(&value_in("default"), "error", "NameError");
 }
 
 #[test]
@@ -70,6 +78,20 @@ mod as_root {
         assert_eq!(other(&["list", "--json"]).ok(), "[]\n");
         other(&["cp", "default:f", "-"]).fails(1, "No such file");
         other(&["rm", "default"]).fails(1, "there is no workspace");
-        assert_eq!(home.ctl(&["--socket", &socket, "workspace", "cp", "default:f", "-"]).ok(), "root's");
+        for command in
+            [&["list"][..], &["rm", "default"], &["copy", "default", "b"], &["cp", "default:f", "-"]]
+        {
+            other(&[command, &["--caller", "root"]].concat())
+                .fails(1, "only an admin may act for another caller");
+        }
+        let admin = |args: &[&str]| home.ctl(&[&["--socket", &socket, "workspace"], args].concat());
+        assert_eq!(admin(&["cp", "default:f", "-"]).ok(), "root's");
+        assert_eq!(admin(&["cp", "--caller", "root", "default:f", "-"]).ok(), "root's");
+
+        let theirs = format!("uid-{OTHER_UID}");
+        admin(&["cp", "--caller", &theirs, &home.write("gift", "gift"), "w:"]).ok();
+        assert_eq!(other(&["cp", "w:gift", "-"]).ok(), "gift");
+        admin(&["--caller", &theirs, "rm", "w"]).ok();
+        assert_eq!(other(&["list", "--json"]).ok(), "[]\n");
     }
 }

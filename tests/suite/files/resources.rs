@@ -46,3 +46,30 @@ fn a_resource_is_held_to_the_callers_terms_and_to_a_size() {
         "keeps no files",
     );
 }
+
+#[test]
+fn a_result_links_to_a_few_of_its_files_for_clients_that_know_links() {
+    let home = Home::new();
+    let make = "mkdir -p a .git __pycache__; touch .git/x __pycache__/x a/{1..9}; echo report >'z 1.txt'";
+    let call = json!({ "name": "shell", "arguments": { "command": make, "workspace": "w" } });
+    let mut client = home.mcp(&[]);
+    let content = client.request("tools/call", call.clone())["result"]["content"].take();
+    let link = json!({ "type": "resource_link", "uri": "workspace://w/z%201.txt", "name": "z 1.txt" });
+    assert_eq!(
+        (&content[1], &content[2]["name"], content.as_array().unwrap().len()),
+        (&link, &json!("a/1"), 6)
+    );
+    let read = client.request("resources/read", json!({ "uri": link["uri"] }));
+    assert_eq!(read["result"]["contents"][0]["text"], "report\n");
+
+    let mut old = Client::over_stdio(&mut home.sandboxctl(&["mcp"]));
+    let me = json!({ "name": "suite", "version": "0" });
+    old.request(
+        "initialize",
+        json!({ "protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": me }),
+    );
+    old.notify("notifications/initialized", json!({}));
+    let result = old.request("tools/call", call)["result"].take();
+    assert_eq!(result["structuredContent"]["files"].as_array().unwrap().len(), 12);
+    assert_eq!(result["content"].as_array().unwrap().len(), 1);
+}
