@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn no_route_but_health_answers_without_a_token() {
+fn no_route_but_health_and_links_answers_without_a_token() {
     let home = Home::new();
     let (_daemon, http) = home.http_daemon();
     let (revoked, token) = (home.token("gone"), http.token.clone().unwrap());
@@ -39,7 +39,7 @@ fn no_route_but_health_answers_without_a_token() {
             guarded += 1;
         }
     }
-    assert_eq!(public, ["/health"]);
+    assert_eq!(public, ["/health", "/files/link"]);
     assert!(guarded >= 20, "{guarded}");
     let bare = [("Authorization", "")];
     for (method, path) in
