@@ -10,6 +10,7 @@ mod conversation;
 mod endpoint;
 mod key;
 mod report;
+mod sessions;
 
 use std::time::Instant;
 
@@ -62,7 +63,7 @@ pub async fn ask(
     let settings = call.settings.clone();
     let cancel = call.cancel.clone();
     let bounds = &settings.config.agent;
-    let mut conversation = AgentLoop::new(engine, &caller, progress, &cancel);
+    let mut conversation = AgentLoop::new(engine, &caller, &call.record.run_id, progress, &cancel);
 
     let (done, is_late) = {
         let work = async {
@@ -102,7 +103,7 @@ pub async fn ask(
         Err(failure) => failure.into(),
     };
 
-    let mut report = conversation.into_report().await;
+    let mut report = conversation.finish().await;
     report.metrics.total_time_ms = since.elapsed().as_micros() as f64 / 1000.0;
     outcome.result = Some(report.summary.clone().into());
     call.record.metrics = Some(json!(report.metrics));
