@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::process::{Command, Stdio};
 use std::thread;
 
 use nix::sys::signal::Signal;
@@ -51,11 +52,15 @@ struct Balancer {
 }
 
 impl Balancer {
-    fn start(home: Home, replicas: &[Replica]) -> Self {
-        let (address, mut config) = (free_address(1), fs::read_to_string(shipped("nginx.conf")).unwrap());
+    /// It listens on the loopback address `host`, and the next.
+    fn start(home: Home, replicas: &[Replica], host: u8) -> Self {
+        let (address, mut config) = (free_address(host), fs::read_to_string(shipped("nginx.conf")).unwrap());
         let names = replicas.iter().enumerate().map(|(at, one)| (format!("sandboxd-{at}:8080"), one.address));
-        let others =
-            [("8443", address), ("8444", free_address(2)), ("sandboxd-pool:8080", replicas[0].address)];
+        let others = [
+            ("8443", address),
+            ("8444", free_address(host + 1)),
+            ("sandboxd-pool:8080", replicas[0].address),
+        ];
         // Each in turn could match in the port that an earlier one put there.
         let changes = Vec::from_iter(names.chain(others.map(|(old, new)| (old.into(), new))));
         for (at, (old, _)) in changes.iter().enumerate() {
@@ -84,9 +89,20 @@ impl Balancer {
         self.home.read(&format!("tokens/c{caller}"))
     }
 
-    fn curl(&self, token: &str, path: &str) -> std::process::Command {
+    fn curl(&self, token: &str, path: &str) -> Command {
+        let mut curl = self.anonymous_curl(path);
+        curl.args(["--oauth2-bearer", token]);
+        curl
+    }
+
+    #[track_caller]
+    fn post(&self, token: &str, path: &str, body: Value, status: u16) -> Value {
+        body_of(self.curl(token, path).args(["--data", &body.to_string()]), status).parse().unwrap()
+    }
+
+    fn anonymous_curl(&self, path: &str) -> Command {
         let mut curl = self.home.command("curl");
-        curl.args(["--silent", "--no-buffer", "--write-out", "\n%{http_code}", "--oauth2-bearer", token])
+        curl.args(["--silent", "--no-buffer", "--write-out", "\n%{http_code}"])
             .args(["--cacert", &self.home.path("tls/tls.crt")])
             .args(["--connect-to", &format!("::{}", self.address), &format!("https://{NAME}{path}")]);
         curl
@@ -126,6 +142,33 @@ fn issue_token(home: &Home, caller: usize) {
     home.write(&format!("tokens/c{caller}"), format!("c{caller}.{}", unique().repeat(3)));
 }
 
+/// With the tokens in the home's folder `tokens`, on five loopback addresses from `first_host` on.
+fn start_cluster(home: Home, first_host: u8) -> ([Replica; 3], Balancer) {
+    let replicas = [2, 3, 4].map(|offset| {
+        let mut replica =
+            Replica { daemon: None, home: Home::new(), address: free_address(first_host + offset) };
+        replica.start(&home.path("tokens"));
+        replica
+    });
+    let balancer = Balancer::start(home, &replicas, first_host);
+    (replicas, balancer)
+}
+
+/// The replicas that have this workspace of the token `name`.
+fn holders(replicas: &[Replica], name: &str, workspace: &str) -> Vec<usize> {
+    let folder = format!("workspaces/token-{name}/{workspace}");
+    Vec::from_iter((0..replicas.len()).filter(|at| replicas[*at].home.state().join(&folder).exists()))
+}
+
+/// The body of a reply whose status is `status`.
+#[track_caller]
+fn body_of(curl: &mut Command, status: u16) -> String {
+    let printed = curl.run().stdout;
+    let (body, actual) = printed.rsplit_once('\n').unwrap();
+    assert_eq!(actual, status.to_string(), "{body}");
+    body.into()
+}
+
 mod toolchains {
     mod as_user {
         use crate::cluster::*;
@@ -135,13 +178,7 @@ mod toolchains {
             let home = Home::empty();
             (0..CALLERS).for_each(|caller| issue_token(&home, caller));
             let tokens = home.path("tokens");
-            let mut replicas = [3, 4, 5].map(|host| Replica {
-                daemon: None,
-                home: Home::new(),
-                address: free_address(host),
-            });
-            replicas.iter_mut().for_each(|replica| replica.start(&tokens));
-            let balancer = Balancer::start(home, &replicas);
+            let (mut replicas, balancer) = start_cluster(home, 1);
             let owners = |replicas: &[Replica], caller| {
                 Vec::from_iter((0..3).filter(|at| replicas[*at].log(caller).is_some()))
             };
@@ -204,6 +241,193 @@ mod toolchains {
                 };
                 assert!(log == after(answered) || log == after((answered + 1).min(8)), "{log}: {answers:?}");
             }
+        }
+
+        #[test]
+        fn one_token_spreads_its_workspaces_each_with_its_sessions_and_links() {
+            let home = Home::empty();
+            let token = &format!("app.spread.{}", unique().repeat(3));
+            home.write("tokens/app", token);
+            let (mut replicas, balancer) = start_cluster(home, 11);
+            let call = |tool: &str, user: &str, arguments| {
+                succeeded(balancer.post(
+                    token,
+                    &format!("/api/v1/tools/{tool}?workspace={user}"),
+                    arguments,
+                    200,
+                ))
+            };
+
+            // The ports are part of nginx's hash, so who goes where differs from run to run.
+            let mut users: [Option<String>; 3] = Default::default();
+            for user in (0..100).map(|number| format!("user.{number}")) {
+                call("write_file", &user, json!({ "path": "name", "content": user }));
+                let [holder] = holders(&replicas, "app", &user)[..] else {
+                    panic!("{user} is not in one place")
+                };
+                users[holder].get_or_insert(user);
+                if users.iter().all(Option::is_some) {
+                    break;
+                }
+            }
+            let users = users.map(|user| user.expect("each replica has a workspace"));
+
+            let mut links = Vec::new();
+            for (place, user) in users.iter().enumerate() {
+                call("run_python", user, json!({ "code": "name = open('name').read()", "session": "s" }));
+                let params = json!({ "name": "run_python", "arguments": { "code": "name", "session": "s" } });
+                let message = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
+                // The token in each of its three forms.
+                for credentials in [
+                    ["--oauth2-bearer", token],
+                    ["--header", &format!("X-API-Key: {token}")],
+                    ["--user", &format!("app.spread:{token}")],
+                ] {
+                    let mut curl = balancer.anonymous_curl(&format!("/mcp?workspace={user}"));
+                    curl.args(credentials).args(["--header", "Accept: application/json, text/event-stream"]);
+                    let reply = body_of(curl.args(["--json", &message.to_string()]), 200);
+                    assert_eq!(
+                        reply.parse::<Value>().unwrap()["result"]["structuredContent"]["result"],
+                        **user
+                    );
+                }
+
+                let stream = balancer.curl(token, &format!("/sse?workspace={user}")).start();
+                stream.await_stdout("\n\n");
+                let endpoint = stream.stdout().split_once("data: ").unwrap().1.trim().to_owned();
+                let ping = json!({ "jsonrpc": "2.0", "id": "pinged", "method": "ping" }).to_string();
+                body_of(balancer.curl(token, &endpoint).args(["--data", &ping]), 202);
+                stream.await_stdout("pinged");
+
+                let workspace = format!("/api/v1/workspaces/{user}");
+                assert_eq!(
+                    body_of(&mut balancer.curl(token, &format!("{workspace}/files/name")), 200),
+                    *user
+                );
+                let copy = format!("{user}--draft");
+                balancer.post(token, &format!("{workspace}/copy"), json!({ "to": copy }), 200);
+                assert_eq!(call("read_file", &copy, json!({ "path": "name" }))["content"], **user);
+                assert_eq!(holders(&replicas, "app", &copy), [place]);
+
+                let link =
+                    balancer.post(token, &format!("{workspace}/links"), json!({ "path": "name" }), 200);
+                links.push(
+                    link["url"]
+                        .as_str()
+                        .unwrap()
+                        .strip_prefix(&format!("https://{NAME}"))
+                        .unwrap()
+                        .to_owned(),
+                );
+            }
+
+            // Each of these would reach a replica that may lack the workspace.
+            let [one, other, _] = &users;
+            let write = |workspace: &str| json!({ "path": "stray", "content": "", "workspace": workspace });
+            for (path, body, why) in [
+                ("/api/v1/tools/write_file".into(), write(one), "the URL must name one"),
+                ("/mcp".into(), json!({}), "the URL must name one"),
+                (
+                    "/api/v1/agent".into(),
+                    json!({ "request": "list", "workspace": one }),
+                    "the URL must name one",
+                ),
+                (
+                    format!("/api/v1/tools/write_file?workspace=%75{}", &one[1..]),
+                    write(one),
+                    "may belong on another",
+                ),
+                (format!("/api/v1/workspaces/{one}/copy"), json!({ "to": "new" }), "may belong on another"),
+            ] {
+                assert_has(&balancer.post(token, &path, body, 421)["error"], why);
+            }
+            let crossed =
+                balancer.post(token, &format!("/api/v1/tools/write_file?workspace={one}"), write(other), 200);
+            assert_failed(&crossed, "refused", "pinned");
+            assert_has(&body_of(&mut balancer.curl(token, "/api/v1/workspaces"), 421), "ask each daemon");
+            let mut misnamed = balancer.anonymous_curl(&format!("/api/v1/workspaces/{one}/files/name"));
+            assert_has(
+                &body_of(misnamed.args(["--user", &format!("me:{token}")]), 421),
+                "the user's name must be",
+            );
+            for (place, user) in users.iter().enumerate() {
+                assert_eq!(holders(&replicas, "app", user), [place]);
+            }
+            assert!(
+                holders(&replicas, "app", "new").is_empty()
+                    && holders(&replicas, "app", "default").is_empty()
+            );
+
+            // A link needs only its own replica.
+            for down in 0..3 {
+                for (link, user) in links.iter().zip(&users).skip(down) {
+                    assert_eq!(body_of(&mut balancer.anonymous_curl(link), 200), *user);
+                }
+                replicas[down].daemon = None;
+            }
+        }
+
+        #[test]
+        fn a_plain_token_keeps_its_workspaces_together_and_streams_pass_unbuffered() {
+            let home = Home::empty();
+            issue_token(&home, 0);
+            let (replicas, balancer) = start_cluster(home, 21);
+            let token = &balancer.token(0);
+            let append = |query: &str, workspace: &str| {
+                let arguments = json!({ "command": "echo x >>log; wc -l <log", "workspace": workspace });
+                balancer.post(token, &format!("/api/v1/tools/shell{query}"), arguments, 200)["stdout"].take()
+            };
+            let places = BTreeSet::from_iter((0..8).map(|number| {
+                let name = format!("w{number}");
+                assert_eq!([append("", &name), append(&format!("?workspace={name}"), &name)], ["1\n", "2\n"]);
+                holders(&replicas, "c0", &name)
+            }));
+            assert_eq!(places.len(), 1);
+            let holder = &replicas[places.first().unwrap()[0]];
+
+            let command = format!("echo one; {}", crate::live_output::AWAIT_GO);
+            let mut events = balancer.curl(token, "/api/v1/tools/shell");
+            events.args([
+                "--header",
+                "Accept: text/event-stream",
+                "--data",
+                &json!({ "command": command }).to_string(),
+            ]);
+            let mut events = events.start();
+            events.await_stdout("event: stdout");
+            balancer.post(token, "/api/v1/tools/write_file", crate::live_output::go(), 200);
+            assert_has(&events.wait().stdout, "event: result");
+
+            // The daemon has read the first half before the second is sent.
+            const HALF: u64 = 100 << 20;
+            let written = || {
+                let figures =
+                    fs::read_to_string(format!("/proc/{}/io", holder.daemon.as_ref().unwrap().process.pid()));
+                figures
+                    .unwrap()
+                    .lines()
+                    .find_map(|line| line.strip_prefix("wchar: ")?.parse::<u64>().ok())
+                    .unwrap()
+            };
+            let path = "/api/v1/workspaces/default/files/big";
+            let mut upload = balancer.curl(token, path);
+            upload
+                .args(["--upload-file", "-"])
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped());
+            let mut upload = Running::spawn(&mut upload);
+            let mut input = upload.child.stdin.take().unwrap();
+            let mut send_half =
+                || std::io::copy(&mut std::io::Read::take(std::io::repeat(7), HALF), &mut input).unwrap();
+            send_half();
+            eventually("the first half arrives", || written() > HALF / 2);
+            send_half();
+            drop(input);
+            assert_has(&upload.wait().stdout, "\n20");
+            let mut download = balancer.curl(token, path);
+            download.args(["--output", "/dev/null", "--write-out", "%{size_download}"]);
+            assert_eq!(download.run().ok(), (2 * HALF).to_string());
         }
 
         #[test]
