@@ -44,5 +44,5 @@ class Runtimes(WithService):
         status = report("status")
         self.assertEqual((status["pid"], status["has_uv"]), (pid, True))
 
-        configure(f'[packages]\npip_index = "{self.start_mirror()}"')
+        configure(f'[packages]\nguess = ["greeting"]\npip_index = "{self.start_mirror()}"')
         self.assertIn("hello", ctl("run", "python", "-c", "import greeting; greeting.TEXT"))
