@@ -1,10 +1,14 @@
 //! Every flag and subcommand. Help, manual pages and completions all come from here.
 
+mod session;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueHint};
 
+use self::session::parse_ports;
+pub use self::session::{SessionAction, SessionArgs};
 use super::clients::{ConfigScope, McpClient};
 use crate::policy::{EnvName, EnvValue, Mount, Size, Span, Writes};
 use crate::protocol::SearchDetail;
@@ -100,6 +104,8 @@ pub enum CliCommand {
     Policy(PolicyAction),
     /// List, copy and delete workspaces, and copy files in and out
     Workspace(WorkspaceArgs),
+    /// List and close sessions, and reach a server inside one
+    Session(SessionArgs),
     /// List, search and generate wrappers for upstream MCP tools
     Tools(ToolsArgs),
     /// List, run and remove skills
@@ -177,6 +183,9 @@ pub struct Options {
 pub struct ExecArgs {
     #[command(flatten)]
     pub options: Options,
+    /// Run it in this lasting sandbox, which is started if it is new; needs a daemon
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["explain", "publish"])]
+    pub session: Option<String>,
     /// List every path and system call that the command was refused
     #[arg(long)]
     pub explain: bool,
@@ -195,6 +204,9 @@ pub struct ExecArgs {
 pub struct RunArgs {
     #[command(flatten)]
     pub options: Options,
+    /// Run it in this lasting sandbox, which is started if it is new; needs a daemon
+    #[arg(long, value_name = "NAME")]
+    pub session: Option<String>,
     /// First remove the language's cached packages
     #[arg(long)]
     pub clear_cache: bool,
@@ -460,14 +472,6 @@ fn parse_mount(text: &str) -> Result<Mount, String> {
     let writes =
         if mode.is_some_and(|mode| mode.eq_ignore_ascii_case("rw")) { Writes::Kept } else { Writes::Refused };
     Ok(Mount { host: std::path::absolute(parts[0]).map_err(|error| error.to_string())?, inside, writes })
-}
-
-fn parse_ports(text: &str) -> Result<(u16, u16), &'static str> {
-    let port = |text: &str| {
-        text.parse::<std::num::NonZeroU16>().map(u16::from).map_err(|_| "expected a port from 1 to 65535")
-    };
-    let (host, inside) = text.split_once(':').unwrap_or((text, text));
-    Ok((port(host)?, port(inside)?))
 }
 
 fn parse_variable(text: &str) -> Result<(EnvName, EnvValue), String> {

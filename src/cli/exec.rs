@@ -13,11 +13,11 @@ use super::backend::Backend;
 use super::connection::ControlConnection;
 use super::explain;
 use super::finished::Finished;
-use super::local::EngineLifetime;
-use super::output::{OUR_FAILURE, note, print};
+use super::output::{OUR_FAILURE, note, print, printable};
+use super::session;
 use super::streams::{Pumps, StreamMode};
 use crate::error::{Context, Result};
-use crate::protocol::{ControlReply, ControlRequest, Exec, Terminal};
+use crate::protocol::{ControlReply, ControlRequest, Exec, Outcome, Terminal};
 use crate::sys::tty;
 
 const PASSED_ON: [Signal; 6] =
@@ -26,7 +26,7 @@ const PASSED_ON: [Signal; 6] =
 pub fn main(choice: &EngineChoice, args: ExecArgs) -> Result<u8> {
     let signals = catch_signals()?;
     let choice = EngineChoice { local: choice.local || !args.publish.is_empty(), ..choice.clone() };
-    let mut backend = Backend::choose(&choice, &args.options, EngineLifetime::Brief)?;
+    let mut backend = session::backend_for(args.session.as_deref(), &choice, &args.options)?;
     let exec = Exec {
         argv: args.command.clone(),
         explain: args.explain,
@@ -39,6 +39,7 @@ pub fn main(choice: &EngineChoice, args: ExecArgs) -> Result<u8> {
 /// Runs a command on our streams or for its result object, says what it was refused, and returns its status.
 pub fn run_and_report(backend: &mut Backend, signals: &SignalFd, exec: Exec, args: &ExecArgs) -> Result<u8> {
     let mode = if args.json { StreamMode::Collected } else { StreamMode::Through };
+    let exec = Exec { session: args.session.clone(), ..exec };
     let exec = match mode {
         StreamMode::Through => {
             Exec { terminal: own_terminal(), merges_stderr: has_one_destination(), ..exec }
@@ -50,9 +51,17 @@ pub fn run_and_report(backend: &mut Backend, signals: &SignalFd, exec: Exec, arg
     if args.json {
         print(format!("{}\n", finished.outcome.to_json()))?;
     } else {
+        note_notice(&finished.outcome);
         notes.iter().for_each(note);
     }
     Ok(finished.outcome.exit_code.unwrap_or(OUR_FAILURE))
+}
+
+/// Says what was lost, such as a session's earlier state.
+pub fn note_notice(outcome: &Outcome) {
+    for line in outcome.notice.as_deref().unwrap_or_default().lines() {
+        note(format_args!("sandboxctl: {}", printable(line)));
+    }
 }
 
 /// Call it before any thread starts, so that all of them block these signals.

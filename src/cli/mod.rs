@@ -24,6 +24,7 @@ mod remote;
 mod reports;
 mod run;
 mod script;
+mod session;
 mod setup;
 mod streams;
 mod tokens;
@@ -82,6 +83,7 @@ pub fn control_main() -> ExitCode {
         CliCommand::Policy(PolicyAction::Schema) => print(crate::policy::Policy::json_schema()),
         CliCommand::Policy(PolicyAction::Learn(lesson)) => learn::main(&engine, lesson),
         CliCommand::Workspace(args) => workspace::main(&engine, args),
+        CliCommand::Session(args) => session::main(&engine, args),
         CliCommand::Tools(args) => tools::tools(&engine, args),
         CliCommand::Skills(action) => tools::skills(&engine, action),
         #[cfg(feature = "http")]

@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 use super::args::{CliCommand, Control, EngineChoice, RunArgs};
 use super::backend::Backend;
 use super::exec;
-use super::local::EngineLifetime;
 use super::out::Out;
 use super::output::{OUR_FAILURE, note, print, printable};
 use super::script::{MAX_SCRIPT_SIZE, Script};
+use super::session;
 use crate::error::{Context, Result};
 use crate::languages::{Language, Toolchain};
 use crate::protocol::{Outcome, Verdict};
@@ -67,7 +67,7 @@ fn prepare(
     args: &RunArgs,
     toolchain: &dyn Toolchain,
 ) -> Result<(Backend, Option<Out>)> {
-    let mut backend = Backend::choose(choice, &args.options, EngineLifetime::Brief)?;
+    let mut backend = session::backend_for(args.session.as_deref(), choice, &args.options)?;
     if args.clear_cache {
         note(super::cache::clear(&mut backend, toolchain.package_manager())?.trim_end());
     }
@@ -108,13 +108,14 @@ fn run_code(choice: &EngineChoice, args: &RunArgs, language: Language) -> Result
         .transpose()?;
     let params = params.map(|params| params.to_string());
     let dialect = language.dialect();
-    let (tool, arguments) = match dialect.handler_tool {
+    let (tool, mut arguments) = match dialect.handler_tool {
         Some(tool) => (tool, json!({ "code": code, "params": params })),
         None => (
             "execute_code",
             json!({ "language": dialect.names[0], "code": code, "args": Vec::from_iter(params) }),
         ),
     };
+    arguments["session"] = json!(args.session);
     let (mut backend, out) = prepare(choice, args, dialect.toolchain)?;
     let outcome = backend.call(tool, arguments)?;
     let status = report(&outcome, args.json, args.show_logs)?;
@@ -126,6 +127,7 @@ pub fn report(outcome: &Outcome, as_json: bool, show_logs: bool) -> Result<u8> {
     if as_json {
         print(format!("{}\n", outcome.to_json()))?;
     } else {
+        exec::note_notice(outcome);
         if show_logs || !outcome.success {
             outcome.logs.iter().flatten().for_each(note);
         }

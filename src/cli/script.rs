@@ -105,6 +105,7 @@ impl Script {
             .concat();
         let shown = ExecArgs {
             options: args.options.clone(),
+            session: args.session.clone(),
             explain: false,
             publish: Vec::new(),
             json: args.json,

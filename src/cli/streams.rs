@@ -2,13 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::thread::{JoinHandle, spawn};
 
+use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
+use nix::unistd::pipe2;
 
 use crate::protocol::Capture;
 use crate::protocol::denials::MAX_SEARCHED;
+
+/// The most that a pipe can hold of what a command printed before its end.
+const MAX_PIPE: usize = 1 << 20;
 
 /// Where a command's output goes.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +32,8 @@ pub struct Pumps {
     output: [JoinHandle<Capture>; 2],
     /// The terminal's master, and our own terminal's settings to restore.
     terminal: Option<(OwnedFd, Termios)>,
+    /// Closed once the command has ended.
+    running: OwnedFd,
 }
 
 impl Pumps {
@@ -53,15 +62,20 @@ impl Pumps {
             }
             StreamMode::Collected => (None, None, limit),
         };
+        let (ended, running) = pipe2(OFlag::O_CLOEXEC)?;
+        let ended = Arc::new(ended);
         let pump = |from: OwnedFd, mut to: Option<File>, watched: bool| {
+            let mut from =
+                CommandOutput { stream: from.into(), ended: ended.clone(), left_after_end: MAX_PIPE };
             spawn(move || {
                 let mut capture = Capture::new(kept);
-                copy(&mut File::from(from), to.as_mut(), watched.then_some(&mut capture));
+                copy(&mut from, to.as_mut(), watched.then_some(&mut capture));
                 capture
             })
         };
         let watch_output = on_terminal || is_merged || mode == StreamMode::Collected;
-        Ok(Self { output: [pump(output, to_output, watch_output), pump(errors, to_errors, true)], terminal })
+        let output = [pump(output, to_output, watch_output), pump(errors, to_errors, true)];
+        Ok(Self { output, terminal, running })
     }
 
     /// Gives the command's terminal the size that ours has now.
@@ -75,12 +89,43 @@ impl Pumps {
 
     /// Waits for the last of the output, and returns what was kept of each stream.
     pub fn finish(self) -> [(String, u64); 2] {
+        drop(self.running);
         let kept = self.output.map(|pump| pump.join().map(Capture::finish).unwrap_or_default());
         if let Some((_, settings)) = self.terminal {
             // Our terminal may have hung up.
             let _ = tcsetattr(io::stdin(), SetArg::TCSADRAIN, &settings);
         }
         kept
+    }
+}
+
+/// One of a command's outputs. In a session, its jobs may keep that open after it has ended.
+struct CommandOutput {
+    stream: File,
+    ended: Arc<OwnedFd>,
+    left_after_end: usize,
+}
+
+impl Read for CommandOutput {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut sources =
+            [self.ended.as_fd(), self.stream.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        poll(&mut sources, PollTimeout::NONE)?;
+        let [has_ended, has_more] = sources.map(|source| source.any() == Some(true));
+        if !has_more || self.left_after_end == 0 {
+            return Ok(0);
+        }
+        let count = self.stream.read(buffer)?;
+        if has_ended {
+            self.left_after_end = self.left_after_end.saturating_sub(count);
+        }
+        Ok(count)
+    }
+}
+
+impl AsFd for CommandOutput {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
     }
 }
 
@@ -96,9 +141,9 @@ fn make_raw() -> io::Result<Termios> {
 /// Copies until either side closes. Dropping `from` then gives the writer the broken pipe that it expects.
 ///
 /// Not `io::copy`: its splice would hold the command's pipe locked while it waits for our input.
-pub fn copy(from: &mut File, mut to: Option<&mut File>, mut capture: Option<&mut Capture>) {
+pub fn copy(from: &mut (impl Read + AsFd), mut to: Option<&mut File>, mut capture: Option<&mut Capture>) {
     let mut buffer = vec![0; 128 << 10];
-    while let Ok(count @ 1..) = retrying(from, nix::poll::PollFlags::POLLIN, |from| from.read(&mut buffer)) {
+    while let Ok(count @ 1..) = retrying(from, PollFlags::POLLIN, |from| from.read(&mut buffer)) {
         let chunk = &buffer[..count];
         if let Some(capture) = &mut capture {
             capture.push(chunk);
@@ -111,24 +156,21 @@ pub fn copy(from: &mut File, mut to: Option<&mut File>, mut capture: Option<&mut
 
 pub fn write_all(to: &mut File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
-        bytes = &bytes[retrying(to, nix::poll::PollFlags::POLLOUT, |to| to.write(bytes))?..];
+        bytes = &bytes[retrying(to, PollFlags::POLLOUT, |to| to.write(bytes))?..];
     }
     Ok(())
 }
 
 /// Whoever started us may have left our streams non-blocking.
-fn retrying(
-    file: &mut File,
-    ready: nix::poll::PollFlags,
-    mut call: impl FnMut(&mut File) -> io::Result<usize>,
+fn retrying<F: AsFd>(
+    file: &mut F,
+    ready: PollFlags,
+    mut call: impl FnMut(&mut F) -> io::Result<usize>,
 ) -> io::Result<usize> {
     loop {
         match call(file) {
             Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
-                nix::poll::poll(
-                    &mut [nix::poll::PollFd::new(file.as_fd(), ready)],
-                    nix::poll::PollTimeout::NONE,
-                )?;
+                poll(&mut [PollFd::new(file.as_fd(), ready)], PollTimeout::NONE)?;
             }
             other => return other,
         }

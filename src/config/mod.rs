@@ -108,7 +108,7 @@ impl Default for Config {
             max_queued: 256,
             max_parked: 16,
             templates: true,
-            max_sessions: 8,
+            max_sessions: 512,
             session_idle: Span::seconds(15 * 60),
             workspace_idle: None,
             packages: PackagesConfig::default(),

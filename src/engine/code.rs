@@ -7,9 +7,10 @@ use super::denials;
 use super::parts::Parts;
 use super::request::{Request, SkillRun, Task};
 use super::run::{RunnerAnswer, Watch, output_limits, read_answer};
+use super::sessions::SessionCall;
 use super::toolchains::MAX_PROGRAM;
 use super::workspaces::WriteLog;
-use crate::languages::{RunnerOptions, SHELL, TOOLCHAINS};
+use crate::languages::{Requirement, RunnerOptions, SHELL, TOOLCHAINS};
 use crate::policy::{EnvName, EnvValue, Mount, Writes};
 use crate::protocol::{Failure, Outcome, RUNNING, Verdict};
 
@@ -18,22 +19,53 @@ const SKILL_DIR: &str = "/skill";
 
 pub async fn run(parts: &Parts, call: &mut Call<'_>, request: &Request) -> Result<Outcome, Failure> {
     let toolchain = request.dialect.toolchain;
-    let session = request.session.as_ref().map(|name| format!("{toolchain}/{name}"));
     let is_install = matches!(request.task, Task::Install(_));
     let build_caches =
         parts.planner.build_caches.build(call.settings.config.min_free_disk, |owner, cache| {
             owner == toolchain || request.dialect == &SHELL && !is_install && cache.is_used_by(&request.code)
         });
-    let demand = Demand { bytes: request.size(), session };
+    let demand = Demand { bytes: request.size(), session: request.session.clone() };
     let (mut grant, _slot) = call.admit(&request.terms, demand, build_caches).await?;
     grant.progress = request.progress.clone();
 
-    let installs = &parts.planner.installs;
+    if !is_install {
+        if let Some(skill) = &request.skill {
+            show_skill(skill, &mut grant);
+        }
+        parts.foresee_tools(call, &grant, || request.code.as_str().into()).await?;
+    }
+    let mut session = None;
+    if let Some(name) = &request.session {
+        let runner = (!is_install).then(|| request.runner());
+        session = Some(
+            call.unless_cancelled(Box::pin(parts.sessions.begin_call(&mut grant, name, runner))).await??,
+        );
+    }
+
     let mut outcome = match &request.task {
-        Task::Install(wanted) => call.unless_cancelled(installs.install(&mut grant, wanted)).await??,
-        _ => run_with_packages(parts, call, request, &mut grant).await?,
+        Task::Install(wanted) => {
+            call.unless_cancelled(install(parts, wanted, &mut grant, session.as_ref())).await??
+        }
+        _ => run_with_packages(parts, call, request, &mut grant, &mut session).await?,
     };
-    installs.add_damage_notices(&grant, &mut outcome);
+    parts.planner.installs.add_damage_notices(&grant, &mut outcome);
+    if let Some(session) = session {
+        session.visit.add_notices(&mut outcome);
+    }
+    Ok(outcome)
+}
+
+async fn install(
+    parts: &Parts,
+    wanted: &[Requirement],
+    grant: &mut Grant,
+    session: Option<&SessionCall>,
+) -> Result<Outcome, Failure> {
+    let outcome = parts.planner.installs.install(grant, wanted, session.is_some()).await?;
+    // Its jobs then have the packages before its next call.
+    if let Some(session) = session {
+        session.visit.plan(grant, None).await?;
+    }
     Ok(outcome)
 }
 
@@ -43,24 +75,22 @@ async fn run_with_packages(
     call: &mut Call<'_>,
     request: &Request,
     grant: &mut Grant,
+    session: &mut Option<SessionCall>,
 ) -> Result<Outcome, Failure> {
-    if let Some(skill) = &request.skill {
-        show_skill(skill, grant);
-    }
-    parts.foresee_tools(call, grant, || request.code.as_str().into()).await?;
     let manager =
         if grant.policy.packages.install { request.dialect.toolchain.package_manager() } else { None };
-    let (manager, needs) = match (attempt(parts, call, request, grant, manager.is_some()).await?, manager) {
-        (RunnerAnswer::Done(mut outcome), _) => {
-            outcome.denials.extend(denials::of_packages(&outcome, &grant.policy, request));
-            return Ok(*outcome);
-        }
-        (RunnerAnswer::Needs(needs), Some(manager)) => (manager, needs),
-        _ => return Err(unasked()),
-    };
+    let (manager, needs) =
+        match (attempt(parts, call, request, grant, session, manager.is_some()).await?, manager) {
+            (RunnerAnswer::Done(mut outcome), _) => {
+                outcome.denials.extend(denials::of_packages(&outcome, &grant.policy, request));
+                return Ok(*outcome);
+            }
+            (RunnerAnswer::Needs(needs), Some(manager)) => (manager, needs),
+            _ => return Err(unasked()),
+        };
     let provided = call.unless_cancelled(parts.planner.installs.provide(grant, manager, &needs)).await??;
     grant.progress.say(RUNNING.into());
-    let RunnerAnswer::Done(mut outcome) = attempt(parts, call, request, grant, false).await? else {
+    let RunnerAnswer::Done(mut outcome) = attempt(parts, call, request, grant, session, false).await? else {
         return Err(unasked());
     };
     provided.add_to_error(&mut outcome);
@@ -72,11 +102,12 @@ async fn attempt(
     parts: &Parts,
     call: &mut Call<'_>,
     request: &Request,
-    grant: &Grant,
+    grant: &mut Grant,
+    session: &mut Option<SessionCall>,
     may_ask: bool,
 ) -> Result<RunnerAnswer, Failure> {
-    if let Some(name) = &request.session {
-        return parts.sessions.call(call, request, name, grant, may_ask).await;
+    if let Some(session) = session {
+        return Box::pin(session.attempt(call, request, grant, may_ask)).await;
     }
     match run_once(parts, call, request, grant, may_ask).await? {
         RunnerAnswer::Shadowed if grant.may_park => {

@@ -9,7 +9,8 @@ use tokio::sync::{mpsc, oneshot};
 use super::admission::{Call, Demand, Grant};
 use super::installs::Provided;
 use super::parts::Parts;
-use super::run::{Ended, Watch};
+use super::run::{CommandKind, Concluded, Ended, LeftoverOutput, SessionProcess, Watch};
+use super::sessions::Entered;
 use super::spec::Spec;
 use super::workspaces::WriteLog;
 use crate::error::{Context, Error};
@@ -18,7 +19,7 @@ use crate::packages::Needs;
 use crate::policy::{Mount, Policy, Writes};
 use crate::protocol::denials::Visibility;
 use crate::protocol::{Exec, Failure, Outcome, Sources, Terminal, Terms, Trace};
-use crate::sandbox::Command;
+use crate::sandbox::{Command, SessionCommand};
 
 /// A command that is running.
 pub struct Started {
@@ -27,6 +28,8 @@ pub struct Started {
     pub visibility: Visibility,
     /// The policy's limit, for a caller that collects the output.
     pub output_limit: u64,
+    /// Only in a session.
+    pub leftover: Option<LeftoverOutput>,
 }
 
 /// The caller's side of a command while it runs.
@@ -39,7 +42,7 @@ pub async fn run(
     parts: &Parts,
     call: &mut Call<'_>,
     exec: Exec,
-    mut caller: Attachment,
+    caller: Attachment,
 ) -> Result<(Outcome, Trace), Failure> {
     let is_admin = call.settings.is_admin(call.caller);
     if !exec.publish.is_empty() && !is_admin {
@@ -47,6 +50,11 @@ pub async fn run(
     }
     if !exec.covers.is_empty() && !call.settings.config.is_brief {
         return Err(Failure::refused("only a local engine can show host files"));
+    }
+    if exec.session.is_some() && (exec.explain || !exec.publish.is_empty() || !exec.covers.is_empty()) {
+        return Err(Failure::refused(
+            "a command in a session cannot trace paths, publish ports or show host files",
+        ));
     }
     let planner = &parts.planner;
     let toolchain = exec.sources.as_ref().map(toolchain_of).transpose()?;
@@ -68,47 +76,115 @@ pub async fn run(
     let text =
         || exec.argv.join(" ".as_ref()).to_string_lossy().into_owned() + &String::from_utf8_lossy(&files);
     parts.foresee_tools(call, &grant, || text().into()).await?;
+    let mut session = None;
+    if let Some(name) = &exec.session {
+        session = Some(call.unless_cancelled(parts.sessions.enter(&mut grant, name, None)).await??);
+    }
     let mut provided = Provided::default();
     if let Some((toolchain, sources)) = toolchain.zip(exec.sources.as_ref()) {
         provided = call.unless_cancelled(provide(parts, &mut grant, toolchain, sources)).await??;
     }
 
-    let (mut spec, disk) = planner.plan(&grant, None).await?;
-    let policy = &*grant.policy.clone();
-    if exec.explain {
-        grant.may_park = false;
-        spec.plan.trace_paths = true;
-        // Even a relay that allows nothing learns which hosts were wanted.
-        planner.host.add_network(&mut spec, &policy.network).await?;
-    }
-    // Until its command comes, a sandbox is the same for all of them.
-    let spec = Arc::new(spec);
-    let mut run = parts.obtain(call, &spec, None, &grant).await?;
-    for ports in &exec.publish {
-        run.publish(*ports).await?;
-    }
-    let writes = exec.lists_files.then(|| WriteLog::begin(&disk));
-    run.begin(disk, [2; 3])?;
-    let streams =
-        call.unless_cancelled(run.execute(command(&spec, policy, &exec, toolchain), policy)).await??;
-    // A caller that has left also cancels.
-    let started =
-        Started { streams, visibility: spec.visibility(policy), output_limit: policy.limits.output.0 };
-    let _ = caller.started.send(started);
-
-    let watch =
-        Watch { signals: Some(&mut caller.signals), ..Watch::new(policy, grant.timeout, &call.cancel) };
-    let ended = run.finish(watch, &files).await?;
+    let job = StreamedJob { exec: &exec, toolchain, files: &files, caller };
+    let (ended, mut outcome) = match session {
+        Some(entered) => Box::pin(job.run_in_session(parts, call, &mut grant, entered)).await?,
+        None => job.run_alone(parts, call, &mut grant).await?,
+    };
     call.record.hosts = ended.hosts();
-    let mut outcome = ended.outcome(policy, "");
     if let Some(toolchain) = toolchain {
         provided.add_to_denials(toolchain, &mut outcome);
     }
     planner.installs.add_damage_notices(&grant, &mut outcome);
-    if let Some(writes) = writes {
-        writes.end(&planner.leases, &grant, run.disk(), &mut outcome).await;
-    }
     Ok((outcome, trace(ended, is_admin)))
+}
+
+/// A command that has been admitted.
+struct StreamedJob<'a> {
+    exec: &'a Exec,
+    /// That of the script, if the command is for one.
+    toolchain: Option<&'static dyn Toolchain>,
+    /// The script's files, packed.
+    files: &'a [u8],
+    caller: Attachment,
+}
+
+impl StreamedJob<'_> {
+    async fn run_alone(
+        self,
+        parts: &Parts,
+        call: &mut Call<'_>,
+        grant: &mut Grant,
+    ) -> Result<(Ended, Outcome), Failure> {
+        let Self { exec, toolchain, files, mut caller } = self;
+        let planner = &parts.planner;
+        let (mut spec, disk) = planner.plan(grant, None).await?;
+        let policy = &*grant.policy.clone();
+        if exec.explain {
+            grant.may_park = false;
+            spec.plan.trace_paths = true;
+            // Even a relay that allows nothing learns which hosts were wanted.
+            planner.host.add_network(&mut spec, &policy.network).await?;
+        }
+        // Until its command comes, a sandbox is the same for all of them.
+        let spec = Arc::new(spec);
+        let mut run = parts.obtain(call, &spec, None, grant).await?;
+        for ports in &exec.publish {
+            run.publish(*ports).await?;
+        }
+        let writes = exec.lists_files.then(|| WriteLog::begin(&disk));
+        run.begin(disk, [2; 3])?;
+        let streams =
+            call.unless_cancelled(run.execute(command(&spec, policy, exec, toolchain), policy)).await??;
+        // A caller that has left also cancels.
+        let _ = caller.started.send(Started::new(streams, &spec, policy, None));
+
+        let watch =
+            Watch { signals: Some(&mut caller.signals), ..Watch::new(policy, grant.timeout, &call.cancel) };
+        let ended = run.finish(watch, files).await?;
+        let mut outcome = ended.outcome(policy, "");
+        if let Some(writes) = writes {
+            writes.end(&planner.leases, grant, run.disk(), &mut outcome).await;
+        }
+        Ok((ended, outcome))
+    }
+
+    /// It runs beside the session's other calls, and does not wait for them.
+    async fn run_in_session(
+        self,
+        parts: &Parts,
+        call: &Call<'_>,
+        grant: &mut Grant,
+        Entered { visit, mut spec, mut disk }: Entered,
+    ) -> Result<(Ended, Outcome), Failure> {
+        let Self { exec, toolchain, files, mut caller } = self;
+        if toolchain.is_some() {
+            spec = visit.plan(grant, None).await?.0;
+        }
+        let policy = &*grant.policy;
+        let writes = exec.lists_files.then(|| WriteLog::begin(&disk));
+        let command =
+            SessionCommand { command: command(&spec, policy, exec, toolchain), ..SessionCommand::default() };
+        let mut process = SessionProcess::start(visit.link(), command, CommandKind::Streamed).await?;
+        let (streams, leftover) = call.unless_cancelled(process.hand_over(exec.terminal.is_some())).await??;
+        let _ = caller.started.send(Started::new(streams, &spec, policy, Some(leftover)));
+
+        let watch =
+            Watch { signals: Some(&mut caller.signals), ..Watch::new(policy, grant.timeout, &call.cancel) };
+        let Concluded { ended, disk_has_changed, .. } = process.finish(watch, files).await?;
+        let mut outcome = ended.outcome(policy, "");
+        if let Some(writes) = writes {
+            disk.note_change(disk_has_changed);
+            writes.end(&parts.planner.leases, grant, &disk, &mut outcome).await;
+        }
+        visit.add_notices(&mut outcome);
+        Ok((ended, outcome))
+    }
+}
+
+impl Started {
+    fn new(streams: [OwnedFd; 3], spec: &Spec, policy: &Policy, leftover: Option<LeftoverOutput>) -> Self {
+        Self { streams, visibility: spec.visibility(policy), output_limit: policy.limits.output.0, leftover }
+    }
 }
 
 fn toolchain_of(sources: &Sources) -> Result<&'static dyn Toolchain, Error> {

@@ -12,12 +12,13 @@ use super::code;
 use super::exec::{self, Attachment};
 use super::parts::Parts;
 use super::request::Request;
+use super::sessions::SessionNetwork;
 use super::workspaces::Files;
 use crate::config::Config;
 use crate::error::{ErrorKind, Result};
 use crate::languages::Runner;
 use crate::policy::Span;
-use crate::protocol::{Exec, Failure, Outcome, Terms, Trace, Verdict, WorkspaceSummary};
+use crate::protocol::{Exec, Failure, Outcome, SessionSummary, Terms, Trace, Verdict, WorkspaceSummary};
 
 /// Runs code in sandboxes. Clones share one engine, and no sandbox outlives the process.
 ///
@@ -155,6 +156,15 @@ impl Engine {
     /// The timeout that these terms come to, if they are allowed.
     pub(crate) fn timeout(&self, caller: &Caller, terms: &Terms) -> Option<Span> {
         self.parts.admission.grant(caller, terms).ok().map(|grant| grant.timeout)
+    }
+
+    /// The live sessions that the caller's pins let it see.
+    pub(crate) fn sessions(&self, caller: &Caller) -> Vec<SessionSummary> {
+        self.parts.sessions.list(caller)
+    }
+
+    pub(crate) fn session_network(&self, caller: &Caller, name: &str) -> Result<SessionNetwork, Failure> {
+        self.parts.sessions.network(caller, name, &Terms::default())
     }
 
     pub(crate) async fn close_session_in(

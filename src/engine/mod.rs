@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `admins`, `search`, `skills`, `status`, `tool_calls`, `workspace_calls`, `maintenance` | The calls that run no code of the caller's |
 //! | `code`, `exec` | The path of one call: for code, and for a streamed command |
-//! | `sessions` | Interpreters that last |
+//! | `sessions` | Sandboxes that last |
 //! | `confined_servers` | Upstream servers in sandboxes |
 //! | `planner` | Gathers all that a grant's sandbox is made from |
 //! | `installs` | A workspace's packages |
@@ -58,6 +58,7 @@ pub(crate) use live_output::LiveOutput;
 pub use live_output::Stream;
 pub use request::Request;
 pub(crate) use search::Detail;
+pub(crate) use sessions::no_such_session;
 pub(crate) use status::Offer;
 #[cfg(feature = "http")]
 pub(crate) use workspaces::{Download, FileLink, FileOrFolder, LinkFault, Received};

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::admission::Grant;
 use super::disk::DiskWatch;
-use super::installs::Installs;
+use super::installs::{Installs, SessionPackages};
 use super::run::SandboxHost;
 use super::spec::Spec;
 use super::toolchains::{BuildCaches, Installed, StartupCaches};
 use super::upstream_tools::UpstreamTools;
 use super::workspaces::Leases;
-use crate::languages::Runner;
+use crate::error::Result;
+use crate::languages::{Runner, Toolchain};
 use crate::protocol::Failure;
 use crate::sandbox::{Access, Owner};
 
@@ -27,6 +28,27 @@ pub struct Planner {
 impl Planner {
     /// Without a `runner`, the command's `argv` is left for the caller to fill in.
     pub async fn plan(&self, grant: &Grant, runner: Option<Runner>) -> Result<(Spec, DiskWatch), Failure> {
+        self.plan_in(grant, runner, None).await
+    }
+
+    /// The folders for a new session's packages.
+    pub async fn session_packages(&self, grant: &Grant, runner: Option<Runner>) -> Result<SessionPackages> {
+        let runtimes = self.installed.runtimes(runner.map(|runner| runner.toolchain)).await;
+        let lacks_build_cache = |toolchain: &'static dyn Toolchain| {
+            let is_built =
+                runtimes.get(toolchain).is_ok_and(|it| self.build_caches.built(toolchain, it).is_some());
+            toolchain.build_cache().is_some() && !is_built
+        };
+        SessionPackages::new(self.installs.cache(), grant, &runtimes, lacks_build_cache)
+    }
+
+    /// With a `session`'s packages, the plan is that of its sandbox, and the command is one to start there.
+    pub async fn plan_in(
+        &self,
+        grant: &Grant,
+        runner: Option<Runner>,
+        session: Option<&SessionPackages>,
+    ) -> Result<(Spec, DiskWatch), Failure> {
         let policy = &grant.policy;
         if policy.limits.cpus.is_some() && !self.host.can_limit_cpus() {
             let error = format!(
@@ -39,7 +61,8 @@ impl Planner {
         let toolchain = runner.map(|runner| runner.toolchain);
         let runtimes = self.installed.runtimes(toolchain).await;
         let mut spec = Spec::new(self.host.machine, &grant.caller, policy, runtimes.tree.clone());
-        spec.may_fork = grant.may_park;
+        spec.plan.is_session = session.is_some();
+        spec.may_fork = grant.may_park && session.is_none();
         if policy.network.is_enabled() {
             self.host.add_network(&mut spec, &policy.network).await?;
         }
@@ -50,6 +73,10 @@ impl Planner {
                 runtime,
                 cache.as_deref().map(|cache| (cache, Access::Read, Owner::System)),
             );
+            if let Some(session) = session {
+                session.show_build_cache(&mut spec, toolchain, cache.as_deref()).await?;
+                spec.add_runner_files(toolchain);
+            }
         }
 
         let workspace = self.leases.open(grant).await?;
@@ -58,11 +85,11 @@ impl Planner {
         }
         spec.hide_in_system(&grant.settings, policy);
         let manager = toolchain.and_then(|toolchain| toolchain.package_manager());
-        self.installs.show(&mut spec, grant, &runtimes, manager).await?;
+        self.installs.show(&mut spec, grant, &runtimes, manager, session).await?;
 
         if let Some(runner) = runner {
             let cached = self.startup_caches.entries(runner.toolchain, &runtimes, grant.config()).await;
-            spec.plan.tree.extend(cached.iter().map(|(path, entry)| (path.clone(), entry.clone())));
+            spec.add_startup_cache(&cached);
             spec.add_runner(runner, runtimes.get(runner.toolchain)?);
         }
         spec.add_variables(policy);

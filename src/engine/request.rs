@@ -101,7 +101,7 @@ impl Request {
         Self::new(Task::Install(wanted), &SHELL, &code)
     }
 
-    /// Runs a handler in the live interpreter of this name, whose variables last between calls.
+    /// Runs it in the lasting sandbox of this name, which keeps its variables, processes and temporary files.
     pub fn session(self, name: impl Into<String>) -> Self {
         Self { session: Some(name.into()), ..self }
     }

@@ -64,6 +64,7 @@ impl Engine {
             queued: parts.admission.queue.waiting(only),
             parked: parts.pool.count(only),
             sessions: parts.sessions.names(only),
+            session_memory_bytes: parts.sessions.memory(only),
             http: self.http().map(|http| http.url.clone()),
         }
     }

@@ -11,9 +11,6 @@ use crate::sandbox::{Entry, ResourceLimits};
 
 pub static TOOLCHAINS: [&dyn Toolchain; 4] = [&python::Python, &deno::Deno, &go::Go, &shell::Shell];
 
-/// Those that have sessions, for messages.
-pub const SESSION_LANGUAGES: &str = "Python, JavaScript or TypeScript";
-
 /// A language that code can be written in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Language {

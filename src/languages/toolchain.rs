@@ -1,6 +1,6 @@
 //! What a language's folder provides. Most methods have a default, for a language that lacks the feature.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
@@ -46,7 +46,10 @@ pub trait Toolchain: Sync {
         &[]
     }
 
-    /// Makes the command start the runner, and adds what that needs to the tree.
+    /// Adds what the runner needs to the tree, for a start in `cwd`.
+    fn add_runner_files(&self, _cwd: &OsStr, _tree: &mut Tree) {}
+
+    /// Makes the command start the runner.
     fn start_runner(&self, setup: RunnerSetup);
 
     /// Last changes to a runner's variables, after the policy's.
@@ -215,8 +218,9 @@ pub struct RunnerSetup<'a> {
     pub runtime: &'a Runtime,
     pub mode: Mode,
     pub has_network: bool,
+    /// Earlier commands may have left files in `/code`.
+    pub in_session: bool,
     pub command: &'a mut Command,
-    pub tree: &'a mut Tree,
 }
 
 /// What a runner is to run.

@@ -51,11 +51,9 @@ impl Staging {
         Ok(())
     }
 
-    /// Makes it hold the packages that `environment` does. Blocks.
-    pub fn mirror(&self, environment: &Environment) -> io::Result<()> {
-        self.folders.iter().try_for_each(|name| {
-            links::mirror(&environment.folder.join(name), &self.folder.join(name), self.owner)
-        })
+    /// Makes its folder `name` hold what `from` does. Blocks.
+    pub fn mirror(&self, name: &str, from: &Path) -> io::Result<()> {
+        links::mirror(from, &self.folder.join(name), self.owner)
     }
 
     /// Completes what an installer left, after checking it: a build's own code may have changed it. Blocks.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Capture {
     head: Vec<u8>,
     tail: VecDeque<u8>,
@@ -23,6 +23,19 @@ impl Capture {
         self.tail.drain(..excess);
         self.tail.extend(kept);
         self.left_out += (excess + passed.len()) as u64;
+    }
+
+    /// Makes it as if `earlier` had come first.
+    pub fn prepend(&mut self, earlier: Self) {
+        if earlier.size() == 0 {
+            return;
+        }
+        let limit = 2 * self.half.max(earlier.half) as u64;
+        for Self { head, mut tail, left_out, .. } in [earlier, std::mem::replace(self, Self::new(limit))] {
+            self.push(&head);
+            self.left_out += left_out;
+            self.push(tail.make_contiguous());
+        }
     }
 
     /// How many bytes it holds.

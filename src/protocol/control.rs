@@ -11,6 +11,7 @@ use super::check::Check;
 use super::denials::Visibility;
 use super::exec::{Exec, Trace};
 use super::outcome::Outcome;
+use super::sessions::{SessionReply, SessionRequest};
 use super::status::{DamagedItem, InstallTrial, Inventory, Status, WorkspaceSummary};
 use super::tokens::{TokenReply, TokenRequest};
 use super::version::Version;
@@ -47,6 +48,7 @@ pub enum ControlRequest {
     /// Each further line is the number of a signal to pass on.
     Exec(Exec),
     Workspace(WorkspaceRequest),
+    Session(SessionRequest),
     /// An admin's request about the workspaces or sessions of this other caller.
     OnBehalf {
         caller: String,
@@ -86,6 +88,7 @@ pub enum ControlReply {
     },
     Ended(Box<Outcome>, Trace),
     Workspace(Result<WorkspaceReply>),
+    Session(Result<SessionReply>),
 }
 
 #[derive(Serialize, Deserialize)]

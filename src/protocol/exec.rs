@@ -18,6 +18,8 @@ pub struct Exec {
     /// Standard error goes where standard output does, so that the two stay in order.
     pub merges_stderr: bool,
     pub explain: bool,
+    /// The session to run it in.
+    pub session: Option<String>,
     /// Ports to forward, from the host's loopback to the run's.
     pub publish: Vec<(u16, u16)>,
     /// For a script.

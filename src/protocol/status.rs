@@ -28,6 +28,8 @@ pub struct Status {
     pub queued: usize,
     pub parked: usize,
     pub sessions: Vec<String>,
+    #[serde(default)]
+    pub session_memory_bytes: u64,
     /// Where it serves HTTP.
     pub http: Option<String>,
 }

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use nix::unistd::geteuid;
+use nix::unistd::{Pid, geteuid};
 
-use super::plan::ResourceLimits;
+use super::plan::Plan;
 use super::protocol::{Ending, Limit};
 use crate::error::{Context, Result};
 use crate::sys::fd;
@@ -64,14 +64,14 @@ impl Cgroups {
         fs::read_to_string(self.root.join("memory.max")).ok()?.trim().parse().ok()
     }
 
-    pub(super) fn create(&self, limits: &ResourceLimits) -> Result<Cgroup> {
+    pub(super) fn create(&self, plan: &Plan) -> Result<Cgroup> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let path =
             self.root.join(format!("run-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed)));
         let action = || format!("set up the cgroup {}", path.display());
         fs::create_dir(&path).cannot(action)?;
         let cgroup = Cgroup { path: path.clone() };
-        cgroup.limit(limits).cannot(action)?;
+        cgroup.limit(plan).cannot(action)?;
         Ok(cgroup)
     }
 }
@@ -95,12 +95,12 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    fn limit(&self, limits: &ResourceLimits) -> io::Result<()> {
+    fn limit(&self, plan: &Plan) -> io::Result<()> {
+        let limits = &plan.limits;
         let set = |name: &str, value: String| fs::write(self.path.join(name), value);
         set("memory.max", limits.memory.to_string())?;
         set("memory.oom.group", "1".into())?;
-        // One more for init.
-        set("pids.max", (limits.tasks + 1).to_string())?;
+        set("pids.max", plan.max_tasks().to_string())?;
         if let Some(cpus) = limits.cpus {
             set("cpu.max", format!("{:.0} {CPU_PERIOD_MICROS}", cpus * CPU_PERIOD_MICROS))?;
         }
@@ -119,12 +119,10 @@ impl Cgroup {
     pub fn adoption(&self, pidfd: OwnedFd) -> impl FnOnce() -> io::Result<()> + use<> {
         let members = self.path.join("cgroup.procs");
         move || {
-            let pid = || figure(Path::new(&format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd())), "Pid:\t");
-            // 0 would mean ourselves.
-            let moved = Some(pid()).filter(|pid| *pid != 0).ok_or(io::ErrorKind::NotFound)?.to_string();
-            fs::write(&members, &moved)?;
-            let arrived = fs::read_to_string(&members)?.lines().any(|member| member == moved)
-                && pid().to_string() == moved;
+            let moved = host_pid(&pidfd).ok_or(io::ErrorKind::NotFound)?;
+            fs::write(&members, moved.to_string())?;
+            let arrived = fs::read_to_string(&members)?.lines().any(|member| member == moved.to_string())
+                && host_pid(&pidfd) == Some(moved);
             if arrived { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
         }
     }
@@ -138,6 +136,13 @@ impl Cgroup {
         move || Duration::from_micros(figure(&file, "usage_usec "))
     }
 
+    /// What it holds, less the cache of files that the kernel can drop.
+    pub fn memory_in_use(&self) -> u64 {
+        let stat = self.path.join("memory.stat");
+        let cached = figure(&stat, "active_file ") + figure(&stat, "inactive_file ");
+        figure(&self.path.join("memory.current"), "").saturating_sub(cached)
+    }
+
     /// Adds what only the kernel knows of a run that has ended.
     pub fn conclude(&self, ending: &mut Ending) {
         ending.cpu_time = self.cpu_clock()();
@@ -146,6 +151,13 @@ impl Cgroup {
             ending.killed_for = Some(Limit::Memory);
         }
     }
+}
+
+/// Our number for the process behind a pidfd, unless it has gone.
+pub fn host_pid(pidfd: &OwnedFd) -> Option<Pid> {
+    let pid = figure(Path::new(&format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd())), "Pid:\t");
+    // 0 would mean ourselves.
+    (pid != 0).then(|| Pid::from_raw(pid as i32))
 }
 
 fn figure(file: &Path, label: &str) -> u64 {

@@ -9,8 +9,6 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::sync::Arc;
 
-use nix::fcntl::OFlag;
-use nix::unistd::{fchown, pipe2};
 use tokio::io::unix::AsyncFd;
 use tokio_util::task::TaskTracker;
 
@@ -18,7 +16,7 @@ use super::async_wire::{has_hung_up, register, send};
 use super::cgroup::{Cgroup, Cgroups};
 use super::handle::{Sandbox, Template};
 use super::launcher::LaunchRequest;
-use super::plan::{Plan, ResourceLimits, TemplatePlan};
+use super::plan::{Plan, TemplatePlan};
 use super::streams::Streams;
 use super::{launcher, wire};
 use crate::error::{Context, Result};
@@ -65,19 +63,17 @@ impl Launcher {
         stdin_is_file: bool,
         template: Option<Arc<Template>>,
     ) -> Result<(Sandbox, Streams)> {
-        let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.create(&plan.limits)).transpose()?;
+        let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.create(plan)).transpose()?;
         self.try_launch(plan, stdin_is_file, cgroup, template).await.cannot(|| "start a sandbox")
     }
 
     /// Starts a template and its launcher. A failure shows when a sandbox is asked of it.
     pub async fn start_template(&self, template: &TemplatePlan) -> Result<Template> {
         // Its children are here until they are moved, and it must not be taken for one of them.
-        let limits = ResourceLimits {
-            tasks: template.plan.limits.tasks.max(256),
-            cpus: None,
-            ..template.plan.limits.clone()
-        };
-        let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.create(&limits)).transpose()?;
+        let mut terms = template.plan.terms();
+        terms.limits.tasks = terms.limits.tasks.max(256);
+        terms.limits.cpus = None;
+        let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.create(&terms)).transpose()?;
         let start = async {
             let (ours, theirs) = wire::pair()?;
             let folder = cgroup.as_ref().map(Cgroup::open).transpose()?;
@@ -95,23 +91,13 @@ impl Launcher {
         cgroup: Option<Cgroup>,
         template: Option<Arc<Template>>,
     ) -> io::Result<(Sandbox, Streams)> {
-        let pipe = || {
-            let (reader, writer) = pipe2(OFlag::O_CLOEXEC)?;
-            // Opening /dev/stdout checks the pipe's owner.
-            plan.host_id.map_or(Ok(()), |id| fchown(&reader, Some(id.into()), Some(id.into())))?;
-            nix::Result::Ok((reader, writer))
-        };
-        let stdin = if stdin_is_file { wire::pair()? } else { pipe()? };
-        let stdout = pipe()?;
-        let stderr = pipe()?;
-        let request = pipe()?;
-        let reply = pipe()?;
+        let (streams, theirs) = Streams::open(plan.host_id, stdin_is_file || plan.is_session)?;
         let (control, their_control) = wire::pair()?;
         let cgroup_folder = cgroup.as_ref().map(Cgroup::open).transpose()?;
         let sandbox = Sandbox::new(register(control)?, cgroup, template.clone(), self.teardowns.clone())?;
 
         let mut fds = vec![their_control.as_fd(), sandbox.timer()];
-        fds.extend([&stdin.0, &stdout.1, &stderr.1, &request.0, &reply.1].map(AsFd::as_fd));
+        fds.extend(theirs.iter().map(AsFd::as_fd));
         fds.extend(cgroup_folder.as_ref().map(AsFd::as_fd));
         let plan = Cow::Borrowed(plan);
         match template.as_ref().map(|template| template.socket()) {
@@ -123,16 +109,7 @@ impl Launcher {
                 self.submit(&LaunchRequest::Nested(plan), &[&fds[..], &[nested.as_fd()]].concat()).await?
             }
         }
-        Ok((
-            sandbox,
-            Streams {
-                stdin: stdin.1,
-                stdout: stdout.0,
-                stderr: stderr.0,
-                request: request.1,
-                reply: reply.0,
-            },
-        ))
+        Ok((sandbox, streams))
     }
 
     async fn submit(&self, job: &LaunchRequest<'_>, fds: &[BorrowedFd<'_>]) -> io::Result<()> {

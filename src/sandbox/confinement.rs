@@ -5,7 +5,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::failure::{During, SetupFailure, Step};
-use super::plan::{Plan, ResourceLimits};
+use super::plan::Plan;
 use super::seccomp::{INIT_FILTER, SyscallTable};
 use crate::sys::recipe::Syscall;
 
@@ -24,7 +24,7 @@ impl Confinement {
     pub fn new(plan: &Plan) -> Self {
         let table = SyscallTable::for_payload(plan);
         let mut payload = vec![(Step::Fork, Syscall::new_session()), (Step::Landlock, Syscall::landlock())];
-        payload.extend(rlimits(&plan.limits).map(|call| (Step::Rlimits, call)));
+        payload.extend(rlimits(plan).map(|call| (Step::Rlimits, call)));
         // Last: a policy may deny calls used above.
         payload.push((Step::Seccomp, Syscall::seccomp(&table.compile(), true)));
         Self {
@@ -51,11 +51,11 @@ pub fn follow(steps: &Steps, ruleset: Option<BorrowedFd>) -> Result<Option<Owned
 }
 
 /// All but the one on open files, which init sets.
-fn rlimits(limits: &ResourceLimits) -> impl Iterator<Item = Syscall> {
+fn rlimits(plan: &Plan) -> impl Iterator<Item = Syscall> {
     let wanted = [
-        // Counted for this user namespace alone, in which init is one.
-        (Resource::RLIMIT_NPROC, limits.tasks + 1),
-        (Resource::RLIMIT_FSIZE, limits.disk),
+        // Counted for this user namespace alone.
+        (Resource::RLIMIT_NPROC, plan.max_tasks()),
+        (Resource::RLIMIT_FSIZE, plan.limits.disk),
         // 1, unlike 0, also keeps a crash from the host's core dump handler. See core(5).
         (Resource::RLIMIT_CORE, 1),
         (Resource::RLIMIT_MSGQUEUE, 256 << 10),

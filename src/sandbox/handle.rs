@@ -15,7 +15,9 @@ use tokio_util::task::TaskTracker;
 
 use super::async_wire::{has_hung_up, send};
 use super::cgroup::Cgroup;
-use super::protocol::{Ending, Limit, Order, ProcessStatus, SandboxReport};
+use super::failure::{SetupFailure, Step};
+use super::protocol::{CommandId, CommandReport, Ending, Limit, Order, ProcessStatus, SandboxReport};
+use super::sleep::Sleep;
 use super::wire;
 use crate::blocking::blocking;
 use crate::error::{Context, Error, Result};
@@ -47,7 +49,47 @@ pub enum Event {
     Socket(OwnedFd),
     /// The answer to an [`Order::Tally`].
     Tally(Ending),
+    /// The answer to an [`Order::CountWrites`].
+    Written(Option<u64>),
+    Session(SessionEvent),
     Ended(Ending),
+}
+
+/// Something that only a session reports.
+pub enum SessionEvent {
+    Command(CommandId, CommandEvent),
+    /// What it uses now.
+    Memory(u64),
+    /// The answer to an [`Order::Rest`]. [`Sandbox::begin_metering`] starts the watchdog again.
+    Asleep(Sleep),
+}
+
+/// Something that has become of one of a session's commands.
+pub enum CommandEvent {
+    Started,
+    Terminal(OwnedFd),
+    /// None of it ran, since the session has as many processes as it may.
+    NoRoom,
+    /// None of it ran.
+    Failed(Error),
+    Ended(ProcessStatus),
+}
+
+impl CommandEvent {
+    fn new(report: CommandReport, fd: Option<OwnedFd>) -> Self {
+        match report {
+            CommandReport::Started { .. } => Self::Started,
+            CommandReport::Terminal => {
+                fd.map_or_else(|| Self::Failed(Error::new("the sandbox gave no terminal")), Self::Terminal)
+            }
+            CommandReport::Failed(SetupFailure { step: Step::Exec, errno }) => {
+                Self::Ended(ProcessStatus::NotExecuted(errno))
+            }
+            CommandReport::Failed(SetupFailure { step: Step::Fork, errno: libc::EAGAIN }) => Self::NoRoom,
+            CommandReport::Failed(failure) => Self::Failed(failure.into()),
+            CommandReport::Ended(status) => Self::Ended(status),
+        }
+    }
 }
 
 /// A template's launcher. Each of its sandboxes holds it, since they end with it.
@@ -152,14 +194,23 @@ impl Sandbox {
                 (Some(SandboxReport::Service), Some(listener), _) => return Ok(Event::Service(listener)),
                 (Some(SandboxReport::Socket), Some(socket), _) => return Ok(Event::Socket(socket)),
                 (Some(SandboxReport::Tally(mut tally)), ..) => {
-                    // The answer to `TallyWrites` has another status, and no CPU time.
-                    if let Some(cgroup) = &resources.cgroup
-                        && tally.status == ProcessStatus::Finished
-                    {
+                    if let Some(cgroup) = &resources.cgroup {
                         let total = cgroup.cpu_clock()();
                         tally.cpu_time = total.saturating_sub(std::mem::replace(&mut self.tallied, total));
                     }
                     return Ok(Event::Tally(tally));
+                }
+                (Some(SandboxReport::Written(bytes)), ..) => return Ok(Event::Written(bytes)),
+                (Some(SandboxReport::Command(id, report)), fd, _) => {
+                    return Ok(Event::Session(SessionEvent::Command(id, CommandEvent::new(report, fd))));
+                }
+                (Some(SandboxReport::Memory(bytes)), ..) => {
+                    let bytes = resources.cgroup.as_ref().map_or(bytes, Cgroup::memory_in_use);
+                    return Ok(Event::Session(SessionEvent::Memory(bytes)));
+                }
+                (Some(SandboxReport::Asleep(cpu_time)), first, second) => {
+                    let processes = first.into_iter().chain(second).chain(fds);
+                    return Ok(Event::Session(SessionEvent::Asleep(Sleep::new(processes, cpu_time))));
                 }
                 (Some(SandboxReport::Failed(failure)), ..) => {
                     self.setup_failed = true;

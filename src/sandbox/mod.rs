@@ -6,6 +6,7 @@
 //! | the launcher | the engine's uid; no environment, no thread | forks an init for each plan |
 //! | init (pid 1) | capabilities in the new namespaces, until the root is built | reaps, meters, answers seccomp |
 //! | the payload (pid 2) | nothing | confines itself, waits for a [`Command`], and execs it |
+//! | or, in a session, the spawner | nothing | confines itself, and forks each [`SessionCommand`] |
 //!
 //! Each link is a socket from [`wire`]. The launcher and init exit when theirs to the engine closes, and the
 //! kernel ends a pid namespace with its init, so nothing outlives the engine.
@@ -22,14 +23,23 @@ mod launcher;
 mod plan;
 mod protocol;
 pub mod seccomp;
+mod sleep;
+mod spawner;
 mod streams;
 mod views;
 mod wire;
 
 pub use cgroup::Cgroups;
 pub use client::Launcher;
-pub use handle::{Event, Sandbox, Template};
+pub use handle::{CommandEvent, Event, Sandbox, SessionEvent, Template};
 pub use host_program::HostProgram;
-pub use plan::{Access, Bind, Command, Entry, Metering, Owner, Plan, ResourceLimits, TemplatePlan, USER_ID};
-pub use protocol::{Ending, Limit, Order, PathRefusal, ProcessStatus, SyscallRefusal};
+pub use plan::{
+    Access, Bind, Command, Entry, Metering, Owner, Plan, ResourceLimits, SessionCommand, TemplatePlan,
+    USER_ID,
+};
+pub use protocol::{
+    CommandId, CommandOrder, Ending, Limit, Order, PathRefusal, ProcessStatus, SyscallRefusal,
+};
+pub use sleep::Sleep;
+pub use spawner::{SessionFs, Spawner};
 pub use streams::{Streams, fill_stdin};

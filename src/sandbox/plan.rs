@@ -27,6 +27,8 @@ pub struct Plan {
     pub service: Option<std::net::SocketAddr>,
     /// The payload's uid and gid on the host, when the engine is root.
     pub host_id: Option<u32>,
+    /// The payload is a [`Spawner`](super::Spawner), which starts any number of commands.
+    pub is_session: bool,
 }
 
 /// One name in a sandbox's file tree.
@@ -126,6 +128,18 @@ pub struct Command {
     pub runner: bool,
 }
 
+/// A command for a session's spawner.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SessionCommand {
+    pub command: Command,
+    /// It prints to the session's own pipes, which outlast it.
+    pub shares_output: bool,
+    /// When it stops itself, it has finished.
+    pub stops_when_done: bool,
+    /// A cache for it to start with. They are written only if none of them is there yet.
+    pub files: Vec<(OsString, Arc<[u8]>)>,
+}
+
 /// An interpreter that is started once, and forks the payload of each sandbox with the same terms.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TemplatePlan {
@@ -140,6 +154,11 @@ impl Plan {
     /// The same plan with no tree.
     pub fn terms(&self) -> Self {
         Self { tree: BTreeMap::new(), limits: self.limits.clone(), syscalls: self.syscalls.clone(), ..*self }
+    }
+
+    /// The limit on tasks, with room for our own.
+    pub fn max_tasks(&self) -> u64 {
+        self.limits.tasks + 1 + u64::from(self.is_session)
     }
 
     /// The views of the host, in the order that they are mounted.

@@ -1,13 +1,14 @@
 //! The messages between the engine and a sandbox's init.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::failure::SetupFailure;
-use super::plan::Command;
+use super::plan::{Command, SessionCommand};
 
 /// From the engine to init.
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,10 +25,72 @@ pub enum Order {
     Socket,
     /// Send a [`SandboxReport::Tally`].
     Tally,
-    /// Send a [`SandboxReport::Tally`] that has only `written_bytes`, and leave the rest to the next report.
-    TallyWrites,
+    /// Send a [`SandboxReport::Written`].
+    CountWrites,
+    /// For one of a session's commands.
+    Command(CommandId, CommandOrder),
+    /// Once no process runs, stop the watchdog and send [`SandboxReport::Asleep`].
+    Rest,
+    /// Ask every process to end, and report once all have.
+    Drain,
     /// Kill everything and report.
     Stop,
+}
+
+/// Names one of a session's commands.
+pub type CommandId = u64;
+
+/// What init is to do to one of a session's commands.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum CommandOrder {
+    Signal(i32),
+    /// Signal it, and the `others` that it has started. With `spares_earlier`, not those that the last tally found.
+    SignalTree {
+        own: i32,
+        others: i32,
+        spares_earlier: bool,
+    },
+}
+
+impl CommandOrder {
+    /// For an interpreter's current call.
+    pub const INTERRUPT: Self =
+        Self::SignalTree { own: libc::SIGINT, others: libc::SIGINT, spares_earlier: true };
+
+    pub fn kill(spares_earlier: bool) -> Self {
+        Self::SignalTree { own: libc::SIGKILL, others: libc::SIGKILL, spares_earlier }
+    }
+}
+
+/// What has become of one of a session's commands.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum CommandReport {
+    Started {
+        pid: i32,
+        stops_when_done: bool,
+    },
+    /// Carries the master of the terminal that it asked for.
+    Terminal,
+    Failed(SetupFailure),
+    Ended(ProcessStatus),
+}
+
+/// From the engine to a session's spawner.
+#[derive(Serialize, Deserialize)]
+pub enum SpawnerRequest {
+    /// Carries the command's descriptors 0 to 4.
+    Start(CommandId, SessionCommand),
+    /// Carries a socket for the answer: an errno, or the descriptor if one was opened.
+    File(FileRequest),
+}
+
+/// A system call that a session's spawner makes for the file tools.
+#[derive(Serialize, Deserialize)]
+pub enum FileRequest {
+    Open { path: OsString, flags: i32, mode: u32 },
+    MakeFolder { path: OsString, mode: u32 },
+    Rename { from: OsString, to: OsString },
+    Remove { path: OsString },
 }
 
 /// From the launcher, init or the payload before its exec, to the engine.
@@ -52,6 +115,13 @@ pub enum SandboxReport {
     Failed(SetupFailure),
     /// What was used and refused since the last tally, by a run that goes on.
     Tally(Ending),
+    /// The bytes written to files on disk since the run began. `None` if a process hides its count.
+    Written(Option<u64>),
+    Command(CommandId, CommandReport),
+    /// The memory that a session uses now.
+    Memory(u64),
+    /// The watchdog has stopped. Carries a pidfd for each process, which together have used this CPU time.
+    Asleep(Duration),
     Ended(Ending),
 }
 
@@ -65,9 +135,6 @@ pub struct Ending {
     pub reached: BTreeSet<Limit>,
     pub cpu_time: Duration,
     pub peak_memory: u64,
-    /// Only for [`Order::TallyWrites`]: the bytes written to files on disk since the run began. `None` if a
-    /// process hides its count.
-    pub written_bytes: Option<u64>,
     pub syscalls: BTreeSet<SyscallRefusal>,
     /// Only under [`Plan::trace_paths`](super::Plan::trace_paths).
     pub paths: BTreeSet<PathRefusal>,

@@ -44,6 +44,37 @@ pub fn fork(
     }
 }
 
+/// Forks a child for this process's parent to reap. It runs `child` and exits.
+///
+/// Unlike [`fork`], it makes only calls that a payload may. Fails with EINVAL in a process with threads.
+pub fn fork_sibling(child: impl FnOnce()) -> nix::Result<Pid> {
+    // A folder has two links more than it has folders.
+    if nix::sys::stat::stat("/proc/self/task")?.st_nlink != 2 + 1 {
+        return Err(Errno::EINVAL);
+    }
+    let flags = (libc::CLONE_PARENT | libc::SIGCHLD) as libc::c_ulong;
+    // SAFETY: the child shares no memory or descriptor table, and no other thread holds a lock.
+    match Errno::result(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })? {
+        0 => exit(catch_unwind(AssertUnwindSafe(child)).map_or(101, |()| 0)),
+        pid => Ok(Pid::from_raw(pid as i32)),
+    }
+}
+
+/// Closes all descriptors above standard error but `kept`, in a forked child that never returns to their owners.
+pub fn close_other_descriptors(kept: &[BorrowedFd]) -> nix::Result<()> {
+    let mut ends: Vec<u32> = kept.iter().map(|fd| fd.as_raw_fd() as u32).chain([u32::MAX]).collect();
+    ends.sort_unstable();
+    let mut first = 3;
+    for end in ends {
+        if first < end {
+            // SAFETY: children leave by exec or `_exit`, so no owner uses or closes these numbers again.
+            Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) })?;
+        }
+        first = first.max(end.saturating_add(1));
+    }
+    Ok(())
+}
+
 /// Ends the process without running exit handlers.
 pub fn exit(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.

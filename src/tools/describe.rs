@@ -148,7 +148,7 @@ fn surroundings_of(policy: &Policy, installs_imports: bool) -> String {
         network += &format!("; ${} works in request headers to {}", secret.env, secret.host);
     }
     format!(
-        "Each call is a new sandbox that starts in {start}; {kept}. {host}. {network}. {packages}. Memory: {}.",
+        "Without `session`, each call is a new sandbox that starts in {start}; {kept}. {host}. {network}. {packages}. Memory: {}.",
         policy.limits.memory
     )
 }

@@ -81,7 +81,8 @@ pub mod every_run_is_new {
 [attempt(os.kill, os.getpid(), 0), attempt(os.kill, {}, 15), sorted(filter(str.isdigit, os.listdir('/proc')))]",
             canary.pid()
         ));
-        assert_eq!(seen, json!(["ok", "ESRCH", ["1", run.python_pid().to_string()]]));
+        let pids = [1].into_iter().chain(run.session.map(|_| 2)).chain([run.python_pid()]);
+        assert_eq!(seen, json!(["ok", "ESRCH", Vec::from_iter(pids.map(|pid| pid.to_string()))]));
         assert!(!canary.has_ended());
     }
 

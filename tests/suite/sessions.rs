@@ -1,4 +1,10 @@
-//! Live interpreters: what lasts between calls, and what is said when it does not.
+//! Sessions: what lasts between calls, and what is said when it does not.
+
+mod commands;
+mod resources;
+mod shell;
+mod together;
+mod walls;
 
 use serde::Deserialize;
 
@@ -47,6 +53,19 @@ fn python(client: &mut Client, session: &str, code: &str) -> Value {
 }
 
 #[track_caller]
+fn shell(client: &mut Client, command: &str) -> Value {
+    client.call("shell", json!({ "command": command, "session": "s" }))
+}
+
+/// The output of a command in session `s`, which must succeed with no other word.
+#[track_caller]
+fn stdout(client: &mut Client, command: &str) -> String {
+    let result = succeeded(shell(client, command));
+    assert_eq!((&result["stderr"], result.get("notice")), (&json!(""), None), "{result:#}");
+    result["stdout"].as_str().unwrap().into()
+}
+
+#[track_caller]
 fn close(client: &mut Client, session: &str) -> Value {
     client.call("close_session", json!({ "session": session }))
 }
@@ -89,7 +108,7 @@ fn cancelling_a_call_keeps_its_session() {
 }
 
 #[test]
-fn a_session_that_ends_in_a_call_says_so_then_and_in_the_next() {
+fn an_interpreter_that_ends_in_a_call_says_so_then_and_in_the_next() {
     let home = Home::new();
     let mut client = home.mcp(&[]);
     let deaf = "import signal, time; signal.signal(signal.SIGINT, signal.SIG_IGN)";
@@ -100,7 +119,7 @@ fn a_session_that_ends_in_a_call_says_so_then_and_in_the_next() {
         assert_eq!(succeeded(python(&mut client, "s", &format!("n = 1; {before}"))).get("notice"), None);
         let last = client.call("run_python", json!({ "code": code, "session": "s", "timeout": 2 }));
         assert_failed(&last, outcome, cause);
-        assert_eq!(last["notice"], "session `s` has ended, and its variables are lost");
+        assert_eq!(last["notice"], "the interpreter of session `s` has ended, and its variables are lost");
         assert_lost(&mut client, cause);
     }
 }
@@ -208,6 +227,34 @@ fn a_session_does_not_outlast_a_change_to_its_policy() {
     daemon.process.signal(nix::sys::signal::Signal::SIGHUP);
     eventually("it has reloaded", || client.shell("echo $AGE") == "new\n");
     assert_lost(&mut client, "its policy or its workspace changed");
+}
+
+#[test]
+fn closing_lets_each_process_write_out_what_it_holds() {
+    let home = Home::new();
+    let mut client = home.mcp(&[]);
+    let thread = "import threading, time; threading.Thread(target=time.sleep, args=[600]).start()";
+    for (session, more) in [("plain", ""), ("threaded", thread)] {
+        let code = format!(
+            "import atexit, gzip\nout = gzip.open('{session}.gz', 'wt'); out.write('kept')
+atexit.register(open, '{session}.exit', 'w')\n{more}"
+        );
+        succeeded(python(&mut client, session, &code));
+        succeeded(close(&mut client, session));
+        assert_eq!(
+            client.shell(&format!("zcat {session}.gz; ls {session}.exit")),
+            format!("kept{session}.exit\n")
+        );
+    }
+    let code =
+        "process.on('exit', () => require('fs').writeFileSync('js', '')); void setInterval(() => {}, 1e6)";
+    succeeded(client.call("run_javascript", json!({ "code": code, "session": "s" })));
+    stdout(
+        &mut client,
+        "(trap 'touch job; exit' TERM; touch /tmp/up; sleep 600 & wait) & until [ -e /tmp/up ]; do :; done",
+    );
+    succeeded(close(&mut client, "s"));
+    assert_eq!(client.shell("ls j*"), "job\njs\n");
 }
 
 mod as_root {

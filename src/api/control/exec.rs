@@ -22,14 +22,14 @@ pub async fn serve(
     let (tell_started, started) = oneshot::channel();
     let (pass_signal, signals) = mpsc::channel(16);
     let hand_over = async {
-        if let Ok(Started { streams, visibility, output_limit }) = started.await {
-            send(
-                writer,
-                &ControlReply::Started { visibility, output_limit },
-                &streams.each_ref().map(AsFd::as_fd),
-            )
-            .await;
-        }
+        let Started { streams, visibility, output_limit, leftover } = started.await.ok()?;
+        send(
+            writer,
+            &ControlReply::Started { visibility, output_limit },
+            &streams.each_ref().map(AsFd::as_fd),
+        )
+        .await;
+        leftover
     };
     let pass_signals = async {
         while let Some(Line::Whole(line)) = lines.next().await {
@@ -43,11 +43,15 @@ pub async fn serve(
             engine.exec_as(caller, exec, Attachment { started: tell_started, signals }, gone),
             hand_over
         )
-        .0
     };
-    let (outcome, trace) = tokio::select! {
+    let ((outcome, trace), leftover) = tokio::select! {
         ended = run => ended,
         never = pass_signals => match never {},
     };
+    // The client hangs up once it has read all that the command printed.
+    let adoption = leftover.map(|leftover| leftover.adopt_after(gone.cancelled()));
     send(writer, &ControlReply::Ended(Box::new(outcome), trace), &[]).await;
+    if let Some(adoption) = adoption {
+        adoption.await;
+    }
 }

@@ -6,6 +6,7 @@ mod damage;
 mod exec;
 mod mismatch;
 mod replies;
+mod session;
 pub mod survey;
 pub mod tokens;
 mod tools;
@@ -175,6 +176,9 @@ async fn serve_request(
                 Err(error) => ControlReply::Refused(error),
             }
         }
+        ControlRequest::Session(request) => {
+            return session::serve(engine, caller, request, lines, writer).await;
+        }
         ControlRequest::Exec(command) => {
             return exec::serve(engine, caller, command, lines, writer, gone).await;
         }
@@ -184,7 +188,7 @@ async fn serve_request(
 
 /// The caller that an admin's `request` is for. No other kind of request may run with that caller's rights.
 async fn on_behalf(engine: &Engine, admin: &Caller, name: &str, request: &ControlRequest) -> Result<Caller> {
-    if !matches!(request, ControlRequest::Workspace(_)) {
+    if !matches!(request, ControlRequest::Workspace(_) | ControlRequest::Session(_)) {
         return Err("only workspaces and sessions can be managed for another caller".into());
     }
     engine.act_for(admin, Some(name)).await

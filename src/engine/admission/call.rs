@@ -55,7 +55,7 @@ pub struct Call<'a> {
 pub struct Demand {
     /// The size of what it holds while it waits.
     pub bytes: usize,
-    /// The interpreter that it is for, among its workspace's and policy's.
+    /// The session that it waits for, among its workspace's and policy's.
     pub session: Option<String>,
 }
 

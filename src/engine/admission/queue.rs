@@ -38,8 +38,8 @@ struct State {
     capacity: Capacity,
     running: usize,
     memory: u64,
-    /// The part of `memory` that sessions hold.
-    reserved: u64,
+    /// The part of `memory` that idle sessions use.
+    in_sessions: u64,
     callers: HashMap<String, CallerQueue>,
     /// Counts admissions and arrivals, to order them.
     clock: u64,
@@ -68,15 +68,10 @@ pub struct Ticket {
     admitted: oneshot::Receiver<()>,
 }
 
-/// Memory that is set aside for a session, until this is dropped.
-pub struct SessionMemory {
-    queue: Queue,
-    memory: u64,
-}
-
 impl Queue {
     pub fn new(capacity: Capacity) -> Self {
-        let state = State { capacity, running: 0, memory: 0, reserved: 0, callers: HashMap::new(), clock: 0 };
+        let state =
+            State { capacity, running: 0, memory: 0, in_sessions: 0, callers: HashMap::new(), clock: 0 };
         Self(Arc::new(Mutex::new(state)))
     }
 
@@ -107,17 +102,12 @@ impl Queue {
         if is_full { None } else { Some(ticket) }
     }
 
-    /// Sets memory aside for a session. Sessions get at most half, so that calls still run. A caller's first may go up
-    /// to three quarters, so that no other caller can leave it without one.
-    pub fn reserve(&self, memory: u64, is_callers_first: bool) -> Option<SessionMemory> {
+    /// Idle sessions use this much, which calls cannot have.
+    pub fn set_session_memory(&self, bytes: u64) {
         let mut state = self.0.lock();
-        let share = state.capacity.memory / 4 * if is_callers_first { 3 } else { 2 };
-        if state.reserved > 0 && state.reserved + memory > share {
-            return None;
-        }
-        state.reserved += memory;
-        state.memory += memory;
-        Some(SessionMemory { queue: self.clone(), memory })
+        state.memory = state.memory - state.in_sessions + bytes;
+        state.in_sessions = bytes;
+        state.admit();
     }
 
     /// Calls waiting: one caller's, or everyone's.
@@ -166,15 +156,6 @@ impl State {
             // A ticket leaves the line before its receiver is dropped.
             let _ = admit.send(());
         }
-    }
-}
-
-impl Drop for SessionMemory {
-    fn drop(&mut self) {
-        let mut state = self.queue.0.lock();
-        state.reserved -= self.memory;
-        state.memory -= self.memory;
-        state.admit();
     }
 }
 
@@ -269,9 +250,12 @@ mod tests {
     }
 
     #[test]
-    fn one_callers_sessions_leave_room_for_anothers_first() {
-        let queue = Queue::new(Capacity { memory: 8, ..PLAIN });
-        let held = [true, false, false, true, true].map(|is_first| queue.reserve(2, is_first));
-        assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true, false]);
+    fn what_idle_sessions_use_is_kept_from_calls() {
+        let queue = Queue::new(PLAIN);
+        queue.set_session_memory(5);
+        let [mut first, mut second] = ["a", "b"].map(|caller| join(&queue, caller, 3).unwrap());
+        assert_eq!([&mut first, &mut second].map(admitted), [true, false]);
+        queue.set_session_memory(4);
+        assert!(admitted(&mut second));
     }
 }

@@ -126,6 +126,11 @@ impl DiskWatch {
         Self::new(None, Vec::new(), Usage::default(), 0)
     }
 
+    /// One that holds the same workspace, and watches nothing.
+    pub fn of_workspace(&self) -> Self {
+        Self { workspace: self.workspace.clone(), ..Self::none() }
+    }
+
     /// Whether a writable folder, other than the workspace, is already below `min_free_disk`.
     pub fn has_full_folder(&self) -> bool {
         self.places.iter().any(|place| !place.is_workspace && place.free.bytes < self.floor.min_free)
@@ -147,6 +152,14 @@ impl DiskWatch {
         self.next_walk = Instant::now() + Duration::from_secs(u32::MAX.into());
     }
 
+    /// For a run that has slept since the last check, so that what has changed meanwhile is not its doing.
+    pub fn resume(&mut self) {
+        for place in &mut self.places {
+            place.free = Usage::free_at(&place.path).unwrap_or(place.free);
+        }
+        self.next_walk = self.next_walk.max(Instant::now() + WALK_ANYWAY);
+    }
+
     /// Starts a session's next call.
     pub fn begin_call(&mut self) {
         self.changed = self.workspace.is_some() && !self.places.iter().any(|place| place.is_workspace);
@@ -159,6 +172,11 @@ impl DiskWatch {
     /// Whether the free space or inodes of the workspace's disk have changed, by anyone's doing.
     pub fn has_changed(&self) -> bool {
         self.changed
+    }
+
+    /// Takes another watch's word for that.
+    pub fn note_change(&mut self, has_changed: bool) {
+        self.changed |= has_changed;
     }
 
     pub fn is_needed(&self) -> bool {

@@ -14,8 +14,10 @@ mod installer;
 mod provision;
 mod records;
 mod rules;
+mod session_packages;
 mod trial;
 
 pub use installer::Installer;
 pub use provision::{Installs, Provided};
+pub use session_packages::SessionPackages;
 pub use trial::try_install;

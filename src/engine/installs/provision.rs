@@ -9,6 +9,7 @@ use super::environments::{Environments, Retry};
 use super::installer::{InstallTarget, Installer};
 use super::records::Records;
 use super::rules;
+use super::session_packages::SessionPackages;
 use crate::blocking::blocking;
 use crate::engine::admission::Grant;
 use crate::engine::denials::missing_module;
@@ -103,10 +104,21 @@ impl Installs {
         grant: &Grant,
         runtimes: &Runtimes,
         used: Option<Manager>,
+        session: Option<&SessionPackages>,
     ) -> Result<()> {
         let found = self.find(grant, runtimes, used, Retry::Later).await?;
-        for (manager, environment) in &found.environments {
-            spec.show_packages(*manager, &environment.folder, false, runtimes.get(toolchain_of(*manager))?);
+        spec.environments.clone_from(&found.environments);
+        if let Some(session) = session {
+            session.show(spec, runtimes, used).await?;
+        } else {
+            for (manager, environment) in &found.environments {
+                spec.show_packages(
+                    *manager,
+                    &environment.folder,
+                    false,
+                    runtimes.get(toolchain_of(*manager))?,
+                );
+            }
         }
         for manager in languages::managers() {
             manager.add_mirror_variables(&grant.config().packages, &mut spec.command.env);
@@ -114,7 +126,6 @@ impl Installs {
         if !grant.policy.network.is_enabled() {
             languages::add_offline_commands(&mut spec.plan.tree);
         }
-        spec.environments = found.environments;
         let describe =
             |error: &Error| format!("this call ran without some of its packages: {:.1000}", error.message);
         spec.lacking = found.failures.first().map(describe);
@@ -219,14 +230,19 @@ impl Installs {
     }
 
     /// The `install_package` tool.
-    pub async fn install(&self, grant: &mut Grant, wanted: &[Requirement]) -> Result<Outcome, Failure> {
+    pub async fn install(
+        &self,
+        grant: &mut Grant,
+        wanted: &[Requirement],
+        in_session: bool,
+    ) -> Result<Outcome, Failure> {
         let policy = &grant.policy;
         let names = Requirement::list(wanted);
         if !policy.packages.install {
             let refusal = Failure::refused(format!("policy `{}` installs no packages", policy.name));
             return Err(refusal.with_denial(denials::no_installs(&policy.name, &names)));
         }
-        if policy.filesystem.workspace == WorkspaceMode::Ephemeral {
+        if policy.filesystem.workspace == WorkspaceMode::Ephemeral && !in_session {
             return Err(Failure::refused(format!(
                 "policy `{}` keeps no workspace to install into; import the package, and that run gets it",
                 policy.name

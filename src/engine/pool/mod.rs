@@ -5,4 +5,4 @@ mod parking;
 mod shelves;
 mod templates;
 
-pub use parking::{Pool, Ready};
+pub use parking::{Pool, Ready, may_park};

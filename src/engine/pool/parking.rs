@@ -86,11 +86,6 @@ impl Pool {
         Ok(Ready { run: self.builder.build(&order, Timing::Now).await?, was_parked: false })
     }
 
-    /// A sandbox that no other call could use, so none is parked after it.
-    pub async fn build(&self, spec: &Arc<Spec>, grant: &Grant) -> Result<Run, Failure> {
-        self.builder.build(&BuildOrder::new(spec.clone(), grant), Timing::Now).await
-    }
-
     /// Has a sandbox parked for a call that is likely to come. Returns whether the grant allows that.
     pub fn expect(&self, spec: &Arc<Spec>, grant: &Grant) -> bool {
         let may_park = may_park(spec, grant);
@@ -174,7 +169,8 @@ impl Pool {
     }
 }
 
-fn may_park(spec: &Spec, grant: &Grant) -> bool {
+/// Whether its runner may be started before its call.
+pub fn may_park(spec: &Spec, grant: &Grant) -> bool {
     let loads_code = |name: &str| {
         LOADER_VARIABLES.contains(&name) || TOOLCHAINS.iter().any(|it| it.code_variables().contains(&name))
     };

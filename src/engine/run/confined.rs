@@ -16,7 +16,7 @@ use super::host::SandboxHost;
 use crate::egress::{ACCEPT_PAUSE, NetworkReport, Relay};
 use crate::engine::spec::Spec;
 use crate::error::{Context, Error, Result};
-use crate::sandbox::{Ending, Event, Order, Sandbox, Streams, Template};
+use crate::sandbox::{Ending, Event, Order, Sandbox, SessionEvent, Streams, Template};
 use crate::upstream::{self, Broker};
 
 /// Through published ports, at once. More wait in the listener's backlog.
@@ -24,6 +24,8 @@ const MAX_INCOMING: usize = 256;
 
 /// Accepted, and waiting for a socket from inside.
 const MAX_WAITING: usize = 16;
+
+const MAX_BORROWERS: usize = 64;
 
 /// How long a peer gets to take the last bytes of a run that has ended.
 const LINGER: Duration = Duration::from_secs(1);
@@ -34,10 +36,17 @@ pub struct Confined {
     broker: Option<Broker>,
     /// Each with its port inside.
     published: Vec<(TcpListener, u16)>,
-    waiting: VecDeque<(TcpStream, u16)>,
+    waiting: VecDeque<Borrower>,
     incoming: JoinSet<std::io::Result<(u64, u64)>>,
-    /// Those who wait for an answer to [`Order::TallyWrites`].
+    /// Those who wait for an answer to [`Order::CountWrites`].
     counting: VecDeque<oneshot::Sender<Option<u64>>>,
+}
+
+/// Who waits for a socket from inside.
+enum Borrower {
+    /// A connection to a published port, with the port inside.
+    Connection(TcpStream, u16),
+    Caller(oneshot::Sender<OwnedFd>),
 }
 
 /// What is left of a sandbox's events once the network's are dealt with.
@@ -45,6 +54,7 @@ pub enum Milestone {
     Forked(OwnedFd),
     Terminal(OwnedFd),
     Tally(Ending),
+    Session(SessionEvent),
     Ended(Ending),
 }
 
@@ -110,13 +120,24 @@ impl Confined {
     /// Asks how many bytes the run has written to disk. The answer comes while [`Self::next`] is awaited.
     pub async fn count_writes(&mut self, answer: oneshot::Sender<Option<u64>>) {
         self.counting.push_back(answer);
-        self.sandbox.order(&Order::TallyWrites).await;
+        self.sandbox.order(&Order::CountWrites).await;
+    }
+
+    /// Asks for an unconnected TCP socket of the run's network. It comes while [`Self::next`] is awaited.
+    pub async fn lend_socket(&mut self, answer: oneshot::Sender<OwnedFd>) {
+        // Neither side's socket may fill.
+        if self.waiting.len() >= MAX_BORROWERS {
+            return;
+        }
+        self.waiting.push_back(Borrower::Caller(answer));
+        self.sandbox.order(&Order::Socket).await;
     }
 
     pub async fn ending(&mut self) -> Result<Ending> {
-        match self.next().await? {
-            Milestone::Ended(ending) => Ok(ending),
-            _ => Err(Error::new("the sandbox sent what was not asked for")),
+        loop {
+            if let Milestone::Ended(ending) = self.next().await? {
+                return Ok(ending);
+            }
         }
     }
 
@@ -128,7 +149,9 @@ impl Confined {
             let accept = std::future::poll_fn(|context| {
                 let ready =
                     self.published.iter().find_map(|(listener, port)| match listener.poll_accept(context) {
-                        Poll::Ready(accepted) => Some(accepted.map(|(stream, _)| (stream, *port))),
+                        Poll::Ready(accepted) => {
+                            Some(accepted.map(|(stream, _)| Borrower::Connection(stream, *port)))
+                        }
                         Poll::Pending => None,
                     });
                 ready.map_or(Poll::Pending, Poll::Ready)
@@ -150,10 +173,11 @@ impl Confined {
             match (event, &self.relay) {
                 (Event::Forked(child), _) => return Ok(Milestone::Forked(child)),
                 (Event::Terminal(master), _) => return Ok(Milestone::Terminal(master)),
-                (Event::Tally(tally), _) => match self.counting.pop_front() {
-                    Some(answer) => drop(answer.send(tally.written_bytes)),
-                    None => return Ok(Milestone::Tally(tally)),
-                },
+                (Event::Tally(tally), _) => return Ok(Milestone::Tally(tally)),
+                (Event::Session(event), _) => return Ok(Milestone::Session(event)),
+                (Event::Written(bytes), _) => {
+                    let _ = self.counting.pop_front().map(|answer| answer.send(bytes));
+                }
                 (Event::Ended(ending), _) => return Ok(Milestone::Ended(ending)),
                 (Event::Socket(socket), _) => self.forward(socket),
                 (Event::Service(listener), _) if let Some(broker) = &mut self.broker => {
@@ -178,7 +202,11 @@ impl Confined {
     }
 
     fn forward(&mut self, socket: OwnedFd) {
-        let Some((mut outside, port)) = self.waiting.pop_front() else { return };
+        let (mut outside, port) = match self.waiting.pop_front() {
+            Some(Borrower::Connection(outside, port)) => (outside, port),
+            Some(Borrower::Caller(answer)) => return drop(answer.send(socket)),
+            None => return,
+        };
         self.incoming.spawn(async move {
             // A socket stays in the network namespace where it was made.
             let mut inside = TcpSocket::from_std_stream(socket.into())

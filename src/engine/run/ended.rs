@@ -1,14 +1,18 @@
 //! What the end of a run means: its verdict, its usage and its denials.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use crate::egress::NetworkReport;
 use crate::engine::denials::{add_tool_calls, of_network};
 use crate::engine::disk::Breach;
+use crate::error::Error;
 use crate::policy::{Policy, Span};
 use crate::protocol::denials::{self, error_text};
-use crate::protocol::{Denial, Outcome, Verdict, milliseconds};
+use crate::protocol::{Capture, Denial, Failure, Outcome, Verdict, milliseconds};
 use crate::sandbox::{Ending, Limit, ProcessStatus};
+
+pub const RUNNER_START: Duration = Duration::from_secs(60);
 
 /// Why we ended a run.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -32,6 +36,30 @@ impl Ended {
     /// For a run that ended by itself before it was given its code.
     pub fn early(ending: Ending, timeout: Span) -> Self {
         Self { ending, network: NetworkReport::default(), tools: Default::default(), stop: None, timeout }
+    }
+
+    /// For a run that ended before its runner was ready.
+    pub(super) fn into_failed_start(self, policy: &Policy, printed: [Capture; 2]) -> Failure {
+        let said = printed.map(|capture| capture.finish().0).concat();
+        let mut outcome = self.outcome(policy, &said);
+        let mut error = outcome.error.take().unwrap_or_else(|| "exited".into());
+        if matches!(outcome.outcome, Verdict::Ok | Verdict::Error) {
+            outcome.outcome = Verdict::SetupFailed;
+            outcome.exit_code = None;
+            error = format!("the runtime did not start: {error}\n{said}").trim_end().into();
+        }
+        Failure::of_run(outcome, error)
+    }
+
+    /// A copy for one of several who are told. The reports of traffic go to the first.
+    pub(super) fn share(&mut self) -> Self {
+        Self {
+            ending: self.ending.clone(),
+            network: std::mem::take(&mut self.network),
+            tools: std::mem::take(&mut self.tools),
+            stop: self.stop,
+            timeout: self.timeout,
+        }
     }
 
     /// The verdict, usage and denials. `printed` is what the run wrote that may name a limit.
@@ -125,6 +153,16 @@ impl Ended {
     pub fn by_itself(&self) -> bool {
         self.stop.is_none() && self.ending.killed_for.is_none()
     }
+}
+
+pub(super) fn slow_start() -> Failure {
+    Error::new(format!("the runtime did not start within {RUNNER_START:?}")).into()
+}
+
+/// For a sandbox that gave no ending. The command dies with its init, by SIGKILL.
+pub(super) fn killed_from_outside(error: Error) -> Failure {
+    let exit_code = Some(128 + libc::SIGKILL as u8);
+    Failure::of_run(Outcome { outcome: Verdict::Error, exit_code, ..Outcome::default() }, error)
 }
 
 fn verdict_of(limit: Limit) -> Verdict {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::sleepers::Sleepers;
 use crate::egress::Egress;
 use crate::engine::spec::{HostFacts, Spec};
 use crate::engine::tasks::Tasks;
@@ -14,6 +15,7 @@ pub struct SandboxHost {
     pub machine: HostFacts,
     pub tasks: Tasks,
     pub(super) egress: Egress,
+    pub(super) sleepers: Sleepers,
 }
 
 impl SandboxHost {
@@ -27,7 +29,7 @@ impl SandboxHost {
             metering: if launcher.cgroups().is_some() { Metering::Cgroup } else { Metering::Watchdog },
             host_id: nix::unistd::geteuid().is_root().then_some(payload_uid),
         };
-        Self { launcher, machine, tasks, egress: Egress::default() }
+        Self { launcher, machine, sleepers: Sleepers::new(tasks.clone()), tasks, egress: Egress::default() }
     }
 
     /// What is installed, or what our cgroup may have.

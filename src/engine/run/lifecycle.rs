@@ -2,19 +2,20 @@
 //!
 //! 1. [`Run::start`] builds the sandbox. If the spec has a runner, that starts too and waits for code.
 //! 2. [`Run::begin`] starts the limits. Until then no code of the caller's runs, so the run can be parked.
-//! 3. [`Run::finish`] watches it to its end. A session takes turns at [`Run::answer`] and [`Run::idle`] instead.
+//! 3. [`Run::finish`] watches it to its end. A session's sandbox is watched by [`Run::serve_session`] instead.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::net::unix::pipe::Sender;
 
 use super::confined::{Confined, Milestone};
-use super::ended::Ended;
+use super::ended::{Ended, RUNNER_START, killed_from_outside, slow_start};
 use super::host::SandboxHost;
-use super::pipes::{Output, feed};
+use super::pipes::{Output, feed, has_no_reader};
+use super::session_link::SessionLink;
+use super::session_loop::SessionLoop;
 use super::supervisor::{Supervisor, Watch};
 use crate::engine::disk::DiskWatch;
 use crate::engine::live_output::{LiveOutput, Stream};
@@ -22,10 +23,8 @@ use crate::engine::spec::Spec;
 use crate::engine::tasks::Tasks;
 use crate::error::{Context, Error, Result};
 use crate::policy::Policy;
-use crate::protocol::{Capture, Failure, Outcome, Verdict};
-use crate::sandbox::{Command, Order, Template, fill_stdin};
-
-pub const RUNNER_START: Duration = Duration::from_secs(60);
+use crate::protocol::{Capture, Failure};
+use crate::sandbox::{Command, Order, Spawner, Template, fill_stdin};
 
 /// Of what a runner prints before it is given code.
 const MAX_STARTUP_OUTPUT: u64 = 4096;
@@ -45,7 +44,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// Starts the spec's command, if it has one. With `metered`, the watchdog runs from the start.
+    /// Starts the spec's command, if it has one and is not a session's. With `metered`, the watchdog runs from the start.
     pub async fn start(
         host: &SandboxHost,
         spec: &Spec,
@@ -63,13 +62,13 @@ impl Run {
         if metered {
             confined.sandbox.begin_metering()?;
         }
-        if !spec.command.argv.is_empty() {
+        if !spec.command.argv.is_empty() && !spec.plan.is_session {
             confined.sandbox.order(&Order::Start(spec.command.clone())).await;
         }
         let action = || "watch the sandbox's pipes";
         let output = |pipe| Output::new(pipe, MAX_STARTUP_OUTPUT).cannot(action);
         Ok(Self {
-            supervisor: Supervisor { confined, disk: DiskWatch::none() },
+            supervisor: Supervisor::new(confined),
             stdin: Some(streams.stdin),
             request: Some(Sender::from_owned_fd(streams.request).cannot(action)?),
             outputs: [output(streams.stdout)?, output(streams.stderr)?, output(streams.reply)?],
@@ -86,19 +85,10 @@ impl Run {
             biased;
             Some(answer) = reply.read_byte() => return Ok(answer),
             ending = self.supervisor.confined.ending() => ending?,
-            () = tokio::time::sleep(RUNNER_START) => {
-                return Err(Error::new(format!("the runtime did not start within {RUNNER_START:?}")).into());
-            }
+            () = tokio::time::sleep(RUNNER_START) => return Err(slow_start()),
         };
-        let said = [stdout, stderr].map(|output| output.take().finish().0).concat();
-        let mut outcome = Ended::early(ending, policy.limits.timeout).outcome(policy, &said);
-        let mut error = outcome.error.take().unwrap_or_else(|| "exited".into());
-        if matches!(outcome.outcome, Verdict::Ok | Verdict::Error) {
-            outcome.outcome = Verdict::SetupFailed;
-            outcome.exit_code = None;
-            error = format!("the runtime did not start: {error}\n{said}").trim_end().into();
-        }
-        Err(Failure::of_run(outcome, error))
+        let printed = [stdout.take(), stderr.take()];
+        Err(Ended::early(ending, policy.limits.timeout).into_failed_start(policy, printed))
     }
 
     /// Sends a waiting runner a line that is no request.
@@ -110,9 +100,6 @@ impl Run {
 
     /// Init outlives a runner that was killed, but the request's pipe then has no reader.
     pub fn is_dead(&self) -> bool {
-        let has_no_reader = |request: &Sender| {
-            poll(&mut [PollFd::new(request.as_fd(), PollFlags::empty())], PollTimeout::ZERO) != Ok(0)
-        };
         self.supervisor.confined.sandbox.is_dead() || self.request.as_ref().is_some_and(has_no_reader)
     }
 
@@ -122,7 +109,7 @@ impl Run {
         for (output, limit) in self.outputs.iter_mut().zip(output_limits) {
             output.set_limit(limit);
         }
-        self.supervisor.confined.sandbox.begin_metering()
+        self.supervisor.begin()
     }
 
     /// Passes its output on as that comes, until the outputs are next taken.
@@ -168,9 +155,7 @@ impl Run {
                 let error = outcome.error.take().unwrap_or_default();
                 Err(Failure::of_run(outcome, error))
             }
-            Milestone::Forked(_) | Milestone::Tally(_) => {
-                Err(Error::new("the sandbox gave no terminal").into())
-            }
+            _ => Err(Error::new("the sandbox gave no terminal").into()),
         }
     }
 
@@ -192,22 +177,14 @@ impl Run {
         self.conclude(ended)
     }
 
-    /// Gives a session's runner one request, and waits for its reply. Also returns whether the runner lives on.
-    pub async fn answer(&mut self, watch: Watch<'_>, request: &[u8]) -> Result<(Ended, bool), Failure> {
-        let [stdout, _, reply] = &mut self.outputs;
-        // Whatever the code has written there since its last reply.
-        reply.take();
-        let pipe = self.request.as_mut().expect("a session's pipe stays open");
-        let answered = async {
-            feed(pipe, request).await;
-            reply.read_line().await;
-        };
-        let ended = tokio::select! {
-            biased;
-            ended = self.supervisor.until_answer(watch, answered) => ended,
-            never = stdout.read() => match never {},
-        };
-        self.conclude(ended)
+    /// Holds a session's sandbox to its limits, in a task of its own, until it ends.
+    pub fn serve_session(mut self, host: &SandboxHost, policy: Arc<Policy>) -> Result<SessionLink> {
+        let spawner = Spawner::new(self.stdin.take().expect("it has run nothing"), host.machine.host_id)?;
+        let (link, mailbox) = SessionLink::new(spawner, policy);
+        let [stdout, stderr, _] = self.outputs;
+        let session = SessionLoop::new(self.supervisor, [stdout, stderr], link.clone(), host);
+        self.tasks.spawn(session.serve(mailbox));
+        Ok(link)
     }
 
     /// Holds a waiting run to its limits. Returns `None`, with the run still going, if it is `wanted` before it ends.
@@ -225,13 +202,9 @@ impl Run {
 
     fn conclude<T>(&self, ended: Result<T>) -> Result<T, Failure> {
         self.supervisor.disk.measure_later(&self.tasks);
-        ended.map_err(|error| {
-            if self.supervisor.confined.sandbox.setup_failed() {
-                return error.into();
-            }
-            // The command dies with its init, by SIGKILL.
-            let exit_code = Some(128 + libc::SIGKILL as u8);
-            Failure::of_run(Outcome { outcome: Verdict::Error, exit_code, ..Outcome::default() }, error)
+        ended.map_err(|error| match self.supervisor.confined.sandbox.setup_failed() {
+            true => error.into(),
+            false => killed_from_outside(error),
         })
     }
 

@@ -1,5 +1,6 @@
 //! The one lifecycle. Code, commands, sessions, installers and upstream servers are each a [`Run`].
 
+mod command;
 mod confined;
 mod ended;
 mod helper;
@@ -7,11 +8,16 @@ mod host;
 mod lifecycle;
 mod pipes;
 mod reply;
+mod session_link;
+mod session_loop;
+mod sleepers;
 mod supervisor;
 
-pub use ended::Ended;
+pub use command::{CommandKind, Concluded, SessionProcess};
+pub use ended::{Ended, RUNNER_START};
 pub use helper::{HelperReport, helper_policy, run_helper};
 pub use host::SandboxHost;
-pub use lifecycle::{RUNNER_START, Run};
+pub use lifecycle::Run;
 pub use reply::{RunnerAnswer, output_limits, read_answer};
+pub use session_link::{Attendance, LeftoverOutput, SessionLink};
 pub use supervisor::Watch;

@@ -2,9 +2,12 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::Duration;
 
-use nix::fcntl::{F_SETPIPE_SZ, fcntl};
+use nix::fcntl::{F_SETPIPE_SZ, OFlag, fcntl, open};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::stat::Mode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
@@ -13,6 +16,10 @@ use crate::protocol::Capture;
 
 const USUAL_PIPE: usize = 64 << 10;
 const WIDE_PIPE: usize = 512 << 10;
+const NARROW_PIPE: usize = 4 << 10;
+
+/// Between a session's calls, the pause after each [`USUAL_PIPE`] that is read.
+const SLOW_PAUSE: Duration = Duration::from_millis(10);
 
 /// Writes everything. The program need not read it.
 pub async fn feed(pipe: &mut Sender, bytes: &[u8]) {
@@ -22,6 +29,15 @@ pub async fn feed(pipe: &mut Sender, bytes: &[u8]) {
     // A pipe that was just registered is writable before the reactor has said so.
     let written = nix::unistd::write(&*pipe, bytes).unwrap_or(0);
     let _ = pipe.write_all(&bytes[written..]).await;
+}
+
+/// Opens either end of a pipe afresh.
+pub fn reopen(pipe: &impl AsRawFd, flags: OFlag) -> nix::Result<OwnedFd> {
+    open(&*format!("/proc/self/fd/{}", pipe.as_raw_fd()), flags | OFlag::O_CLOEXEC, Mode::empty())
+}
+
+pub fn has_no_reader(pipe: &Sender) -> bool {
+    poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::empty())], PollTimeout::ZERO) != Ok(0)
 }
 
 /// A pipe that a run writes to, and what has been read from it.
@@ -84,6 +100,30 @@ impl Output {
         std::future::pending().await
     }
 
+    /// As [`Self::read`], but a job that prints without end has to wait, and cannot keep the engine busy.
+    pub async fn read_slowly(&mut self) -> Infallible {
+        let mut count = 0;
+        let mut is_enough = |chunk: &[u8]| {
+            count = count % USUAL_PIPE + chunk.len();
+            count >= USUAL_PIPE
+        };
+        while self.read_until(&mut is_enough).await {
+            tokio::time::sleep(SLOW_PAUSE).await;
+        }
+        std::future::pending().await
+    }
+
+    /// A user's pipes share an allowance, which those of sleeping sessions must not use up. See pipe(7).
+    pub fn set_narrow(&self, is_narrow: bool) {
+        self.resize(if is_narrow { NARROW_PIPE } else { USUAL_PIPE });
+    }
+
+    /// Another way into the pipe.
+    pub fn open_writer(&self) -> io::Result<Sender> {
+        let pipe = self.pipe.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
+        Sender::from_owned_fd(reopen(pipe, OFlag::O_WRONLY)?)
+    }
+
     /// Reads until a chunk ends a line, as a runner's reply does. At the end of the pipe it never returns.
     pub async fn read_line(&mut self) {
         if !self.read_until(|chunk| chunk.ends_with(b"\n")).await {
@@ -91,7 +131,7 @@ impl Output {
         }
     }
 
-    async fn read_until(&mut self, is_last: impl Fn(&[u8]) -> bool) -> bool {
+    async fn read_until(&mut self, mut is_last: impl FnMut(&[u8]) -> bool) -> bool {
         // Most runs print little, and fresh pages cost more than their whole output.
         let mut buffer = Vec::with_capacity(512);
         while let Some(pipe) = &mut self.pipe

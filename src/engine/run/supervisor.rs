@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::confined::{Confined, Milestone};
@@ -17,13 +17,10 @@ use crate::sandbox::{Ending, Order, ProcessStatus};
 const POLL: Duration = Duration::from_millis(20);
 
 /// How long init gets to report after a stop order, before it is killed with the rest.
-const REPORT_WITHIN: Duration = Duration::from_secs(2);
-
-/// How long a session's code gets to give up after an interrupt, before the session is ended.
-const INTERRUPT_WITHIN: Duration = Duration::from_secs(1);
+pub(super) const REPORT_WITHIN: Duration = Duration::from_secs(2);
 
 /// How long a runner that has timed out gets to write out what it holds.
-const FLUSH_WITHIN: Duration = Duration::from_millis(50);
+pub(super) const FLUSH_WITHIN: Duration = Duration::from_millis(50);
 
 /// What a run is held to.
 pub struct Watch<'a> {
@@ -43,19 +40,31 @@ impl<'a> Watch<'a> {
 pub struct Supervisor {
     pub confined: Confined,
     pub disk: DiskWatch,
+    /// When the disk and a cgroup's CPU time are next looked at. `None` while none of its processes runs.
+    pub next_poll: Option<Instant>,
 }
 
 /// What came first.
-enum First {
-    Ended(Ending),
-    Answered,
+pub enum First<T> {
+    Wanted(T),
+    Milestone(Milestone),
     Stop(Stop),
 }
 
 impl Supervisor {
+    pub fn new(confined: Confined) -> Self {
+        Self { confined, disk: DiskWatch::none(), next_poll: None }
+    }
+
+    /// Starts the watchdog and our own polls, or starts them again.
+    pub fn begin(&mut self) -> Result<()> {
+        self.next_poll = Some(Instant::now() + POLL);
+        self.confined.sandbox.begin_metering()
+    }
+
     pub async fn until_end(&mut self, mut watch: Watch<'_>) -> Result<Ended> {
-        let first = self.race(&mut watch, std::future::pending()).await?;
-        Ok(self.end(&watch, first, None).await)
+        let first = self.race(&mut watch, std::future::pending::<()>()).await?;
+        Ok(self.end(&watch, first).await)
     }
 
     /// For an idle run, which is left going if it is `wanted` first. An end that has begun is seen through, or its
@@ -65,50 +74,25 @@ impl Supervisor {
         mut watch: Watch<'_>,
         wanted: impl Future<Output = ()>,
     ) -> Result<Option<Ended>> {
+        self.next_poll.get_or_insert_with(|| Instant::now() + POLL);
         match self.race(&mut watch, wanted).await? {
-            First::Answered => Ok(None),
-            first => Ok(Some(self.end(&watch, first, None).await)),
+            First::Wanted(()) => Ok(None),
+            first => Ok(Some(self.end(&watch, first).await)),
         }
-    }
-
-    /// For a session's call, which is over once `answered`. Also returns whether the session lives on.
-    pub async fn until_answer(
-        &mut self,
-        mut watch: Watch<'_>,
-        answered: impl Future<Output = ()>,
-    ) -> Result<(Ended, bool)> {
-        tokio::pin!(answered);
-        let mut first = self.race(&mut watch, &mut answered).await?;
-        let mut interrupted = None;
-        if let First::Stop(stop @ (Stop::Timeout | Stop::Cancelled)) = first {
-            self.confined.sandbox.order(&Order::Signal(libc::SIGINT)).await;
-            interrupted = Some(stop);
-            tokio::select! {
-                () = answered => first = First::Answered,
-                ending = self.confined.ending() => first = First::Ended(ending?),
-                () = sleep(INTERRUPT_WITHIN) => {}
-            }
-        }
-        if matches!(first, First::Answered) {
-            self.confined.sandbox.order(&Order::Tally).await;
-            let milestone = self.confined.next().await?;
-            first = match (milestone, self.check_disk().await) {
-                (Milestone::Ended(ending), _) => First::Ended(ending),
-                (_, Some(breach)) => First::Stop(Stop::Disk(breach)),
-                (Milestone::Tally(ending), _) => return Ok((self.report(&watch, ending, interrupted), true)),
-                _ => First::Answered,
-            };
-        }
-        Ok((self.end(&watch, first, interrupted).await, false))
     }
 
     /// For a run that is not executing.
-    async fn check_disk(&mut self) -> Option<Breach> {
+    pub async fn check_disk(&mut self) -> Option<Breach> {
         self.disk.check(async { WriteCount::NotAsked }).await
     }
 
-    async fn race(&mut self, watch: &mut Watch<'_>, answered: impl Future<Output = ()>) -> Result<First> {
-        let Self { confined, disk } = self;
+    /// Serves the run until something happens to it, or it is `wanted`.
+    pub async fn race<T>(
+        &mut self,
+        watch: &mut Watch<'_>,
+        wanted: impl Future<Output = T>,
+    ) -> Result<First<T>> {
+        let Self { confined, disk, next_poll } = self;
         let deadline = sleep(watch.timeout.0);
         let cpu_clock = watch.policy.limits.cpu_time.zip(confined.sandbox.cpu_clock());
         let (ask, mut asked) = mpsc::channel(1);
@@ -118,23 +102,26 @@ impl Supervisor {
             answered.await.ok().flatten().map_or(WriteCount::Hidden, WriteCount::Bytes)
         };
         let polling = async {
-            while disk.is_needed() || cpu_clock.is_some() {
-                sleep(POLL).await;
+            while let Some(due) = next_poll
+                && (disk.is_needed() || cpu_clock.is_some())
+            {
+                sleep_until(*due).await;
                 if cpu_clock.as_ref().is_some_and(|(max, clock)| clock() > max.0) {
                     return Stop::CpuTime;
                 }
                 if let Some(breach) = disk.check(count_writes()).await {
                     return Stop::Disk(breach);
                 }
+                *due = Instant::now() + POLL;
             }
             std::future::pending().await
         };
-        tokio::pin!(deadline, polling, answered);
+        tokio::pin!(deadline, polling, wanted);
         loop {
             tokio::select! {
                 biased;
-                () = &mut answered => return Ok(First::Answered),
-                ending = confined.ending() => return ending.map(First::Ended),
+                value = &mut wanted => return Ok(First::Wanted(value)),
+                milestone = confined.next() => return milestone.map(First::Milestone),
                 () = watch.cancel.cancelled() => return Ok(First::Stop(Stop::Cancelled)),
                 () = &mut deadline => return Ok(First::Stop(Stop::Timeout)),
                 stop = &mut polling => return Ok(First::Stop(stop)),
@@ -147,23 +134,23 @@ impl Supervisor {
     }
 
     /// Ends the run, unless it has ended.
-    async fn end(&mut self, watch: &Watch<'_>, mut first: First, mut stop: Option<Stop>) -> Ended {
-        if let First::Stop(cause) = first {
-            stop = Some(cause);
-        }
+    pub async fn end<T>(&mut self, watch: &Watch<'_>, first: First<T>) -> Ended {
+        let (mut stop, mut ending) = match first {
+            First::Stop(cause) => (Some(cause), None),
+            First::Milestone(Milestone::Ended(ending)) => (None, Some(ending)),
+            _ => (None, None),
+        };
         // At this signal a runner writes out an unfinished line, or just ends. A streamed command has no runner.
-        if matches!(first, First::Stop(Stop::Timeout)) && watch.signals.is_none() {
+        if stop == Some(Stop::Timeout) && watch.signals.is_none() {
             self.confined.sandbox.order(&Order::Signal(libc::SIGPWR)).await;
-            if let Ok(Ok(ending)) = timeout(FLUSH_WITHIN, self.confined.ending()).await {
-                first = First::Ended(ending);
-            }
+            ending = timeout(FLUSH_WITHIN, self.confined.ending()).await.ok().and_then(Result::ok);
         }
-        let ending = match first {
-            First::Ended(ending) => {
+        let ending = match ending {
+            Some(ending) => {
                 self.confined.flush().await;
                 ending
             }
-            _ => self.stop().await,
+            None => self.stop().await,
         };
         // A command that never started has a better cause to give than the cancellation that followed.
         if stop == Some(Stop::Cancelled) && matches!(ending.status, ProcessStatus::NotExecuted(_)) {
@@ -183,7 +170,7 @@ impl Supervisor {
         Ending::default()
     }
 
-    fn report(&self, watch: &Watch<'_>, ending: Ending, stop: Option<Stop>) -> Ended {
+    pub fn report(&self, watch: &Watch<'_>, ending: Ending, stop: Option<Stop>) -> Ended {
         Ended {
             ending,
             network: self.confined.network_report(),

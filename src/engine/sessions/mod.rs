@@ -1,8 +1,13 @@
-//! Named, live interpreters. Between calls a keeper task holds each to its limits, until it is wanted or expires.
+//! Sandboxes that last. Each has a keeper, which closes it once it is idle for too long or its memory is needed.
 
 mod calls;
-mod interpreter;
+mod keeper;
+mod manage;
 mod registry;
 mod session;
+mod visits;
 
-pub use calls::Sessions;
+pub use calls::SessionCall;
+pub use keeper::Sessions;
+pub use manage::{SessionNetwork, no_such_session};
+pub use visits::Entered;

@@ -1,88 +1,158 @@
-//! One session, and the keeper that looks after its interpreter between calls.
+//! One session: its sandbox, and the runners that wait in it.
 
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
-use super::interpreter::Interpreter;
-use crate::engine::admission::{Admission, SessionMemory};
-use crate::engine::run::Watch;
-use crate::engine::tasks::Tasks;
-use crate::protocol::{Outcome, Verdict};
+use super::registry::SessionKey;
+use crate::engine::admission::Grant;
+use crate::engine::disk::DiskWatch;
+use crate::engine::installs::SessionPackages;
+use crate::engine::planner::Planner;
+use crate::engine::run::{Run, SessionLink, SessionProcess, output_limits};
+use crate::engine::spec::Spec;
+use crate::packages::Environment;
+use crate::policy::Policy;
+use crate::protocol::Failure;
+use crate::sandbox::Command;
+use crate::upstream::ToolAccess;
 
-/// In a run of calls, the next comes within this time, and there is nothing for a keeper to do.
-const KEEP_AFTER: Duration = Duration::from_millis(20);
+/// At a close, the time that interpreters get to exit, and then the time that other processes get after SIGTERM.
+const EXIT_WITHIN: Duration = Duration::from_secs(3);
+const DRAIN_WITHIN: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 pub struct Session {
-    pub state: tokio::sync::Mutex<SessionState>,
-    /// Calls that want it, for which the keeper lets go.
-    wanted: watch::Sender<usize>,
-    /// Held by the interpreter alone, so that live sessions can be counted without the lock.
-    pub memory: Mutex<Weak<SessionMemory>>,
+    pub key: SessionKey,
+    pub link: SessionLink,
+    pub packages: SessionPackages,
+    pub started: SystemTime,
+    /// Held for a call, so that a close can wait for it.
+    pub turn: Arc<tokio::sync::Mutex<()>>,
+    pub runners: Mutex<Runners>,
+    /// Why the last session of this name ended, until a result has said so.
+    pub earlier_end: Mutex<Option<String>>,
+    pub closing: CancellationToken,
+    pub closed: CancellationToken,
+    basis: Basis,
 }
 
+/// What its sandbox was made from, and cannot change.
+struct Basis {
+    /// As the operator wrote it, without a call's own terms.
+    policy: Arc<Policy>,
+    tools: Option<ToolAccess>,
+    workspace: Option<(u64, u64)>,
+    workspace_can_grow: bool,
+}
+
+/// A call takes out the one that it uses.
 #[derive(Default)]
-pub struct SessionState {
-    pub interpreter: Option<Interpreter>,
-    /// Why the last interpreter ended, until a result has said so.
-    pub lost: Option<String>,
+pub struct Runners {
+    /// By the toolchain's name.
+    pub interpreters: HashMap<&'static str, Interpreter>,
+    /// Why an interpreter ended, until a result has said so.
+    pub lost: HashMap<&'static str, String>,
+    /// A shell that was started ahead of the next call.
+    pub standby: Option<(Command, SessionProcess)>,
+    pub has_run_shell: bool,
 }
 
-/// Starts keepers.
-#[derive(Clone)]
-pub struct Keepers {
-    pub admission: Arc<Admission>,
-    pub tasks: Tasks,
+pub struct Interpreter {
+    pub process: SessionProcess,
+    /// The packages that it has been told of.
+    pub environment: Option<Arc<Environment>>,
 }
 
-/// Has the keeper let go. However the wait ends, an interpreter that is left then gets a keeper again.
-pub struct Wanted {
-    pub session: Arc<Session>,
-    keepers: Keepers,
+fn named_policy(grant: &Grant) -> &Arc<Policy> {
+    &grant.settings.policies[&grant.policy.name]
+}
+
+fn identity(disk: &DiskWatch) -> Option<(u64, u64)> {
+    disk.workspace().map(|workspace| workspace.identity)
 }
 
 impl Session {
-    pub fn is_live(&self) -> bool {
-        self.memory.lock().strong_count() > 0
-    }
-}
-
-impl Keepers {
-    pub fn claim(&self, session: Arc<Session>) -> Wanted {
-        session.wanted.send_modify(|count| *count += 1);
-        Wanted { session, keepers: self.clone() }
-    }
-
-    async fn keep(self, session: Arc<Session>) {
-        let mut state = session.state.lock().await;
-        let Some(Interpreter { run, policy, .. }) = &mut state.interpreter else { return };
-        let mut wanted = session.wanted.subscribe();
-        let mut wanted = std::pin::pin!(async { drop(wanted.wait_for(|count| *count > 0).await) });
-        if tokio::time::timeout(KEEP_AFTER, &mut wanted).await.is_ok() {
-            return;
-        }
-        let idle = self.admission.settings().config.session_idle;
-        let outcome = match run.idle(Watch::new(policy, idle, &self.tasks.closing), wanted).await {
-            Ok(None) => return,
-            Ok(Some(ended)) => ended.outcome(policy, ""),
-            Err(error) => Outcome::failed(Verdict::Error, error),
+    pub async fn start(
+        planner: &Planner,
+        key: SessionKey,
+        grant: &Grant,
+        packages: SessionPackages,
+        (spec, disk): (&Spec, DiskWatch),
+    ) -> Result<Self, Failure> {
+        let basis = Basis {
+            policy: named_policy(grant).clone(),
+            tools: spec.tools.clone(),
+            workspace: identity(&disk),
+            workspace_can_grow: spec.workspace_can_grow(),
         };
-        state.lost = Some(match outcome.outcome {
-            Verdict::Timeout => format!("it was idle for {idle}"),
-            _ => format!("between calls, {}", outcome.error.as_deref().unwrap_or("it exited")),
-        });
-        state.interpreter = None;
+        let mut run = Run::start(&planner.host, spec, None, false).await?;
+        run.begin(disk, output_limits(&grant.policy))?;
+        Ok(Self {
+            key,
+            link: run.serve_session(&planner.host, grant.policy.clone())?,
+            packages,
+            started: SystemTime::now(),
+            turn: Arc::default(),
+            runners: Mutex::default(),
+            earlier_end: Mutex::default(),
+            closing: CancellationToken::new(),
+            closed: CancellationToken::new(),
+            basis,
+        })
     }
-}
 
-impl Drop for Wanted {
-    fn drop(&mut self) {
-        self.session.wanted.send_modify(|count| *count -= 1);
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            self.keepers.tasks.tracker.spawn_on(self.keepers.clone().keep(self.session.clone()), &runtime);
+    /// Whether it can go on where a new one would be made from `spec`. One that can write its workspace keeps that
+    /// right when the disk runs short, and is ended only if it writes.
+    pub fn suits(&self, grant: &Grant, spec: &Spec, disk: &DiskWatch) -> bool {
+        let basis = &self.basis;
+        self.has_policy_of(grant)
+            && basis.tools == spec.tools
+            && basis.workspace == identity(disk)
+            && (basis.workspace_can_grow || !spec.workspace_can_grow())
+    }
+
+    fn has_policy_of(&self, grant: &Grant) -> bool {
+        self.basis.policy == *named_policy(grant)
+            && self.link.policy().limits.disk == grant.policy.limits.disk
+    }
+
+    /// Gives the grant the session's memory limit, which was set by its first call.
+    pub fn share_memory_limit(&self, grant: &mut Grant) -> Result<(), Failure> {
+        let own = self.link.policy().limits.memory;
+        let asked = grant.policy.limits.memory;
+        if asked == own || !self.has_policy_of(grant) {
+            return Ok(());
+        }
+        if asked < own {
+            let name = &self.key.name;
+            return Err(Failure::refused(format!(
+                "session `{name}` has a memory limit of {own}, so it cannot be held to {asked}; close it, or use another"
+            )));
+        }
+        Arc::make_mut(&mut grant.policy).limits.memory = own;
+        Ok(())
+    }
+
+    /// Ends it, and first lets its processes write out what they hold.
+    pub async fn shut_down(&self) {
+        let runners = std::mem::take(&mut *self.runners.lock());
+        drop(runners.standby);
+        let exits =
+            Vec::from_iter(runners.interpreters.into_values().map(|interpreter| interpreter.process.close()));
+        let all_exit = async {
+            for exit in exits {
+                exit.await;
+            }
+        };
+        let _ = timeout(EXIT_WITHIN, all_exit).await;
+        self.link.drain();
+        if timeout(DRAIN_WITHIN, self.link.ended()).await.is_err() {
+            self.link.stop();
+            self.link.ended().await;
         }
     }
 }

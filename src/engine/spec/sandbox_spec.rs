@@ -1,6 +1,6 @@
 //! Everything that makes one sandbox differ from another.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::policy::network::Network;
 use crate::policy::{Policy, SyscallName, Writes};
 use crate::protocol::denials::Visibility;
 use crate::sandbox::seccomp::SyscallOverrides;
-use crate::sandbox::{Access, Bind, Command, Entry, Metering, Owner, Plan, ResourceLimits};
+use crate::sandbox::{Access, Bind, Command, Entry, Metering, Owner, Plan, ResourceLimits, SessionCommand};
 use crate::store::Workspace;
 use crate::upstream;
 
@@ -48,6 +48,8 @@ pub struct Spec {
     /// Statements that its runner does while it waits.
     pub imports: Vec<String>,
     pub command: Command,
+    /// In a session, the files for the command to start with, since the tree is made already.
+    startup_files: Vec<(OsString, Arc<[u8]>)>,
     identities: Identities,
     pub network: Option<Arc<Network>>,
     pub tools: Option<upstream::ToolAccess>,
@@ -94,6 +96,7 @@ impl Spec {
             may_fork: false,
             imports: Vec::new(),
             command: Command { env: languages::environment(&limits, threads), cwd, ..Command::default() },
+            startup_files: Vec::new(),
             identities: Vec::new(),
             network: None,
             tools: None,
@@ -108,6 +111,7 @@ impl Spec {
                 relay: None,
                 service: None,
                 host_id: machine.host_id,
+                is_session: false,
             },
         }
     }
@@ -178,8 +182,25 @@ impl Spec {
         manager.show(folder, is_live, runtime, &mut self.plan.tree, &mut self.command.env);
     }
 
+    /// Adds what a toolchain's runner needs to the tree.
+    pub fn add_runner_files(&mut self, toolchain: &dyn Toolchain) {
+        toolchain.add_runner_files(&self.command.cwd, &mut self.plan.tree);
+    }
+
+    pub fn add_startup_cache(&mut self, files: &Tree) {
+        for (path, entry) in files {
+            match entry {
+                Entry::File(content) if self.plan.is_session => {
+                    self.startup_files.push((path.clone(), content.clone()))
+                }
+                _ => drop(self.plan.tree.insert(path.clone(), entry.clone())),
+            }
+        }
+    }
+
     /// Makes the command start this runner.
     pub fn add_runner(&mut self, runner: Runner, runtime: &Runtime) {
+        self.add_runner_files(runner.toolchain);
         self.runner = Some(runner.toolchain);
         self.command.runner = true;
         self.command.env.insert("NO_COLOR".into(), "1".into());
@@ -187,9 +208,18 @@ impl Spec {
             runtime,
             mode: runner.mode,
             has_network: self.plan.relay.is_some(),
+            in_session: self.plan.is_session,
             command: &mut self.command,
-            tree: &mut self.plan.tree,
         });
+    }
+
+    /// Its command, for a session's spawner.
+    pub fn session_command(&self) -> SessionCommand {
+        SessionCommand {
+            command: self.command.clone(),
+            files: self.startup_files.clone(),
+            ..SessionCommand::default()
+        }
     }
 
     /// Adds the policy's variables, which come after ours.

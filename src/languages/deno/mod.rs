@@ -87,13 +87,16 @@ impl Toolchain for Deno {
         &["NODE_OPTIONS"]
     }
 
-    fn start_runner(&self, RunnerSetup { mode, has_network, command, tree, .. }: RunnerSetup) {
+    fn add_runner_files(&self, cwd: &OsStr, tree: &mut Tree) {
         // The script's relative imports then start from the current folder, and not from its own.
-        let (code, cwd) = (folder_url(CODE_DIR.as_ref()), folder_url(&command.cwd));
+        let (code, cwd) = (folder_url(CODE_DIR.as_ref()), folder_url(cwd));
         tree.insert(
             IMPORT_MAP.into(),
             Entry::file(json!({ "scopes": { &code: { &code: cwd } } }).to_string()),
         );
+    }
+
+    fn start_runner(&self, RunnerSetup { mode, has_network, command, .. }: RunnerSetup) {
         command.env.insert("DENO_NO_PACKAGE_JSON".into(), "1".into());
         command.merge_stderr = mode == Mode::Handler;
         command.argv = deno_run(command_path("deno"));

@@ -59,10 +59,11 @@ impl Toolchain for Go {
 
     fn start_runner(&self, setup: RunnerSetup) {
         // With modules installed, their list takes in the standard library's.
-        let has_modules = setup.tree.contains_key(std::ffi::OsStr::new("/go.mod"));
+        let has_modules = setup.command.env.contains_key(modules::CACHE_VARIABLE);
         let imports = if has_modules { "/sandbox/packages/go/importcfg" } else { STANDARD_IMPORTS };
         setup.command.argv = bash_runner(include_str!("runner.sh"));
         setup.command.argv.extend([setup.runtime.folder("tools").into(), imports.into()]);
+        setup.command.argv.extend(setup.in_session.then(|| "session".into()));
     }
 
     fn encode(&self, code: &Code, options: &RunnerOptions) -> Result<Vec<u8>> {

@@ -9,6 +9,9 @@ use crate::languages::runner::bash;
 use crate::languages::runtime::Runtime;
 use crate::sandbox::{Access, Entry, Owner};
 
+/// Set where modules are installed.
+pub const CACHE_VARIABLE: &str = "GOMODCACHE";
+
 pub struct Modules;
 
 impl PackageManager for Modules {
@@ -77,9 +80,11 @@ impl PackageManager for Modules {
         for name in self.lock_files() {
             tree.insert(format!("/{name}").into(), Entry::Symlink(format!("{place}/{name}").into()));
         }
-        env.insert("GOMODCACHE".into(), format!("{place}/mod"));
-        // `go` fails if it cannot add a module's index to the build cache, which is read-only.
-        env.insert("GODEBUG".into(), "goindex=0".into());
+        if !environment.is_live || environment.folder.join("go.mod").exists() {
+            env.insert(CACHE_VARIABLE.into(), format!("{place}/mod"));
+            // `go` fails if it cannot add a module's index to the build cache, which is read-only.
+            env.insert("GODEBUG".into(), "goindex=0".into());
+        }
         format!("{place}/bin")
     }
 }

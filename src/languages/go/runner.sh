@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Builds and runs one Go program. Descriptor 3 brings NUL-ended fields, then the code: whether we may ask for
 # modules, the number of arguments, and each argument. $1 is Go's folder of tools, and $2 lists the packages.
+# In a session there is a $3, and /code/main may be an earlier call's program.
 # The compiler and linker are called directly: `go run` takes twice as long, and turns every failure into status 1.
 echo >&4
 IFS= read -r -d '' ask <&3 || exit
@@ -10,6 +11,7 @@ args=()
 read -r -N 2147483647 code <&3
 exec 3<&-
 printf %s "$code" >/code/main.go || exit
+[[ -z $3 ]] || rm -f /code/main
 # The engine puts it there if this code has been built before.
 [[ ! -e /code/main ]] || exec /code/main "${args[@]}" 4>&-
 GOGC=400 "$1/compile" -p main -complete -dwarf=false -importcfg "$2" -pack -o /code/main.a /code/main.go >/code/errors 4>&- || failed=1
@@ -18,6 +20,6 @@ GOGC=400 "$1/compile" -p main -complete -dwarf=false -importcfg "$2" -pack -o /c
 [[ -z $needs || $ask != true ]] || { echo "{\"needs\":{\"imports\":[$needs]}}" >&4 && exit 0; }
 [[ -z $failed ]] || { cat /code/errors >&2 && exit 1; }
 GOGC=400 "$1/link" -s -w -buildmode=exe -importcfg "$2" -o /code/main /code/main.a >&2 4>&- || exit 1
-cat /code/main >&4
+[[ -n $3 ]] || cat /code/main >&4
 rm /code/main.a /code/errors
 exec /code/main "${args[@]}" 4>&-

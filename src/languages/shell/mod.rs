@@ -34,7 +34,8 @@ impl Toolchain for Shell {
     }
 
     fn start_runner(&self, setup: RunnerSetup) {
-        setup.command.argv = bash_runner(include_str!("runner.sh"));
+        let script = if setup.in_session { include_str!("session.sh") } else { include_str!("runner.sh") };
+        setup.command.argv = bash_runner(script);
     }
 
     fn encode(&self, code: &Code, _: &RunnerOptions) -> Result<Vec<u8>> {

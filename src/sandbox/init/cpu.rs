@@ -44,10 +44,12 @@ impl CpuLedger {
     pub fn update(&mut self) -> io::Result<()> {
         let last_pid = last_pid()?;
         let has_forked = std::mem::replace(&mut self.last_pid, last_pid) != last_pid;
-        if !has_forked && self.live.len() == 1 {
-            for (pid, account) in &mut self.live {
-                account.own = own_time(*pid).unwrap_or(account.own);
-            }
+        if !has_forked
+            && self.live.len() == 1
+            && let Some((pid, account)) = self.live.iter_mut().next()
+            && let Some(own) = own_time(*pid)
+        {
+            account.own = own;
             return Ok(());
         }
         let stats = stats()?;
@@ -91,6 +93,21 @@ impl CpuLedger {
         }
     }
 
+    /// The live processes, each with its start time.
+    pub fn processes(&self) -> impl ExactSizeIterator<Item = (i32, u64)> {
+        self.live.iter().map(|(pid, account)| (*pid, account.started))
+    }
+
+    /// The time of the live processes alone.
+    pub fn own(&self) -> Duration {
+        self.live.values().map(|account| account.own).sum()
+    }
+
+    /// Differs between two updates if any process has run between them.
+    pub fn activity(&self) -> (i32, usize, Duration) {
+        (self.last_pid, self.live.len(), self.own())
+    }
+
     /// Whether brief children may come and go without a trace.
     pub fn needs_close_watch(&self) -> bool {
         self.unwaited_fork.is_some_and(|time| time.elapsed() < FORKING_LASTS)
@@ -99,9 +116,8 @@ impl CpuLedger {
     /// The larger of two counts: the kernel's omits children under SA_NOCLDWAIT, which does not show in `/proc`, and
     /// ours omits brief ones.
     pub fn total(&self, reaped: Duration) -> Duration {
-        let own: Duration = self.live.values().map(|account| account.own).sum();
         let children: Duration = self.live.values().map(|account| account.children).sum();
-        own + self.gone.max(reaped + children + self.dropped)
+        self.own() + self.gone.max(reaped + children + self.dropped)
     }
 }
 

@@ -36,12 +36,15 @@ const MAX_PROCESSES_FACTOR: usize = 4;
 /// Descriptors beyond so many times the limit on open files are not compared, since that would hold up the sample.
 const MAX_COMPARED_FACTOR: u64 = 8;
 
+/// A session with more processes keeps its watchdog, so that the engine's look at those that sleep stays quick.
+const MAX_ASLEEP: usize = 64;
+
 pub struct Watchdog<'a> {
     plan: &'a Plan,
     timer: TimerFd,
     pub memory_info: MemoryInfo,
     pub gauge: Gauge,
-    cpu: CpuLedger,
+    pub cpu: CpuLedger,
     next_sample: Instant,
     /// Memory at the last sample.
     in_use: u64,
@@ -49,6 +52,8 @@ pub struct Watchdog<'a> {
     too_many_since: Option<Instant>,
     /// What the processes that init has reaped wrote to disk.
     reaped_writes: u64,
+    /// No process ran from before the last sample until after it, so that sample holds until one does.
+    is_still: bool,
 }
 
 impl<'a> Watchdog<'a> {
@@ -63,6 +68,7 @@ impl<'a> Watchdog<'a> {
             in_use: 0,
             too_many_since: None,
             reaped_writes: 0,
+            is_still: false,
         }
     }
 
@@ -100,13 +106,14 @@ impl<'a> Watchdog<'a> {
 
     /// Reads what is due and sets the timer again. Returns a limit that the run is over.
     pub fn tick(&mut self, ending: &mut Ending) -> io::Result<Option<Limit>> {
-        if Instant::now() >= self.next_sample
-            && let Some(limit) = self.sample(ending)?
-        {
+        let before = self.cpu.activity();
+        let is_due = Instant::now() >= self.next_sample;
+        if is_due && let Some(limit) = self.sample(ending)? {
             return Ok(Some(limit));
         }
         let started = Instant::now();
         let cpu_time = self.cpu_time(ending.cpu_time)?;
+        self.is_still = is_due && self.too_many_since.is_none() && self.cpu.activity() == before;
         if self.plan.limits.cpu_time.is_some_and(|most| cpu_time > most) {
             return Ok(Some(Limit::CpuTime));
         }
@@ -117,6 +124,17 @@ impl<'a> Watchdog<'a> {
         let pause = TimeSpec::from_duration(pause.max(MIN_PAUSE));
         self.timer.set(Expiration::OneShot(pause), TimerSetTimeFlags::empty())?;
         Ok(None)
+    }
+
+    /// Stops the timer if the run is still. Returns a pidfd for each process, and their CPU time.
+    pub fn rest(&mut self) -> io::Result<Option<(Vec<OwnedFd>, Duration)>> {
+        if !self.is_still || self.cpu.processes().len() > MAX_ASLEEP {
+            return Ok(None);
+        }
+        let pidfds = self.cpu.processes().map(|(pid, _)| process::open_pidfd(Pid::from_raw(pid)));
+        let Ok(pidfds) = pidfds.collect() else { return Ok(None) };
+        self.timer.unset()?;
+        Ok(Some((pidfds, self.cpu.own())))
     }
 
     /// Takes one sample of all but CPU time, and decides when the next is due.

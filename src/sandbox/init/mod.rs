@@ -1,5 +1,6 @@
 //! A run's pid 1. It builds the sandbox, gives up the rights that this took, and supervises the payload.
 
+mod commands;
 mod cpu;
 mod landlock;
 mod mappings;
@@ -14,6 +15,7 @@ mod payload;
 mod processes;
 mod root;
 mod sockets;
+mod spawner;
 mod stdin;
 mod supervise;
 pub mod template;
@@ -71,7 +73,9 @@ fn run(
     let meminfo = meminfo.expect("built with /proc");
     let memory_info = meminfo::MemoryInfo::new(meminfo, plan.limits.memory).during(Step::Proc)?;
     set_quotas(plan).during(Step::Quotas)?;
-    stdin::replace_with_file(&mut pipes[0]).during(Step::Streams)?;
+    if !plan.is_session {
+        stdin::replace_with_file(&mut pipes[0]).during(Step::Streams)?;
+    }
     plan.relay.map_or(Ok(()), |_| network::open(control)).during(Step::Relay)?;
     plan.service.map_or(Ok(()), |address| network::offer(control, address)).during(Step::Loopback)?;
 
@@ -86,7 +90,11 @@ fn run(
     let pid = match template {
         Some(template) => template::invite(template, payload_gate, ruleset, pipes).during(Step::Template)?,
         None => {
-            let payload = || payload::main(confinement, ruleset, payload_gate, pipes);
+            let then = |gate: &OwnedFd| match plan.is_session {
+                true => spawner::serve(plan, gate, pipes),
+                false => payload::start(gate, &pipes),
+            };
+            let payload = || payload::main(confinement, ruleset, payload_gate, then);
             process::fork(CloneFlags::empty(), None, payload).during(Step::Fork)?.0
         }
     };
@@ -101,9 +109,12 @@ fn run(
     };
     let listener =
         listener.ok_or(Errno::EPIPE).during(if is_forked { Step::Template } else { Step::Seccomp })?;
-    // Not before the listener is here: a send fails once all runs have more descriptors in flight than the sender's
-    // limit, so one run could keep every other from starting. See ETOOMANYREFS in unix(7).
-    process::lower_limit(pid, libc::RLIMIT_NOFILE, plan.limits.open_files).during(Step::Rlimits)?;
+    if plan.is_session {
+        processes::leave_out_spawner(pid);
+        wire::send(&gate, &(), &[]).during(Step::Fork)?;
+    } else {
+        payload::limit_open_files(pid, plan)?;
+    }
     if is_forked {
         template::inspect(plan)
             .and_then(|child| wire::send(control, &SandboxReport::Forked, &[child.as_fd()]))

@@ -11,21 +11,36 @@ use nix::fcntl::{OFlag, open};
 
 use nix::sys::signal::SigSet;
 use nix::sys::stat::Mode;
-use nix::unistd::{chdir, execve};
+use nix::unistd::{Pid, chdir, execve};
 
 use crate::sandbox::confinement::{Confinement, follow};
 use crate::sandbox::failure::{During, SetupFailure, Step};
-use crate::sandbox::plan::Command;
+use crate::sandbox::plan::{Command, Plan};
 use crate::sandbox::protocol::SandboxReport;
 use crate::sandbox::wire;
 use crate::sys::{fd, process, tty};
 
-pub fn main(confinement: &Confinement, ruleset: OwnedFd, gate: OwnedFd, pipes: Vec<OwnedFd>) {
+/// Descriptors 0 to 4.
+const STREAMS: usize = 5;
+
+/// Confines this process, and `then` goes on with the gate.
+pub fn main(
+    confinement: &Confinement,
+    ruleset: OwnedFd,
+    gate: OwnedFd,
+    then: impl FnOnce(&OwnedFd) -> Result<Infallible, SetupFailure>,
+) {
     // Above the numbers that the streams take, so that a failed exec can still be reported.
-    let gate = fd::lift(gate, pipes.len()).expect("a spare descriptor");
-    let Err(failure) = confine(confinement, ruleset, &gate).and_then(|()| start(&gate, &pipes));
+    let gate = fd::lift(gate, STREAMS).expect("a spare descriptor");
+    let Err(failure) = confine(confinement, ruleset, &gate).and_then(|()| then(&gate));
     let _ = wire::send(&gate, &SandboxReport::Failed(failure), &[]);
     process::exit(127);
+}
+
+/// Call it once the process has sent its descriptors. A send fails once all runs have more in flight than the sender's
+/// limit, so one run could keep every other from starting. See ETOOMANYREFS in unix(7).
+pub fn limit_open_files(pid: Pid, plan: &Plan) -> Result<(), SetupFailure> {
+    process::lower_limit(pid, libc::RLIMIT_NOFILE, plan.limits.open_files).during(Step::Rlimits)
 }
 
 fn confine(confinement: &Confinement, ruleset: OwnedFd, gate: &OwnedFd) -> Result<(), SetupFailure> {
@@ -35,14 +50,25 @@ fn confine(confinement: &Confinement, ruleset: OwnedFd, gate: &OwnedFd) -> Resul
         .during(Step::Seccomp)
 }
 
-fn start(gate: &OwnedFd, pipes: &[OwnedFd]) -> Result<Infallible, SetupFailure> {
+/// Waits for the run's one command, and execs it.
+pub fn start(gate: &OwnedFd, pipes: &[OwnedFd]) -> Result<Infallible, SetupFailure> {
     let Some((command, _)) = wire::receive::<Command>(gate).during(Step::Streams)? else { process::exit(0) };
+    prepare(&command, pipes, |master| wire::send(gate, &SandboxReport::Terminal, &[master]))?;
+    exec(&command).during(Step::Exec)
+}
+
+/// Enters the command's folder, and puts its streams in place.
+pub fn prepare(
+    command: &Command,
+    pipes: &[OwnedFd],
+    send_terminal: impl FnOnce(BorrowedFd) -> std::io::Result<()>,
+) -> Result<(), SetupFailure> {
     chdir(command.cwd.as_os_str()).during(Step::EnterFolder(command.cwd.display().to_string()))?;
     let terminal =
-        command.terminal.map(|size| open_terminal(size, gate)).transpose().during(Step::Terminal)?;
+        command.terminal.map(|size| open_terminal(size, send_terminal)).transpose().during(Step::Terminal)?;
 
     let mut streams: Vec<BorrowedFd> =
-        pipes.iter().take(if command.runner { 5 } else { 3 }).map(AsFd::as_fd).collect();
+        pipes.iter().take(if command.runner { STREAMS } else { 3 }).map(AsFd::as_fd).collect();
     if let Some(terminal) = &terminal {
         streams[..2].fill(terminal.as_fd());
     }
@@ -50,14 +76,19 @@ fn start(gate: &OwnedFd, pipes: &[OwnedFd]) -> Result<Infallible, SetupFailure> 
         streams[2] = streams[1];
     }
     fd::place_for_exec(&streams).during(Step::Streams)?;
-    exec(&command).during(Step::Exec)
+    // Its number may be one that a stream has now.
+    std::mem::forget(terminal);
+    Ok(())
 }
 
-fn open_terminal(size: (u16, u16), gate: &OwnedFd) -> std::io::Result<OwnedFd> {
+fn open_terminal(
+    size: (u16, u16),
+    send: impl FnOnce(BorrowedFd) -> std::io::Result<()>,
+) -> std::io::Result<OwnedFd> {
     let master = open("/dev/ptmx", OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC, Mode::empty())?;
     let terminal = tty::adopt_peer(master.as_fd())?;
     tty::resize(master.as_fd(), size)?;
-    wire::send(gate, &SandboxReport::Terminal, &[master.as_fd()])?;
+    send(master.as_fd())?;
     Ok(terminal)
 }
 

@@ -1,12 +1,16 @@
 //! Reads the run's processes from `/proc`.
 
 use std::io;
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use nix::unistd::Pid;
 use procfs::process::{Process, Stat, Status};
 
 /// The count of open files is too high while a process exits: it hides its own, and its children's seem unshared.
 pub const MAX_EXIT_TIME: Duration = Duration::from_millis(250);
+
+static SPAWNER: OnceLock<i32> = OnceLock::new();
 
 /// One live process. Its figures are a live thread's, since an exited main thread reports none.
 pub struct Member {
@@ -54,7 +58,12 @@ impl Member {
 pub fn pids() -> io::Result<impl Iterator<Item = i32>> {
     let names =
         std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    Ok(names.filter(|pid| *pid != 1))
+    Ok(names.filter(|pid| *pid != 1 && SPAWNER.get() != Some(pid)))
+}
+
+/// A session's spawner runs none of the caller's code, and so counts no more than init does.
+pub fn leave_out_spawner(pid: Pid) {
+    SPAWNER.get_or_init(|| pid.as_raw());
 }
 
 pub fn stats() -> io::Result<Vec<Stat>> {

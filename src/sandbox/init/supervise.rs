@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
+use super::commands::{Commands, pass_signal};
 use super::meminfo::MemoryInfo;
 use super::meter::Watchdog;
 use super::network::{self, Connects};
 use super::notify::Notifier;
 use crate::sandbox::failure::{During, SetupFailure, Step};
-use crate::sandbox::plan::Plan;
-use crate::sandbox::protocol::{Ending, Order, ProcessStatus, SandboxReport};
+use crate::sandbox::plan::{Metering, Plan};
+use crate::sandbox::protocol::{CommandReport, Ending, Order, ProcessStatus, SandboxReport};
 use crate::sandbox::{seccomp, wire};
 use crate::sys::process::{self, Change};
 
@@ -53,6 +54,7 @@ pub fn run(
         signals: links.signals,
         payload,
         runner: false,
+        session: plan.is_session.then(|| SessionState::new(plan)),
         has_callers: true,
         tallied: Duration::ZERO,
         ending: Ending::default(),
@@ -69,11 +71,30 @@ struct InitLoop<'a> {
     meter: Watchdog<'a>,
     payload: Pid,
     runner: bool,
+    session: Option<SessionState>,
     /// Some process still has the payload's filter.
     has_callers: bool,
     /// The CPU time that tallies have reported.
     tallied: Duration,
     ending: Ending,
+}
+
+/// What init keeps for a session alone.
+struct SessionState {
+    commands: Commands,
+    /// The engine waits to hear that it is asleep.
+    may_rest: bool,
+    /// It ends with its last process.
+    is_draining: bool,
+    /// `None` where the engine reads a cgroup's figure at each report.
+    reported_memory: Option<u64>,
+}
+
+impl SessionState {
+    fn new(plan: &Plan) -> Self {
+        let reported_memory = (plan.metering == Metering::Watchdog).then_some(0);
+        Self { commands: Commands::default(), may_rest: false, is_draining: false, reported_memory }
+    }
 }
 
 impl InitLoop<'_> {
@@ -98,7 +119,33 @@ impl InitLoop<'_> {
                 self.ending.killed_for = Some(limit);
                 return Ok(ProcessStatus::Killed);
             }
+            if tick {
+                self.report_session()?;
+            }
+            if self.session.as_ref().is_some_and(|session| session.is_draining)
+                && self.meter.only(self.payload)?
+            {
+                return Ok(ProcessStatus::Killed);
+            }
         }
+    }
+
+    /// Tells the engine what a session uses, and whether it has fallen asleep.
+    fn report_session(&mut self) -> io::Result<()> {
+        let Some(session) = &mut self.session else { return Ok(()) };
+        let memory = self.meter.last_memory();
+        if session.reported_memory.is_none_or(|reported| reported.abs_diff(memory) > reported / 16) {
+            session.reported_memory = session.reported_memory.and(Some(memory));
+            wire::send(self.control, &SandboxReport::Memory(memory), &[])?;
+        }
+        if session.may_rest
+            && let Some((processes, cpu_time)) = self.meter.rest()?
+        {
+            session.may_rest = false;
+            let processes = Vec::from_iter(processes.iter().map(AsFd::as_fd));
+            wire::send(self.control, &SandboxReport::Asleep(cpu_time), &processes)?;
+        }
+        Ok(())
     }
 
     fn wait(&mut self) -> nix::Result<[bool; 5]> {
@@ -132,10 +179,25 @@ impl InitLoop<'_> {
                 return Ok(Some(ProcessStatus::NotExecuted(errno)));
             }
             Some((report, fds)) => {
+                if let SandboxReport::Command(id, CommandReport::Started { pid, stops_when_done }) = report
+                    && let Some(session) = &mut self.session
+                {
+                    session.commands.add(id, Pid::from_raw(pid), stops_when_done);
+                }
                 wire::send(self.control, &report, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())?
             }
         }
         Ok(None)
+    }
+
+    /// Reads all that the spawner and its children have said, so that an exit finds its command known.
+    fn drain_gate(&mut self) -> io::Result<()> {
+        while let Some(gate) = &self.gate
+            && poll(&mut [PollFd::new(gate.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)? > 0
+        {
+            self.relay_gate()?;
+        }
+        Ok(())
     }
 
     fn obey(&mut self) -> io::Result<Option<ProcessStatus>> {
@@ -148,26 +210,32 @@ impl InitLoop<'_> {
             }
             Some((Order::Connect { address, permitted }, _)) => self.notifier.release(address, permitted)?,
             Some((Order::Tally, _)) => self.tally()?,
-            Some((Order::TallyWrites, _)) => {
-                let tally = Ending { written_bytes: self.meter.written_bytes(), ..Ending::default() };
-                wire::send(self.control, &SandboxReport::Tally(tally), &[])?;
+            Some((Order::CountWrites, _)) => {
+                wire::send(self.control, &SandboxReport::Written(self.meter.written_bytes()), &[])?;
             }
             Some((Order::Socket, _)) => network::lend_socket(self.control)?,
-            Some((Order::Signal(number), _)) => {
-                // The payload may be exiting, in which case its status follows.
-                let _ = Signal::try_from(number).and_then(|signal| match signal {
-                    // A terminal would send these to the whole job.
-                    Signal::SIGINT | Signal::SIGQUIT | Signal::SIGHUP => killpg(self.payload, signal),
-                    _ => kill(self.payload, signal),
-                });
+            Some((Order::Signal(number), _)) => pass_signal(self.payload, number),
+            Some((Order::Command(id, order), _)) => self.session()?.commands.obey(id, order)?,
+            Some((Order::Rest, _)) => self.session()?.may_rest = true,
+            Some((Order::Drain, _)) => {
+                self.session()?.is_draining = true;
+                // Fails if no process is left.
+                let _ = kill(Pid::from_raw(-1), Signal::SIGTERM);
             }
         }
         Ok(None)
     }
 
+    fn session(&mut self) -> nix::Result<&mut SessionState> {
+        self.session.as_mut().ok_or(Errno::EINVAL)
+    }
+
     fn reap(&mut self) -> io::Result<Option<ProcessStatus>> {
         self.signals.read_signal()?;
         while let Some((pid, change, usage)) = process::wait_any(libc::WNOHANG | libc::WUNTRACED)? {
+            if self.session.is_some() {
+                self.drain_gate()?;
+            }
             let status = match change {
                 Change::Exited(code) => ProcessStatus::Exited(code),
                 Change::Killed(signal) => ProcessStatus::Signaled(signal),
@@ -179,11 +247,23 @@ impl InitLoop<'_> {
                     }
                     ProcessStatus::Finished
                 }
-                Change::Stopped(_) => continue,
+                Change::Stopped(signal) => {
+                    match &mut self.session {
+                        Some(_) if pid == self.payload => pass_signal(pid, libc::SIGCONT),
+                        Some(session) if signal == libc::SIGSTOP => session.commands.note_stopped(pid),
+                        _ => {}
+                    }
+                    continue;
+                }
             };
             self.count(pid, &usage);
             if pid == self.payload {
                 return Ok(Some(status));
+            }
+            if let Some(session) = &mut self.session
+                && let Some((id, status)) = session.commands.note_ended(pid, status)
+            {
+                wire::send(self.control, &SandboxReport::Command(id, CommandReport::Ended(status)), &[])?;
             }
         }
         Ok(None)
@@ -220,6 +300,7 @@ impl InitLoop<'_> {
         tally.cpu_time = total - std::mem::replace(&mut self.tallied, total);
         tally.peak_memory = tally.peak_memory.max(self.meter.last_memory());
         self.meter.conclude(&mut tally)?;
+        self.session()?.commands.earlier = self.meter.cpu.processes().collect();
         wire::send(self.control, &SandboxReport::Tally(tally), &[])
     }
 

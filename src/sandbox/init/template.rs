@@ -111,7 +111,7 @@ pub fn inspect(plan: &Plan) -> io::Result<OwnedFd> {
     let has_joined = NAMESPACES[1..]
         .iter()
         .all(|name| link("3", name).is_some_and(|theirs| Some(theirs) == link("1", name)));
-    let is_limited = process::limit_of(PAYLOAD, libc::RLIMIT_NPROC)? <= plan.limits.tasks + 1;
+    let is_limited = process::limit_of(PAYLOAD, libc::RLIMIT_NPROC)? <= plan.max_tasks();
     let is_alone = processes::pids()?.all(|pid| pid == PAYLOAD.as_raw() || pid == GO_BETWEEN.as_raw());
     // What a preloaded module mapped as shared, such as a lock, would be a way between runs.
     let maps = std::fs::read(format!("/proc/{PAYLOAD}/maps"))?;

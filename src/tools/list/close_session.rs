@@ -1,10 +1,10 @@
-//! `close_session`, which ends a live interpreter.
+//! `close_session`, which ends a session.
 
 use rmcp::model::ToolAnnotations;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::engine::Offer;
+use crate::engine::{Offer, no_such_session};
 use crate::error::Result;
 use crate::protocol::{Outcome, Terms, Verdict};
 use crate::tools::annotations;
@@ -15,7 +15,6 @@ pub struct CloseSession;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct CloseArguments {
-    /// Name of an interpreter that keeps its variables between calls
     session: String,
 }
 
@@ -32,7 +31,7 @@ impl Tool for CloseSession {
     }
 
     fn description(&self, _: &Offer) -> String {
-        "End a session and free its memory.".into()
+        "End a session and its processes.".into()
     }
 
     fn annotations(&self, _: &Offer) -> ToolAnnotations {
@@ -51,7 +50,7 @@ impl Tool for CloseSession {
     ) -> Result<Dispatch> {
         let name = arguments.session;
         let outcome = match context.engine.close_session_in(context.caller, &name, &terms).await {
-            Ok(0) => Outcome::failed(Verdict::Error, format!("there is no live session named `{name:.64}`")),
+            Ok(0) => Outcome::failed(Verdict::Error, no_such_session(&name)),
             Ok(_) => Outcome { outcome: Verdict::Ok, exit_code: Some(0), ..Outcome::default() },
             Err(failure) => Outcome::from(failure),
         };

@@ -24,6 +24,7 @@ pub struct ProgramArguments {
     code: String,
     args: Option<Vec<String>>,
     stdin: Option<String>,
+    session: Option<String>,
 }
 
 impl Tool for ExecuteCode {
@@ -52,8 +53,9 @@ impl Tool for ExecuteCode {
     }
 
     fn prepare(&self, arguments: ProgramArguments) -> Result<Request> {
-        let request =
+        let mut request =
             Request::program(arguments.language, &arguments.code, arguments.args.unwrap_or_default());
+        request.session = arguments.session;
         Ok(request.stdin(arguments.stdin.unwrap_or_default()))
     }
 

@@ -21,6 +21,7 @@ pub struct InstallArguments {
     package_manager: Manager,
     package: String,
     version: Option<String>,
+    session: Option<String>,
 }
 
 impl Tool for InstallPackage {
@@ -45,8 +46,9 @@ impl Tool for InstallPackage {
     }
 
     fn prepare(&self, arguments: InstallArguments) -> Result<Request> {
-        let InstallArguments { package_manager, package, version } = arguments;
-        Ok(Request::install_all(vec![Requirement::parse(package_manager, &package, version.as_deref())?]))
+        let InstallArguments { package_manager, package, version, session } = arguments;
+        let wanted = Requirement::parse(package_manager, &package, version.as_deref())?;
+        Ok(Request { session, ..Request::install_all(vec![wanted]) })
     }
 
     async fn run(&self, request: Request, terms: Terms, _: ToolContext<'_>) -> Result<Dispatch> {

@@ -22,7 +22,7 @@ pub struct HandlerArguments {
     /// The entry function's argument
     #[schemars(with = "Option<Map<String, Value>>")]
     params: Option<JsonText>,
-    /// Name of an interpreter that keeps its variables between calls
+    /// Name of a lasting sandbox, shared by all tools. It keeps variables
     session: Option<String>,
 }
 

@@ -19,6 +19,8 @@ pub struct ShellArguments {
     /// Folder to start in
     cwd: Option<String>,
     stdin: Option<String>,
+    /// Name of a lasting sandbox. It keeps `&` jobs, /tmp, the folder and variables
+    session: Option<String>,
 }
 
 impl Tool for ShellCommand {
@@ -44,7 +46,8 @@ impl Tool for ShellCommand {
     }
 
     fn prepare(&self, arguments: ShellArguments) -> Result<Request> {
-        let request = Request::shell(&arguments.command, arguments.cwd.as_deref());
+        let mut request = Request::shell(&arguments.command, arguments.cwd.as_deref());
+        request.session = arguments.session;
         Ok(request.stdin(arguments.stdin.unwrap_or_default()))
     }
 

@@ -16,6 +16,7 @@ enum Victim {
     Launcher,
     Template,
     Installer,
+    Session,
     Upstream,
 }
 
@@ -47,6 +48,7 @@ struct Load {
     shell: u64,
     handlers: Vec<u64>,
     tool: u64,
+    session: u64,
     /// With its arguments.
     import: Option<(u64, Value)>,
 }
@@ -57,6 +59,11 @@ fn content(token: &str) -> String {
 
 fn tool_call(token: &str) -> Value {
     json!({ "command": format!("mcp-call mock__echo '{}'", json!({ "token": token })) })
+}
+
+/// Leaves a job in the one session.
+fn session_call(token: &str) -> Value {
+    json!({ "command": format!("(exec -a session-job sleep 3000) & sleep 0.05; printf {token}"), "session": "s" })
 }
 
 impl World {
@@ -93,6 +100,7 @@ impl World {
         let handler = |n| json!({ "code": format!("__import__('time').sleep({n} / 25)\n'{token}'") });
         let write = |n| json!({ "path": format!("file-{n}"), "content": content(&token) });
         Load {
+            session: client.begin("shell", session_call(&token)),
             tool: client.begin("shell", tool_call(&token)),
             handlers: (0..4).map(|n| client.begin("run_python", handler(n))).collect(),
             shell: client.begin("shell", json!({ "command": format!("printf {token} >{token}") })),
@@ -124,6 +132,12 @@ impl World {
                 .flat_map(|it| [it.pid, it.ppid])
                 .collect(),
             Installer => with_descendants(self.family.named("uv pip install")).collect(),
+            // Its init, its spawner or one of its jobs.
+            Session => {
+                let inits =
+                    self.family.named("session-job").into_iter().filter_map(status).map(|job| job.ppid);
+                with_descendants(inits.collect()).collect()
+            }
             Upstream => with_descendants(self.family.named("sandboxd-host")).collect(),
         }
     }
@@ -167,7 +181,7 @@ impl World {
 
     fn check(
         &mut self,
-        Load { mut client, token, writes, shell, handlers, tool, import }: Load,
+        Load { mut client, token, writes, shell, handlers, tool, session, import }: Load,
         victim: Victim,
     ) {
         if victim == Daemon {
@@ -191,6 +205,8 @@ impl World {
             let result = self.answer(&mut client, id, victim, matches!(victim, Launcher | Template));
             assert!(result.is_none_or(|result| result["result"] == token));
         }
+        let result = self.answer(&mut client, session, victim, matches!(victim, Launcher | Session));
+        assert!(result.is_none_or(|result| result["stdout"] == token));
         let result = self.answer(&mut client, tool, victim, matches!(victim, Launcher | Upstream));
         result.inspect(|result| assert_has(&result["stdout"], &token));
         if let Some((id, _)) =
@@ -206,6 +222,7 @@ impl World {
         let mut client = self.daemon.client();
         assert_eq!(client.python(&format!("'{token}'")), token);
         assert_has(&succeeded(client.call("shell", tool_call(token)))["stdout"], token);
+        assert_eq!(succeeded(client.call("shell", session_call(token)))["stdout"], token);
         if let Some(arguments) = import {
             let start = Instant::now();
             let result = client.call("run_python", arguments);
@@ -251,14 +268,15 @@ impl World {
 #[test]
 fn nothing_survives_or_is_lost_and_the_next_call_works() {
     let (mut world, start, mut rounds) = (World::new(), Instant::now(), 0);
-    let kills = setting("SANDBOXD_TEST_KILLS", 10) as usize;
-    for victim in [Daemon, Launcher, Template, Installer, Upstream].into_iter().cycle().take(kills) {
+    let kills = setting("SANDBOXD_TEST_KILLS", 12) as usize;
+    for victim in [Daemon, Launcher, Template, Installer, Session, Upstream].into_iter().cycle().take(kills) {
         eventually("a kill lands", || {
             rounds += 1;
             world.round(victim, format!("round{rounds}"))
         });
 
         if victim == Upstream {
+            succeeded(world.daemon.client().call("close_session", json!({ "session": "s" })));
             world.baseline.assert_nothing_left(&world.registry.home, &world.family, &world.daemon);
         }
     }

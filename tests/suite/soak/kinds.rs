@@ -11,12 +11,14 @@ pub const KINDS: &[(&str, usize, Make)] = &[
     ("Python handler", 300, handler),
     ("Python program", 50, program),
     ("Python exception", 40, exception),
-    ("shell", 260, shell),
+    ("shell", 210, shell),
     ("fresh sandbox", 60, fresh),
     ("JavaScript", 15, |visitor, token| script(visitor, token, "run_javascript", "")),
     ("TypeScript", 10, |visitor, token| script(visitor, token, "run_typescript", ": any")),
     ("files", 50, files),
     ("session", 50, session),
+    ("session's job", 40, session_job),
+    ("session's timeout", 10, session_timeout),
     ("upstream tool", 20, upstream),
     ("network", 20, network),
     ("exec", 10, exec),
@@ -152,12 +154,33 @@ fn files(visitor: &mut Visitor, token: &str) {
 }
 
 fn session(visitor: &mut Visitor, token: &str) {
-    let code = format!("last, kept = globals().get('kept'), '{token}'\nlast");
-    let result = succeeded(visitor.call("run_python", json!({ "code": code, "session": visitor.name })));
-    assert_eq!(result["result"], json!(visitor.remembered.replace(token.into())), "{result:#}");
     if visitor.random.u8(..8) == 0 {
         visitor.close_session();
     }
+    let code = format!("last, kept = globals().get('kept'), '{token}'\nlast");
+    let result = succeeded(visitor.call("run_python", json!({ "code": code, "session": visitor.name })));
+    assert_eq!(result["result"], json!(visitor.remembered.replace(token.into())), "{result:#}");
+}
+
+/// Leaves a job, and a variable, in a session that is closed with them.
+fn session_job(visitor: &mut Visitor, token: &str) {
+    session(visitor, token);
+    let name = visitor.name.clone();
+    let command = format!("kill $JOB 2>&-; sleep 3000 & JOB=$!; TOKEN={token}");
+    succeeded(visitor.call("shell", json!({ "command": command, "session": name })));
+    let result =
+        visitor.call("shell", json!({ "command": "kill -0 $JOB && printf $TOKEN", "session": name }));
+    assert_eq!(succeeded(result)["stdout"], token);
+}
+
+fn session_timeout(visitor: &mut Visitor, token: &str) {
+    session_job(visitor, token);
+    let name = visitor.name.clone();
+    let timeout = format!("{}ms", visitor.random.u8(1..100));
+    let result = visitor
+        .call("shell", json!({ "command": "sleep 3000 & sleep 3000", "session": name, "timeout": timeout }));
+    assert_failed(&result, "timeout", &timeout);
+    succeeded(visitor.call("shell", json!({ "command": "kill -0 $JOB", "session": name })));
 }
 
 fn upstream(visitor: &mut Visitor, token: &str) {

@@ -19,10 +19,7 @@ const MOST_GROWTH_KIB: u64 = 8 << 10;
 
 const CONFIG: &str = "default_policy = 'usual'
 policies = ['usual', 'strict', 'tight', 'linked']
-max_sessions = 32
-session_idle = '1h'
-# The limits of the sessions add up to more than a small machine has, though their use does not.
-memory_budget = '32GiB'";
+session_idle = '1h'";
 /// A run that should have been ended must not be ended by its timeout instead.
 const PATIENT: &str = "limits = { timeout = '1h', max_timeout = '1h', memory = '256MiB' }";
 const TIGHT: &str = "limits = { memory = '48MiB', processes = 16, disk = '2MiB' }";

@@ -31,6 +31,8 @@ pub struct Started {
     pub start: Start,
     pub client: Client,
     pub daemon: Daemon,
+    /// The session that its calls name.
+    pub session: Option<&'static str>,
     /// Asks for the history and the status.
     ctl: Box<Report>,
     /// Unless the test has it.
@@ -55,13 +57,17 @@ impl Started {
             let mut command = Command::new(super::places::program("sandboxctl"));
             super::Run::run(command.env_clear().env("HOME", &folder).args(args).arg("--json")).json()
         };
-        Self { start, client: daemon.client(), daemon, ctl: Box::new(ctl), _home: None }
+        Self { start, client: daemon.client(), daemon, session: None, ctl: Box::new(ctl), _home: None }
     }
 
     /// A call's result, and whether its sandbox was parked, forked and primed.
     #[track_caller]
     pub fn call_once(&mut self, tool: &str, arguments: &Value) -> (Value, [bool; 3]) {
-        let result = self.client.call(tool, arguments.clone());
+        let mut arguments = arguments.clone();
+        if let Some(session) = self.session {
+            arguments["session"] = session.into();
+        }
+        let result = self.client.call(tool, arguments);
         let record = (self.ctl)(&["history", "-n", "1"])[0].take();
         assert_eq!(record["run_id"], result["run_id"]);
         (result, ["parked", "forked", "primed"].map(|key| record[key].as_bool().unwrap()))
@@ -108,7 +114,7 @@ impl Started {
 
     /// The pid that a Python runner has in its sandbox.
     pub fn python_pid(&self) -> u32 {
-        if self.start == Start::Forked { 3 } else { 2 }
+        if self.start == Start::Forked || self.session.is_some() { 3 } else { 2 }
     }
 
     #[track_caller]

@@ -146,9 +146,23 @@ export function isInstalled(wanted: Package, have: string[], folder = CWD): bool
 /** Makes the package in `home` importable from the files in `folder`. */
 export function link(name: string, home: string, folder: string): void {
   const path = `${folder}/node_modules/${name}`;
-  if (stat(path)) return;
+  try {
+    // An earlier process of the same session may have left one that leads elsewhere.
+    Deno.removeSync(path);
+  } catch {
+    // There is none.
+  }
   Deno.mkdirSync(parent(path), { recursive: true });
   Deno.symlinkSync(home, path);
+}
+
+/** For a session. deno's cache must stay writable for URL imports, so the `jsr:` modules cannot be mounted there. */
+export function copyModules(): void {
+  try {
+    builtin("fs").cpSync("/sandbox/packages/npm", "/home/sandbox/.cache/deno/remote", { recursive: true });
+  } catch (thrown) {
+    console.error(`the session's jsr: modules could not be updated: ${thrown}`);
+  }
 }
 
 /** The file for a subpath such as `lodash/chunk`, which `require` and bundlers find but `import` does not. */
@@ -171,6 +185,7 @@ export function needs({ request, tokens }: Script, imports?: Import[]): string |
 
 /** Readies a script that runs once for its imports, or gives the `needs` reply. */
 export function prepare(script: Script): string | undefined {
+  if (script.request.packages_changed) copyModules();
   const imports = findImports(script.tokens, script.request.typescript);
   for (const { specifier, start, end, kind } of imports) {
     const wanted = kind !== "require" && parsePackage(specifier);

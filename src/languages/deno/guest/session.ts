@@ -4,7 +4,7 @@ import { Call } from "./call.ts";
 import { receive, type Request, send, writeLine } from "./channel.ts";
 import { Deadline } from "./deadline.ts";
 import { builtin, globals, loadNode, logObjectsOnOneLine, onUncaught } from "./host.ts";
-import { needs } from "./packages.ts";
+import { copyModules, needs } from "./packages.ts";
 import { toJson } from "./to_json.ts";
 
 const TIMED_OUT = '{"timed_out":true,"exit":1}';
@@ -50,15 +50,6 @@ function run(request: Request): Promise<string> {
   return promise;
 }
 
-/** deno's cache must stay writable for URL imports, so the installed `jsr:` modules cannot be mounted there. */
-function copyModules(): void {
-  try {
-    builtin("fs").cpSync("/sandbox/packages/npm", "/home/sandbox/.cache/deno/remote", { recursive: true });
-  } catch (thrown) {
-    writeLine(Deno.stderr, `the session's jsr: modules could not be updated: ${thrown}`);
-  }
-}
-
 function describe(thrown: unknown): string {
   try {
     return latest!.call.describe(thrown);
@@ -75,5 +66,6 @@ export async function serve(first: Request, cancelled: boolean): Promise<never> 
   onUncaught((thrown) => writeLine(Deno.stderr, describe(thrown)), () => true);
   send(cancelled ? TIMED_OUT : await run(first));
   for (let request; (request = await receive());) send(await run(request));
-  Deno.exit(0);
+  // Unlike `Deno.exit`, this also runs the exit handlers of `process`.
+  return globals.process.exit(0) as never;
 }

@@ -9,6 +9,8 @@ we then exit. Where an exit has nothing left to do we stop ourselves instead, wh
 from __future__ import annotations
 
 import _signal
+import _thread
+import atexit
 import builtins
 import gc
 import io
@@ -188,7 +190,19 @@ def run_session(request: Request, scope: dict[str, Any], pipe: BinaryIO) -> int:
         add_pictures(reply)
         ending.flush_streams()
         write_all(REPLY, as_line(reply))
+        if not pipe.peek(1):
+            return close_session(scope)
         request = Request(pipe)
+
+
+def close_session(scope: dict[str, Any]) -> int:
+    """A real exit writes out what the code's open files hold. With a thread left it would wait, or pass them over."""
+    if _thread._count():
+        atexit._run_exitfuncs()
+        scope.clear()
+        gc.collect()
+        os._exit(0)
+    return 0
 
 
 def time_is_up(*_: object) -> None:
@@ -265,7 +279,7 @@ def main() -> int:
     os.set_inheritable(REPLY, False)
 
     _signal.signal(_signal.SIGPWR, time_is_up)
-    code_file = os.open(MAIN_FILE, os.O_WRONLY | os.O_CREAT, 0o644)
+    code_file = os.open(MAIN_FILE, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
     pipe = open(REQUEST, "rb", closefd=False)  # noqa: SIM115
     os.write(REPLY, b"\n")
     while pipe.peek(1).startswith((b"\n", b"!", b"?")):

@@ -1,0 +1,139 @@
+//! A session's packages. Its mounts cannot change, so it sees folders of its own, which get links to each new
+//! environment's files.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::blocking::blocking;
+use crate::engine::admission::Grant;
+use crate::engine::spec::Spec;
+use crate::error::{Context, Result};
+use crate::languages::{Manager, Runtimes, Toolchain, toolchain_of};
+use crate::packages::{Cache, Environment, Locks, Staging};
+use crate::policy::WorkspaceMode;
+use crate::sandbox::{Access, Owner};
+
+pub struct SessionPackages {
+    staging: Arc<Staging>,
+    /// Those that have a folder.
+    managers: Vec<Manager>,
+    /// Toolchains whose build cache had not been made when the session began.
+    late_caches: HashSet<&'static str>,
+    linked: Arc<tokio::sync::Mutex<Linked>>,
+    /// What has been installed, where there is no workspace to record it.
+    transient: Mutex<Locks>,
+}
+
+#[derive(Default)]
+struct Linked {
+    /// Held, so that the cache keeps them for the next call.
+    environments: HashMap<&'static str, Arc<Environment>>,
+    caches: HashSet<&'static str>,
+}
+
+fn cache_folder(toolchain: &dyn Toolchain) -> String {
+    format!("{}-cache", toolchain.name())
+}
+
+impl SessionPackages {
+    pub fn new(
+        cache: &Cache,
+        grant: &Grant,
+        runtimes: &Runtimes,
+        lacks_build_cache: impl Fn(&'static dyn Toolchain) -> bool,
+    ) -> Result<Self> {
+        let policy = &grant.policy;
+        let may_have_packages = policy.packages.install
+            || !policy.packages.preload.is_empty()
+            || policy.filesystem.workspace == WorkspaceMode::Persistent;
+        let mut managers = Vec::new();
+        let mut late_caches = HashSet::new();
+        let mut folders = Vec::new();
+        for (toolchain, runtime) in runtimes.available() {
+            if let Some(manager) = toolchain.package_manager().filter(|_| may_have_packages) {
+                managers.push(manager);
+                folders.push(manager.to_string());
+                folders.extend(manager.folders(runtime).iter().map(|name| format!("{manager}/{name}")));
+            }
+            if lacks_build_cache(toolchain) {
+                late_caches.insert(toolchain.name());
+                folders.push(cache_folder(toolchain));
+            }
+        }
+        let staging = Arc::new(cache.stage(&folders).cannot(|| "make the session's folder")?);
+        Ok(Self { staging, managers, late_caches, linked: Arc::default(), transient: Mutex::default() })
+    }
+
+    /// Gives a new call what earlier ones have installed, or keeps what this one has.
+    pub fn share_transient(&self, grant: &mut Grant) {
+        let mut kept = self.transient.lock();
+        if grant.transient.is_empty() {
+            grant.transient.clone_from(&kept);
+        } else {
+            kept.clone_from(&grant.transient);
+        }
+    }
+
+    /// Links in the spec's environments, and shows the session's folders in their place.
+    pub(super) async fn show(
+        &self,
+        spec: &mut Spec,
+        runtimes: &Runtimes,
+        used: Option<Manager>,
+    ) -> Result<()> {
+        for &manager in &self.managers {
+            if let Some(environment) = spec.environment(manager).cloned() {
+                let mut linked = self.linked.clone().lock_owned().await;
+                let is_due = match linked.environments.get(manager.name()) {
+                    None => true,
+                    // That of a manager which this call does not use may lack the preloads.
+                    Some(earlier) => *earlier != environment && used.is_none_or(|used| used == manager),
+                };
+                if is_due {
+                    let staging = self.staging.clone();
+                    // The lock goes with the work, which a cancelled call does not stop.
+                    let link = move || {
+                        linked.environments.remove(manager.name());
+                        staging.mirror(manager.name(), &environment.folder)?;
+                        std::io::Result::Ok(linked.environments.insert(manager.name(), environment))
+                    };
+                    blocking(link).await.cannot(|| "link the session's packages")?;
+                }
+            }
+            if let Ok(runtime) = runtimes.get(toolchain_of(manager)) {
+                spec.show_packages(manager, &self.folder(manager.name()), true, runtime);
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows a folder in place of a build cache that was missing, and fills it once the cache is `built`.
+    pub async fn show_build_cache(
+        &self,
+        spec: &mut Spec,
+        toolchain: &'static dyn Toolchain,
+        built: Option<&Path>,
+    ) -> Result<()> {
+        let Some(cache) = toolchain.build_cache().filter(|_| self.late_caches.contains(toolchain.name()))
+        else {
+            return Ok(());
+        };
+        let name = cache_folder(toolchain);
+        spec.bind(cache.place(), self.folder(&name), Access::Read, Owner::System);
+        let Some(built) = built.map(PathBuf::from) else { return Ok(()) };
+        let mut linked = self.linked.clone().lock_owned().await;
+        if !linked.caches.contains(toolchain.name()) {
+            let staging = self.staging.clone();
+            let link = move || staging.mirror(&name, &built).map(|()| linked.caches.insert(toolchain.name()));
+            blocking(link).await.cannot(|| format!("link {}", cache.title()))?;
+        }
+        Ok(())
+    }
+
+    fn folder(&self, name: &str) -> PathBuf {
+        self.staging.folder.join(name)
+    }
+}
