@@ -1,7 +1,8 @@
-"""Tool calls over one kept-alive HTTP connection. As on the socket, encoding and parsing are outside the timed part."""
+"""Calls and files over one kept-alive HTTP connection. As on the socket, encoding and parsing are not timed."""
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import socket
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from .client import WHOLE, Client, Json, encode
 from .lab import Lab
@@ -24,6 +26,7 @@ class Rest(Client):
         address = ("127.0.0.1", int(status["http"].rpartition(":")[2]))
         connection = lab.cleanup.enter_context(socket.create_connection(address))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._connection = connection
         super().__init__(connection.fileno(), connection.fileno())
         token = Path(os.environ["SANDBOXD_STATE_DIR"], "http-token").read_text().strip()
         self._headers = (
@@ -60,3 +63,39 @@ class Streamable(Rest):
         params = {"name": tool, "arguments": arguments, "_meta": WHOLE}
         seconds, reply = self.post("/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
         return seconds, [reply.get("result", reply)]
+
+
+class Files(Rest):
+    """Moves whole files between this machine's disk and a workspace."""
+
+    def upload(self, source: Path, url: str) -> float:
+        start = time.perf_counter()
+        self.send(f"PUT {url} HTTP/1.1\r\n{self._headers}Content-Length: {source.stat().st_size}\r\n\r\n".encode())
+        with source.open("rb") as file:
+            self._connection.sendfile(file)
+        self._receive(io.BytesIO())
+        return time.perf_counter() - start
+
+    def download(self, url: str, target: Path) -> float:
+        start = time.perf_counter()
+        self.send(f"GET {url} HTTP/1.1\r\n{self._headers}\r\n".encode())
+        with target.open("wb") as file:
+            self._receive(file)
+        return time.perf_counter() - start
+
+    def delete(self, url: str) -> None:
+        self.send(f"DELETE {url} HTTP/1.1\r\n{self._headers}\r\n".encode())
+        self._receive(io.BytesIO())
+
+    def _receive(self, body: BinaryIO) -> None:
+        head, _, start = read_some(self._reader).partition(b"\r\n\r\n")
+        length = re.search(rb"content-length: (\d+)", head)
+        if not length or not head.startswith(b"HTTP/1.1 200"):
+            raise Failure(f"unexpected reply: {head[:100]!r} {start[:200]!r}")
+        left = int(length[1]) - body.write(start)
+        buffer = memoryview(bytearray(1 << 20))
+        while left:
+            count = self._connection.recv_into(buffer, min(left, len(buffer)), socket.MSG_WAITALL)
+            if not count:
+                raise Failure("the server closed the connection")
+            left -= body.write(buffer[:count])

@@ -34,7 +34,7 @@ GROUPS: dict[str, list[Row]] = {
     "overhead": [overhead.rest, overhead.cpu, overhead.files, overhead.hog],
     "network": [network.relay_bulk, network.relay_connect, network.no_network],
     "packages": [packages.pandas, packages.pandas_rate, packages.install],
-    "state": [state.session, state.big_copy, state.many_files],
+    "state": [state.session, state.big_copy, state.http_files, state.many_files],
     "callers": [callers.callers],
     "tools": [tools.tool_list, tools.tool_search, tools.tool_call, tools.tool_import, tools.tool_context],
 }

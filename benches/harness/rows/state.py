@@ -6,11 +6,12 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
-from .. import ours, programs, usage
+from .. import ours, programs, usage, web
 from ..lab import Lab
 from ..measure import during, in_turn
-from ..process import output
+from ..process import output, timed
 from ..programs import Program, Source
 from ..results import Failure, Line
 from .common import PACE, ROUNDS, pair
@@ -52,6 +53,41 @@ def big_copy(lab: Lab) -> Iterator[Line]:
     yield from _disturbance(lab, "a 100 MB `workspace cp`", lambda: output(*copy), 0)
     proof = Program("shell", "sha256sum <upload", f"{hashlib.sha256(content).hexdigest()}  -")
     ours.run(lab.connect(), proof, workspace="big")
+
+
+def http_files(lab: Lab) -> Iterator[Line]:
+    lab.configure(web.LISTEN)
+    client, url = web.Files(lab), "/api/v1/workspaces/big/files/data"
+    source, target = lab.folder / "source", lab.folder / "target"
+    lab.cleanup.callback(source.unlink)
+    with source.open("wb") as file:
+        for _ in range(500):
+            file.write(os.urandom(10**6))
+        os.fsync(file.fileno())
+
+    def check_and_remove(seconds: float) -> float:
+        output("/usr/bin/cmp", source, target)
+        target.unlink()
+        return seconds
+
+    def download() -> float:
+        seconds = client.download(url, target)
+        client.delete(url)
+        return check_and_remove(seconds)
+
+    def copy() -> float:
+        return check_and_remove(timed(["/bin/cp", "--reflink=never", source, target])[0])
+
+    up, down, copied = in_turn([lambda: client.upload(source, url), download, copy], lab.rounds(7), warm_up=1)
+    yield Line("a 500 MB upload over HTTP", up, "`cp`", copied, 0.5)
+    yield Line("a 500 MB download over HTTP", down, "`cp`", copied, 0.5)
+
+    def round_trip() -> None:
+        client.upload(source, url)
+        client.download(url, Path(os.devnull))
+        client.delete(url)
+
+    yield from _disturbance(lab, "those transfers", round_trip, 0)
 
 
 def many_files(lab: Lab) -> Iterator[Line]:
