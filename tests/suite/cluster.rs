@@ -359,11 +359,11 @@ mod toolchains {
             );
 
             // A link needs only its own replica.
-            for down in 0..3 {
+            for (down, replica) in replicas.iter_mut().enumerate() {
                 for (link, user) in links.iter().zip(&users).skip(down) {
                     assert_eq!(body_of(&mut balancer.anonymous_curl(link), 200), *user);
                 }
-                replicas[down].daemon = None;
+                replica.daemon = None;
             }
         }
 

@@ -184,7 +184,7 @@ mod tests {
             grant(&Caller::token("a"), terms).map(|grant| grant.timeout)
         };
         assert_eq!(asking(120), Ok(Span::seconds(120)));
-        assert_eq!(asking(121), Err("2m 1s is over the limit of 2m (max_timeout)".into()));
+        assert_eq!(asking(121), Err("121s is over the limit of 120s (max_timeout)".into()));
     }
 
     #[test]

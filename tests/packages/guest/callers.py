@@ -73,7 +73,8 @@ class Callers(WithService):
 
         second = ["--workspace", "second", "--", "true"]
         self.assertEqual(
-            outcome(*second, user="bob")["error"], "the quota of 1 workspaces is used up; use or delete one that you have"
+            outcome(*second, user="bob")["error"],
+            "the quota of 1 workspaces is used up; use or delete one that you have",
         )
         self.assertEqual(outcome(*second, user="alice")["outcome"], "ok")
 
