@@ -24,7 +24,7 @@ pub enum SessionReply {
 }
 
 /// What `session list` shows.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct SessionSummary {
     pub name: String,
     pub workspace: String,

@@ -291,6 +291,9 @@ mod toolchains {
                         **user
                     );
                 }
+                let sessions =
+                    body_of(&mut balancer.curl(token, &format!("/api/v1/sessions?workspace={user}")), 200);
+                assert_eq!(sessions.parse::<Value>().unwrap()["sessions"][0]["workspace"], **user);
 
                 let stream = balancer.curl(token, &format!("/sse?workspace={user}")).start();
                 stream.await_stdout("\n\n");

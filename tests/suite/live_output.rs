@@ -27,6 +27,8 @@ fs.unlinkSync('go'); console.log('two')";
     let shell = format!("echo one; {AWAIT_GO}; rm go; echo two");
     vec![
         ("shell", json!({ "command": shell })),
+        ("shell", json!({ "command": shell, "session": "s" })),
+        ("execute_code", json!({ "language": "python", "code": python, "session": "s" })),
         ("shell", json!({ "command": "python3 -", "stdin": python })),
         ("run_python", json!({ "code": python })),
         ("run_python", json!({ "code": python, "session": "s" })),

@@ -19,7 +19,8 @@ pub async fn scrape(app: AppState, caller: Extension<Caller>) -> impl IntoRespon
         ("running", "Runs in progress", status.running.len()),
         ("queued", "Calls that wait for a slot", status.queued),
         ("parked", "Sandboxes kept ready", status.parked),
-        ("sessions", "Live interpreters", status.sessions.len()),
+        ("sessions", "Live sessions", status.sessions.len()),
+        ("session_memory_bytes", "What the live sessions use", status.session_memory_bytes as usize),
         ("slots", "The most runs at once, for all callers together", status.max_concurrent),
     ] {
         registry.register(name, help, ConstGauge::new(value as i64));

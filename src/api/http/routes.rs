@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::app::{App, AppState};
 use super::openapi::{self, schema};
 use super::route::{HttpRoute, object, text};
-use super::{agent, dashboard, events, guard, metrics, rest, sse, streamable, tokens, workspaces};
+use super::{agent, dashboard, events, guard, metrics, rest, sessions, sse, streamable, tokens, workspaces};
 use crate::api::agent::AgentReport;
 use crate::engine::Caller;
 use crate::store::Record;
@@ -107,6 +107,7 @@ fn all() -> Vec<HttpRoute> {
         .gives(schema::<AgentReport>()),
     ];
     routes.extend(workspaces::routes());
+    routes.extend(sessions::routes());
     routes.extend(tokens::routes());
     routes
 }

@@ -9,6 +9,7 @@ mod install;
 mod lifetime;
 mod oddities;
 mod rest;
+mod sessions;
 mod tls;
 mod tokens;
 mod toolchains;
