@@ -48,6 +48,9 @@ pub struct Policy {
     /// Where code starts, if not in `/workspace`.
     #[serde(skip)]
     pub start_in: Option<PathBuf>,
+    /// The folder of the draft that takes the writes to its [`Writes::Drafted`] mounts.
+    #[serde(skip)]
+    pub draft: Option<PathBuf>,
 }
 
 /// Host files and folders, each seen at its own path.
@@ -155,6 +158,8 @@ pub struct Mount {
 pub enum Writes {
     Refused,
     Discarded,
+    /// It waits in a draft, for a person to review.
+    Drafted,
     Kept,
 }
 

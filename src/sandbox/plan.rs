@@ -29,6 +29,15 @@ pub struct Plan {
     pub host_id: Option<u32>,
     /// The payload is a [`Spawner`](super::Spawner), which starts any number of commands.
     pub is_session: bool,
+    pub draft: Option<DraftMount>,
+}
+
+/// Where to get the views of a draft.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DraftMount {
+    pub socket: OsString,
+    /// Differs each time that the draft is mounted, which makes a waiting sandbox stale.
+    pub id: u64,
 }
 
 /// One name in a sandbox's file tree.
@@ -64,6 +73,8 @@ pub enum Access {
     Write,
     /// Write, into a layer that ends with the run.
     Discard,
+    /// Write, into a layer that lasts. The view comes from [`Plan::draft`].
+    Draft,
     /// Read and delete.
     Shrink,
 }
@@ -153,7 +164,13 @@ pub struct TemplatePlan {
 impl Plan {
     /// The same plan with no tree.
     pub fn terms(&self) -> Self {
-        Self { tree: BTreeMap::new(), limits: self.limits.clone(), syscalls: self.syscalls.clone(), ..*self }
+        Self {
+            tree: BTreeMap::new(),
+            limits: self.limits.clone(),
+            syscalls: self.syscalls.clone(),
+            draft: None,
+            ..*self
+        }
     }
 
     /// The limit on tasks, with room for our own.

@@ -123,6 +123,7 @@ fn surroundings_of(policy: &Policy, installs_imports: bool) -> String {
             let access = match mount.writes {
                 Writes::Refused => "read-only",
                 Writes::Discarded => "writes discarded",
+                Writes::Drafted => "writes kept for the user to review",
                 Writes::Kept => "writable",
             };
             format!("{} ({access})", mount.inside.unwrap_or(mount.host).display())

@@ -38,7 +38,7 @@ fn place_of(entry: &Entry, plan: &Plan) -> Place {
         Entry::Scratch => Place::Scratch,
         Entry::Bind(bind) => match bind.access {
             Access::Read => Place::Readable,
-            Access::Write | Access::Discard => Place::Writable,
+            Access::Write | Access::Discard | Access::Draft => Place::Writable,
             Access::Shrink => Place::Full,
         },
         // A symlink stands for the view that it leads to.

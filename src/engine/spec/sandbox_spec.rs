@@ -112,6 +112,7 @@ impl Spec {
                 service: None,
                 host_id: machine.host_id,
                 is_session: false,
+                draft: None,
             },
         }
     }

@@ -61,6 +61,7 @@ impl HostView {
         }
         let access = match mount.writes {
             Writes::Kept => Access::Write,
+            Writes::Drafted => Access::Draft,
             Writes::Discarded if metadata.is_dir() => Access::Discard,
             _ => Access::Read,
         };
@@ -134,7 +135,8 @@ impl HostView {
 
     /// Renaming a new secret into place takes the mask off the old one, unless the mask is on an overlay.
     pub fn refuse_masked_secret(&self, tree: &Tree, secret: &Path) -> Result<()> {
-        let is_within = self.access != Access::Discard && secret.starts_with(&self.source);
+        let is_within =
+            !matches!(self.access, Access::Discard | Access::Draft) && secret.starts_with(&self.source);
         if is_within && tree.get(self.place(secret).as_os_str()) == Some(&Entry::EmptyFile) {
             let folder = self.given.display();
             let secret = secret.display();
