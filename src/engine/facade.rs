@@ -1,7 +1,6 @@
 //! [`Engine`], which opens a call, hands it to the part that does the work, and closes it.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,12 +12,11 @@ use super::exec::{self, Attachment};
 use super::parts::Parts;
 use super::request::Request;
 use super::sessions::SessionNetwork;
-use super::workspaces::Files;
 use crate::config::Config;
 use crate::error::{ErrorKind, Result};
 use crate::languages::Runner;
 use crate::policy::Span;
-use crate::protocol::{Exec, Failure, Outcome, SessionSummary, Terms, Trace, Verdict, WorkspaceSummary};
+use crate::protocol::{Exec, Failure, Outcome, SessionSummary, Terms, Trace};
 
 /// Runs code in sandboxes. Clones share one engine, and no sandbox outlives the process.
 ///
@@ -122,35 +120,6 @@ impl Engine {
         outcome: Outcome,
     ) -> Outcome {
         self.open_call(caller, tool, &[]).close(outcome, is_handler)
-    }
-
-    /// Does some work on a workspace as a call, which the history records with the hash of `subject`.
-    pub(crate) async fn file_call<T>(
-        &self,
-        caller: &Caller,
-        (tool, subject): (&str, &Path),
-        terms: &Terms,
-        work: impl AsyncFnOnce(Files) -> Result<T, Failure>,
-    ) -> (Outcome, Option<T>) {
-        let mut call = self.open_call(caller, tool, subject.as_os_str().as_bytes());
-        let done = match call.grant(terms) {
-            Ok(grant) => work(Files::new(self.parts.file_work.clone(), grant)).await,
-            Err(failure) => Err(failure),
-        };
-        let (outcome, value) = match done {
-            Ok(value) => (Outcome { outcome: Verdict::Ok, ..Outcome::default() }, Some(value)),
-            Err(failure) => (failure.into(), None),
-        };
-        (call.close(outcome, false), value)
-    }
-
-    /// Checks the terms. Nothing is opened or made yet.
-    pub(crate) fn files(&self, caller: &Caller, terms: &Terms) -> Result<Files, Failure> {
-        Ok(Files::new(self.parts.file_work.clone(), self.parts.admission.grant(caller, terms)?))
-    }
-
-    pub(crate) async fn workspaces(&self, caller: &Caller) -> Result<Vec<WorkspaceSummary>> {
-        self.parts.file_work.summaries(&caller.name).await
     }
 
     /// The timeout that these terms come to, if they are allowed.

@@ -1,15 +1,82 @@
-//! The calls on a workspace that need more than its files.
+//! The calls on workspaces and their files, which take no slot.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::admission::Caller;
+use super::admission::{Call, Caller};
 use super::facade::Engine;
-use super::workspaces::Files;
+use super::sessions::Entered;
 #[cfg(feature = "http")]
 use super::workspaces::{Download, FileLink, LinkFault};
-use crate::protocol::{Outcome, Terms};
+use super::workspaces::{Files, SessionFiles};
+use crate::error::Result;
+use crate::protocol::{Failure, Outcome, Terms, Verdict, WorkspaceSummary};
 
 impl Engine {
+    /// Does some work on a workspace as a call, which the history records with the hash of `subject`.
+    pub(crate) async fn file_call<T>(
+        &self,
+        caller: &Caller,
+        (tool, subject): (&str, &Path),
+        terms: &Terms,
+        work: impl AsyncFnOnce(Files) -> Result<T, Failure>,
+    ) -> (Outcome, Option<T>) {
+        self.conclude_file_call(self.open_call(caller, tool, subject.as_os_str().as_bytes()), terms, work)
+            .await
+    }
+
+    async fn conclude_file_call<T>(
+        &self,
+        mut call: Call<'_>,
+        terms: &Terms,
+        work: impl AsyncFnOnce(Files) -> Result<T, Failure>,
+    ) -> (Outcome, Option<T>) {
+        let done = match call.grant(terms) {
+            Ok(grant) => work(Files::new(self.parts.file_work.clone(), grant)).await,
+            Err(failure) => Err(failure),
+        };
+        let (outcome, value) = match done {
+            Ok(value) => (Outcome { outcome: Verdict::Ok, ..Outcome::default() }, Some(value)),
+            Err(failure) => (failure.into(), None),
+        };
+        (call.close(outcome, false), value)
+    }
+
+    /// Checks the terms. Nothing is opened or made yet.
+    pub(crate) fn files(&self, caller: &Caller, terms: &Terms) -> Result<Files, Failure> {
+        Ok(Files::new(self.parts.file_work.clone(), self.parts.admission.grant(caller, terms)?))
+    }
+
+    pub(crate) async fn workspaces(&self, caller: &Caller) -> Result<Vec<WorkspaceSummary>> {
+        self.parts.file_work.summaries(&caller.name).await
+    }
+
+    /// As [`Self::file_call`], with the files that the session `name` sees, and with its rights. A new one is started.
+    pub(crate) async fn session_file_call<T>(
+        &self,
+        caller: &Caller,
+        (tool, subject): (&str, &Path),
+        terms: &Terms,
+        name: &str,
+        work: impl AsyncFnOnce(Files) -> Result<T, Failure>,
+    ) -> (Outcome, Option<T>) {
+        let call = self.open_call(caller, tool, subject.as_os_str().as_bytes());
+        let may_start = call.check_open();
+        let mut notice = None;
+        let enter = async |files: Files| {
+            may_start?;
+            let mut grant = files.grant().clone();
+            let Entered { visit, spec, disk } =
+                Box::pin(self.parts.sessions.enter(&mut grant, name, None)).await?;
+            notice = visit.take_notice();
+            let visibility = spec.visibility(&grant.policy);
+            let session = SessionFiles::new(visit.link().files(), disk.workspace().cloned(), visibility);
+            work(files.in_session(session)).await
+        };
+        let (outcome, value) = self.conclude_file_call(call, terms, enter).await;
+        (Outcome { notice, ..outcome }, value)
+    }
+
     /// Ends the sessions of the caller's pinned workspace, and deletes it.
     pub(crate) async fn remove_workspace(&self, caller: &Caller) -> Outcome {
         let name = Path::new(caller.pinned.workspace.as_deref().unwrap_or_default());

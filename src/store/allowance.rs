@@ -12,6 +12,10 @@ pub enum NoRoom {
     Inodes,
     /// The host's disk would fall below its floor.
     Floor,
+    /// For a file outside the workspace.
+    FileSize,
+    /// A session's folders in memory.
+    Temporary,
 }
 
 impl std::fmt::Display for NoRoom {
@@ -20,6 +24,8 @@ impl std::fmt::Display for NoRoom {
             Self::Bytes => "the workspace would pass its limit on disk space",
             Self::Inodes => "the workspace would pass its limit on files",
             Self::Floor => "the host's disk is nearly full",
+            Self::FileSize => "the file would be larger than the limit on disk space",
+            Self::Temporary => "the session's temporary folders are full",
         })
     }
 }

@@ -10,7 +10,7 @@ use super::Folder;
 use super::walk::{Visitor, WalkEntry, is_folder, walk};
 
 /// A page ends once its paths add up to this many bytes.
-const MAX_PAGE_BYTES: usize = 64 << 10;
+pub(super) const MAX_PAGE_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]

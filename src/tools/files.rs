@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::definition::{Dispatch, ToolContext};
 use super::output::{Audience, Picture, ToolOutput};
-use crate::engine::{Files, workspace_path};
+use crate::engine::Files;
 use crate::protocol::{Failure, Terms};
 use crate::store::{FileKind, Page};
 use crate::{json, paths};
@@ -49,17 +49,24 @@ impl<'de> Deserialize<'de> for Encoding {
 /// The result's own keys, and a picture.
 pub(super) type FileOutput = (Value, Option<Picture>);
 
-/// Does `work` as a recorded call. It gets the workspace, and `path` as a path within it.
+/// Does `work` as a recorded call. It gets the files of the workspace or of the `session`, and `path` resolved for them.
 pub(super) async fn call<F: Future<Output = Result<FileOutput, Failure>>>(
     context: ToolContext<'_>,
     path: &str,
+    session: Option<String>,
     terms: &Terms,
     work: impl FnOnce(Files, PathBuf) -> F,
 ) -> Dispatch {
+    let ToolContext { engine, caller, tool, .. } = context;
     let path = paths::from_text(path);
-    let work = async |files| work(files, workspace_path(&path)?).await;
-    let (outcome, done) =
-        context.engine.file_call(context.caller, (context.tool.name(), &path), terms, work).await;
+    let work = async |files: Files| {
+        let resolved = files.resolve(&path)?;
+        work(files, resolved).await
+    };
+    let (outcome, done) = match session {
+        Some(name) => engine.session_file_call(caller, (tool.name(), &path), terms, &name, work).await,
+        None => engine.file_call(caller, (tool.name(), &path), terms, work).await,
+    };
     let (own, picture) = done.unwrap_or_default();
     let size = own["content"].as_str().map_or(0, str::len);
     Dispatch::Done(json::offload(size, || ToolOutput::with_keys(outcome, own, picture)).await)

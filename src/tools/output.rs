@@ -89,7 +89,8 @@ impl ToolOutput {
         let mut object = outcome.to_json();
         if let Value::Object(object) = &mut object {
             object.retain(|key, _| {
-                ["success", "outcome", "error", "denials", "duration_ms", "run_id"].contains(&key.as_str())
+                ["success", "outcome", "error", "denials", "notice", "duration_ms", "run_id"]
+                    .contains(&key.as_str())
             });
             if let Value::Object(own) = own {
                 object.extend(own);

@@ -34,9 +34,11 @@ pub struct FileWork {
     pub(super) large_buffers: Arc<Semaphore>,
     short: ThreadTurns,
     long: ThreadTurns,
+    /// A session's code can hold these up, so they are not the others.
+    pub(super) in_sessions: ThreadTurns,
 }
 
-struct ThreadTurns {
+pub(super) struct ThreadTurns {
     all: Semaphore,
     callers: CallerTurns,
 }
@@ -46,7 +48,7 @@ impl ThreadTurns {
         Self { all: Semaphore::new(MAX_TURNS), callers: CallerTurns::new(per_caller) }
     }
 
-    async fn run<T: Send + 'static>(&self, caller: &str, work: impl FnOnce() -> T + Send + 'static) -> T {
+    pub async fn run<T: Send + 'static>(&self, caller: &str, work: impl FnOnce() -> T + Send + 'static) -> T {
         let own = self.callers.of(caller);
         let _own_turn = own.acquire().await;
         let _turn = self.all.acquire().await;
@@ -65,6 +67,7 @@ impl FileWork {
             large_buffers: Arc::new(Semaphore::new(MAX_LARGE_TRANSFERS)),
             short: ThreadTurns::new(MAX_CALLER_TURNS),
             long: ThreadTurns::new(MAX_CALLER_LONG_TURNS),
+            in_sessions: ThreadTurns::new(MAX_CALLER_TURNS),
         }
     }
 

@@ -1,4 +1,4 @@
-//! A caller's access to one workspace's files.
+//! A caller's access to one workspace's files, or to all that a session sees.
 
 use std::fs::File;
 use std::io;
@@ -7,8 +7,10 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::file_work::FileWork;
+use super::in_session::{SessionFiles, inside, session_path};
 use crate::engine::admission::Grant;
 use crate::engine::disk;
 use crate::error::{Error, ErrorKind};
@@ -17,7 +19,8 @@ use crate::paths;
 use crate::protocol::{Denial, DenialKind, Failure, Verdict, denials};
 use crate::sandbox::Limit;
 use crate::store::{
-    Allowance, FileStamp, Folder, Lease, MAX_DEPTH, NoRoom, Page, Precondition, Scope, Upload, Usage,
+    Allowance, FileStamp, Folder, Lease, MAX_DEPTH, NoRoom, Page, Precondition, Scope, SessionTree, Upload,
+    Usage,
 };
 
 const MAX_PAGE_ENTRIES: usize = 200;
@@ -32,17 +35,33 @@ const BLOCK: u64 = 4096;
 pub struct Files {
     pub(super) work: Arc<FileWork>,
     pub(super) grant: Grant,
+    session: Option<Arc<SessionFiles>>,
 }
 
 /// The path from the top of the workspace, for one that is relative to `/workspace` or starts with it.
 pub fn workspace_path(given: &Path) -> Result<PathBuf, Failure> {
-    let refuse = |why: &str| invalid(format!("the path `{:.200}` {why}", paths::to_text(given)));
-    let whole = paths::normalize(&Path::new(WORKSPACE).join(given));
-    let path = whole.strip_prefix(WORKSPACE).map_err(|_| refuse("is outside /workspace"))?;
-    if path.as_os_str().as_bytes().contains(&0) {
-        return Err(refuse("holds a NUL character"));
-    }
+    check_no_nul(given)?;
+    let whole = paths::normalize(&inside(given));
+    let path = whole.strip_prefix(WORKSPACE).map_err(|_| invalid_path(given, "is outside /workspace"))?;
     Ok(path.components().filter(|part| *part != Component::CurDir).collect())
+}
+
+fn check_no_nul(given: &Path) -> Result<(), Failure> {
+    if given.as_os_str().as_bytes().contains(&0) {
+        return Err(invalid_path(given, "holds a NUL character"));
+    }
+    Ok(())
+}
+
+fn check_depth(path: &Path) -> Result<(), Failure> {
+    if path.components().count() > MAX_DEPTH {
+        return Err(invalid(format!("a path can have at most {MAX_DEPTH} parts")));
+    }
+    Ok(())
+}
+
+fn invalid_path(given: &Path, why: &str) -> Failure {
+    invalid(format!("the path `{:.200}` {why}", paths::to_text(given)))
 }
 
 fn invalid(message: String) -> Failure {
@@ -71,7 +90,24 @@ pub(super) fn absent() -> io::Error {
 impl Files {
     /// Nothing is opened or made yet.
     pub fn new(work: Arc<FileWork>, grant: Grant) -> Self {
-        Self { work, grant }
+        Self { work, grant, session: None }
+    }
+
+    /// Has [`Self::read`], [`Self::list`], [`Self::write`] and [`Self::edit`] act as the session does.
+    pub fn in_session(self, session: SessionFiles) -> Self {
+        Self { session: Some(session.into()), ..self }
+    }
+
+    /// The form of a caller's path that the other methods take, and that results show.
+    pub fn resolve(&self, given: &Path) -> Result<PathBuf, Failure> {
+        match self.session {
+            Some(_) => check_no_nul(given).map(|()| session_path(given)),
+            None => workspace_path(given),
+        }
+    }
+
+    pub fn grant(&self) -> &Grant {
+        &self.grant
     }
 
     pub fn name(&self) -> &str {
@@ -86,6 +122,23 @@ impl Files {
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Result<T, Failure> {
         self.work.in_turn(&self.grant.caller, work).await.map_err(|cause| self.failure_at(verb, path, cause))
+    }
+
+    /// As [`Self::attempt`], for work that asks the session. It gets the absolute path.
+    async fn ask_session<T: Send + 'static>(
+        &self,
+        session: &Arc<SessionFiles>,
+        verb: &str,
+        path: &Path,
+        work: impl FnOnce(&SessionTree, &Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let asked = session.clone();
+        let whole = inside(path);
+        let done = self.work.in_sessions.run(&self.grant.caller, move || work(&asked.tree, &whole)).await;
+        done.map_err(|cause| {
+            let denial = session.denial(path, &cause);
+            denial.into_iter().fold(self.failure_at(verb, path, cause), Failure::with_denial)
+        })
     }
 
     pub(super) fn failure_at(&self, verb: &str, path: &Path, cause: io::Error) -> Failure {
@@ -113,7 +166,7 @@ impl Files {
                     policy.limits.disk
                 ),
             },
-            NoRoom::Bytes => limit(Limit::Disk),
+            NoRoom::Bytes | NoRoom::FileSize | NoRoom::Temporary => limit(Limit::Disk),
             NoRoom::Inodes => limit(Limit::Inodes),
             NoRoom::Floor => denials::disk_floor(),
         }
@@ -170,11 +223,19 @@ impl Files {
         if let Some(held) = self.work.held.open(&self.grant.caller, self.name(), path) {
             return Ok((self.attempt("read", path, move || work(held?)).await?, None));
         }
+        if let Some(session) = &self.session {
+            let read = self.ask_session(session, "read", path, move |tree, path| work(tree.read(path)?));
+            return Ok((read.await?, None));
+        }
         self.look("read", path, move |folder, path| work(folder.ok_or_else(absent)?.read(path)?)).await
     }
 
     /// A page of the folder at `path`, from the entry `from` on. A workspace that has not been made yet is empty.
     pub async fn list(&self, path: &Path, scope: Scope, from: PathBuf) -> Result<Page, Failure> {
+        if let Some(session) = &self.session {
+            let list = move |tree: &SessionTree, path: &Path| tree.list(path, scope, &from, MAX_PAGE_ENTRIES);
+            return self.ask_session(session, "list", path, list).await;
+        }
         let listed = self.look("list", path, move |workspace, path| match workspace {
             Some(workspace) => Ok(workspace.subfolder(path)?.list(scope, &from, MAX_PAGE_ENTRIES)?),
             None if path == Path::new("") => Ok(Page::default()),
@@ -183,13 +244,36 @@ impl Files {
         Ok(listed.await?.0)
     }
 
-    /// Makes or replaces a file in one step. False if the precondition did not hold.
-    pub async fn write(
+    /// Makes or replaces a file.
+    pub async fn write(&self, path: &Path, content: Bytes) -> Result<(), Failure> {
+        // Writes in a session would not otherwise count each other's bytes.
+        let _turn = if self.session.is_some() { Some(self.turn_to_edit().await) } else { None };
+        self.write_if(path, content, None).await.map(drop)
+    }
+
+    async fn turn_to_edit(&self) -> OwnedSemaphorePermit {
+        let edits = self.work.edits.of(&format!("{}/{}", self.grant.caller, self.name()));
+        edits.acquire_owned().await.expect("it is never closed")
+    }
+
+    /// False if the precondition did not hold.
+    async fn write_if(
         &self,
         path: &Path,
         content: Bytes,
         precondition: Option<Precondition>,
     ) -> Result<bool, Failure> {
+        if let Some(session) = &self.session {
+            check_depth(path)?;
+            let allowance = self.allowance().await;
+            let write =
+                move |tree: &SessionTree, path: &Path| tree.write(path, &content, precondition, allowance);
+            let is_written = self.ask_session(session, "write", path, write).await?;
+            if let Some(workspace) = &session.tree.workspace {
+                disk::measure_later(Arc::clone(workspace), &self.work.leases.tasks);
+            }
+            return Ok(is_written);
+        }
         let mut upload = self.begin_upload(path, content.len() as u64).await?;
         upload.precondition = precondition;
         Ok(self.finish_upload(upload, content, 0o644).await?.is_some())
@@ -201,8 +285,7 @@ impl Files {
         path: &Path,
         change: impl Fn(&File) -> io::Result<(Vec<u8>, T)> + Send + Sync + 'static,
     ) -> Result<T, Failure> {
-        let edits = self.work.edits.of(&format!("{}/{}", self.grant.caller, self.name()));
-        let _turn = edits.acquire().await;
+        let _turn = self.turn_to_edit().await;
         let change = Arc::new(change);
         for _ in 0..MAX_EDIT_ATTEMPTS {
             // Held open until the write, so that its inode's number is not given to another file.
@@ -211,7 +294,7 @@ impl Files {
             let change = change.clone();
             let ((content, report), _file) =
                 self.attempt("edit", path, move || Ok((change(&file)?, file))).await?;
-            if self.write(path, content.into(), Some(Box::new(move |now| now == Some(stamp)))).await? {
+            if self.write_if(path, content.into(), Some(Box::new(move |now| now == Some(stamp)))).await? {
                 return Ok(report);
             }
         }
@@ -239,9 +322,7 @@ impl Files {
     }
 
     async fn lease_to_write(&self, path: &Path) -> Result<Lease, Failure> {
-        if path.components().count() > MAX_DEPTH {
-            return Err(invalid(format!("a path can have at most {MAX_DEPTH} parts")));
-        }
+        check_depth(path)?;
         self.lease().await
     }
 

@@ -5,6 +5,7 @@ mod expiry;
 mod file_work;
 mod files;
 mod held;
+mod in_session;
 mod leases;
 #[cfg(feature = "http")]
 mod links;
@@ -16,6 +17,7 @@ mod written;
 
 pub use file_work::FileWork;
 pub use files::{Files, workspace_path};
+pub use in_session::SessionFiles;
 pub use leases::Leases;
 #[cfg(feature = "http")]
 pub use links::{FileLink, LinkFault};

@@ -27,12 +27,12 @@ const MAX_BYTES: u64 = 16 << 20;
 const HELD_FOR: Span = Span(Duration::from_secs(600));
 
 /// What is left of the allowance, for files taken from the newest to the oldest.
-struct Room {
+struct ResultRoom {
     files: usize,
     bytes: u64,
 }
 
-impl Room {
+impl ResultRoom {
     fn beside(new: &[(PathBuf, Bytes)]) -> Self {
         let bytes: usize = new.iter().map(|(_, content)| content.len()).sum();
         Self { files: MAX_FILES.saturating_sub(new.len()), bytes: MAX_BYTES.saturating_sub(bytes as u64) }
@@ -61,7 +61,7 @@ impl Files {
     }
 
     async fn save_in_workspace(&self, files: &[(PathBuf, Bytes)]) -> Result<bool, Failure> {
-        let room = Room::beside(files);
+        let room = ResultRoom::beside(files);
         let make_room = move |workspace: Option<Folder>, path: &Path| {
             if let Some(Ok(folder)) = workspace.as_ref().map(|workspace| workspace.subfolder(path)) {
                 remove_oldest(&folder, room)?;
@@ -82,7 +82,7 @@ impl Files {
     }
 
     async fn hold(&self, files: Vec<(PathBuf, Bytes)>) -> Result<(), Failure> {
-        let mut room = Room::beside(&files);
+        let mut room = ResultRoom::beside(&files);
         let mut new = Vec::new();
         for (path, content) in files {
             let size = content.len() as u64;
@@ -108,7 +108,7 @@ impl Files {
 }
 
 /// Removes only files that are named as ours are.
-fn remove_oldest(folder: &Folder, mut room: Room) -> io::Result<()> {
+fn remove_oldest(folder: &Folder, mut room: ResultRoom) -> io::Result<()> {
     let mut ours = Vec::new();
     for entry in Dir::openat(folder, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())? {
         let name = entry?.file_name().to_owned();

@@ -79,20 +79,7 @@ impl Visibility {
     }
 
     fn infer_where(&self, output: &str, is_withheld: impl Fn(&Path, Place) -> bool) -> Vec<Denial> {
-        let explain = |error: FileError, word: &str| {
-            let path = normalize(&self.cwd.join(word));
-            let caused = match (error, self.place(&path)) {
-                (_, Place::Hidden) => true,
-                (FileError::ReadOnly, place) => {
-                    matches!(place, Place::Outside | Place::Readable | Place::Listed | Place::Mounted)
-                }
-                (FileError::Forbidden, place) => matches!(place, Place::Full | Place::Uncounted),
-                (FileError::NowhereToCreate, place) => place == Place::Outside,
-                (FileError::Missing, place) => is_withheld(&path, place),
-            };
-            let write = error != FileError::Missing;
-            caused.then(|| self.file(&path, write, if write { self.surely_on_host(&path) } else { &path }))
-        };
+        let explain = |error, word: &str| self.explain(error, word.as_ref(), &is_withheld);
         let mut denials = Vec::new();
         for (error, words) in error_text::files(output) {
             // A program's own name, which often starts the line, is also a path that cannot be written.
@@ -102,6 +89,31 @@ impl Visibility {
         denials.reverse();
         denials.extend((!self.has_relay && error_text::of_network(output)).then(|| self.no_network(output)));
         denials
+    }
+
+    /// The refusal behind an error at `path`, if the sandbox caused it.
+    pub fn of_error(&self, error: FileError, path: &Path) -> Option<Denial> {
+        self.explain(error, path, |_, place| place == Place::Outside)
+    }
+
+    fn explain(
+        &self,
+        error: FileError,
+        path: &Path,
+        is_withheld: impl Fn(&Path, Place) -> bool,
+    ) -> Option<Denial> {
+        let path = normalize(&self.cwd.join(path));
+        let caused = match (error, self.place(&path)) {
+            (_, Place::Hidden) => true,
+            (FileError::ReadOnly, place) => {
+                matches!(place, Place::Outside | Place::Readable | Place::Listed | Place::Mounted)
+            }
+            (FileError::Forbidden, place) => matches!(place, Place::Full | Place::Uncounted),
+            (FileError::NowhereToCreate, place) => place == Place::Outside,
+            (FileError::Missing, place) => is_withheld(&path, place),
+        };
+        let write = error != FileError::Missing;
+        caused.then(|| self.file(&path, write, if write { self.surely_on_host(&path) } else { &path }))
     }
 
     /// A grant must exist on the host. A file to be written may not, unless it is a view of its own.

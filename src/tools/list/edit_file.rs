@@ -26,6 +26,7 @@ pub struct EditArguments {
     old: String,
     new: String,
     replace_all: Option<bool>,
+    session: Option<String>,
 }
 
 impl Tool for EditFile {
@@ -65,11 +66,12 @@ impl Tool for EditFile {
         context: ToolContext<'_>,
     ) -> Result<Dispatch> {
         let path = arguments.path.clone();
-        let edited = files::call(context, &path, &terms, |files, path| async move {
-            let mut own = files.edit(&path, move |file| edit(file, &arguments)).await?;
-            own["path"] = paths::to_text(&path).into();
-            Ok((own, None))
-        });
+        let edited =
+            files::call(context, &path, arguments.session.clone(), &terms, |files, path| async move {
+                let mut own = files.edit(&path, move |file| edit(file, &arguments)).await?;
+                own["path"] = paths::to_text(&path).into();
+                Ok((own, None))
+            });
         Ok(edited.await)
     }
 }

@@ -20,6 +20,7 @@ pub struct ListArguments {
     path: Option<String>,
     recursive: Option<bool>,
     cursor: Option<String>,
+    session: Option<String>,
 }
 
 impl Tool for ListFiles {
@@ -56,7 +57,7 @@ impl Tool for ListFiles {
         let scope = if arguments.recursive.unwrap_or(true) { Scope::Everything } else { Scope::Children };
         let from = unescape(&arguments.cursor.unwrap_or_default());
         let audience = context.audience;
-        let listed = files::call(context, &path, &terms, |files, path| async move {
+        let listed = files::call(context, &path, arguments.session, &terms, |files, path| async move {
             let page = files.list(&path, scope, from).await?;
             Ok((listing(&path, page, audience), None))
         });

@@ -35,6 +35,8 @@ pub struct ReadArguments {
     offset: Option<WholeNumber<0>>,
     length: Option<WholeNumber<1>>,
     encoding: Option<Encoding>,
+    /// Reaches any path in that session, such as /tmp
+    session: Option<String>,
 }
 
 pub struct PreparedRead {
@@ -42,6 +44,7 @@ pub struct PreparedRead {
     range: Range,
     /// Text and pictures come as base64 too.
     raw: bool,
+    session: Option<String>,
 }
 
 impl Tool for ReadFile {
@@ -65,7 +68,7 @@ impl Tool for ReadFile {
     }
 
     fn prepare(&self, arguments: ReadArguments) -> Result<PreparedRead> {
-        let ReadArguments { path, start_line, end_line, offset, length, encoding } = arguments;
+        let ReadArguments { path, start_line, end_line, offset, length, encoding, session } = arguments;
         let by_lines = start_line.is_some() || end_line.is_some();
         if by_lines && (offset.is_some() || length.is_some()) {
             return Err(Error::new(
@@ -83,13 +86,13 @@ impl Tool for ReadFile {
             let offset = offset.map_or(0, |bytes| bytes.0);
             Range::Bytes { offset, length: length.map_or(u64::MAX, |bytes| bytes.0) }
         };
-        Ok(PreparedRead { path, range, raw: encoding == Some(Encoding::Base64) })
+        Ok(PreparedRead { path, range, raw: encoding == Some(Encoding::Base64), session })
     }
 
     async fn run(&self, prepared: PreparedRead, terms: Terms, context: ToolContext<'_>) -> Result<Dispatch> {
-        let PreparedRead { path, range, raw } = prepared;
+        let PreparedRead { path, range, raw, session } = prepared;
         let audience = context.audience;
-        let done = files::call(context, &path, &terms, |files, path| async move {
+        let done = files::call(context, &path, session, &terms, |files, path| async move {
             let (mut own, picture) =
                 files.read(&path, move |file| read(&file, range, raw, audience)).await?.0;
             own["path"] = paths::to_text(&path).into();

@@ -22,11 +22,13 @@ pub struct WriteArguments {
     path: String,
     content: String,
     encoding: Option<Encoding>,
+    session: Option<String>,
 }
 
 pub struct PreparedWrite {
     path: String,
     content: Vec<u8>,
+    session: Option<String>,
 }
 
 impl Tool for WriteFile {
@@ -58,14 +60,14 @@ impl Tool for WriteFile {
             content.retain(|byte| !byte.is_ascii_whitespace());
             content = BASE64.decode(content).cannot(|| "read `content` as base64")?;
         }
-        Ok(PreparedWrite { path: arguments.path, content })
+        Ok(PreparedWrite { path: arguments.path, content, session: arguments.session })
     }
 
     async fn run(&self, prepared: PreparedWrite, terms: Terms, context: ToolContext<'_>) -> Result<Dispatch> {
-        let PreparedWrite { path, content } = prepared;
-        let written = files::call(context, &path, &terms, |files, path| async move {
+        let PreparedWrite { path, content, session } = prepared;
+        let written = files::call(context, &path, session, &terms, |files, path| async move {
             let size = content.len();
-            files.write(&path, content.into(), None).await?;
+            files.write(&path, content.into()).await?;
             Ok((json!({ "size": size, "path": paths::to_text(&path) }), None))
         });
         Ok(written.await)

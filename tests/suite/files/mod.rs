@@ -10,6 +10,7 @@ mod http;
 mod names;
 mod removal;
 mod resources;
+mod session;
 mod tools;
 mod trees;
 mod written;
