@@ -39,6 +39,39 @@ fn it_works_as_the_tokens_caller() {
 }
 
 #[test]
+fn its_sessions_are_its_own_and_end_with_it_and_pins_hold() {
+    let sleeper = Sleeper::new();
+    let script = [
+        calls("run_python", json!({ "code": "secret", "session": "s" })),
+        calls(
+            "shell",
+            json!({ "command": format!("export N=7; echo old >f; {} &", sleeper.command()), "session": "s" }),
+        ),
+        calls("shell", json!({ "request": json!({ "command": "echo $N", "session": "s" }).to_string() })),
+        calls("edit_file", json!({ "path": "given", "old": "old", "new": "new", "session": "s" })),
+        calls("close_session", json!({ "session": "other" })),
+        calls("list_files", json!({ "workspace": "bob" })),
+        says("Done."),
+    ];
+    let (home, model) = scripted(script, "");
+    let (_daemon, http) = home.http_daemon();
+    let own = |code: &str| http.call("run_python?workspace=ann", json!({ "code": code, "session": "s" }));
+    succeeded(own("secret = 42; open('given', 'w').write('old')"));
+
+    let reply = http.post(&format!("{ROUTE}?workspace=ann"), json!({ "request": "work" })).json();
+    assert_eq!((&reply["status"], &reply["files"]), (&json!("success"), &json!(["f", "given"])), "{reply:#}");
+    let results = model.results();
+    assert_failed(&results[0], "error", "NameError");
+    assert_eq!(results[2]["stdout"], "7\n");
+    assert_failed(&results[4], "error", "`other`");
+    assert_failed(&results[5], "refused", "pinned to `ann`");
+
+    sleeper.await_end();
+    assert_eq!(http.get("/api/v1/status").json()["sessions"], json!(["s"]));
+    assert_eq!(own("secret, open('given').read()")["result"], json!([42, "new"]));
+}
+
+#[test]
 fn hanging_up_cancels_it() {
     let (home, model) = scripted([Step::Stall], "");
     let (_daemon, http) = home.http_daemon();

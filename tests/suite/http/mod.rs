@@ -6,6 +6,7 @@ mod damage;
 mod events;
 mod floods;
 mod install;
+mod isolation;
 mod lifetime;
 mod oddities;
 mod rest;
