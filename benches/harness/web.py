@@ -21,14 +21,14 @@ LISTEN = '[http]\nlisten = "127.0.0.1:0"'
 
 
 class Rest(Client):
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: Lab, token: str = "") -> None:
         status = json.loads(timed([lab.sandboxctl, "--socket", lab.daemon.socket, "status", "--json"])[1])
         address = ("127.0.0.1", int(status["http"].rpartition(":")[2]))
         connection = lab.cleanup.enter_context(socket.create_connection(address))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._connection = connection
         super().__init__(connection.fileno(), connection.fileno())
-        token = Path(os.environ["SANDBOXD_STATE_DIR"], "http-token").read_text().strip()
+        token = token or Path(os.environ["SANDBOXD_STATE_DIR"], "http-token").read_text().strip()
         self._headers = (
             f"Host: localhost\r\nAuthorization: Bearer {token}\r\n"
             "Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"

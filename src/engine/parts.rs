@@ -90,7 +90,7 @@ impl Parts {
         let file_work = Arc::new(FileWork::new(leases));
         file_work.configure(config);
         Ok(Self {
-            sessions: Sessions::new(admission.clone(), planner.clone()),
+            sessions: Sessions::new(admission.clone(), planner.clone(), pool.clone()),
             file_work,
             store,
             tasks,

@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 
+use super::environment::unless_missing;
 use super::folders::{hand_over, remove};
 
 /// Fills `to` with symlinks to the files of `from`, which an installer sees, read-only, at `inside`.
@@ -65,7 +66,8 @@ pub fn mirror(from: &Path, to: &Path, owner: Option<u32>) -> io::Result<()> {
             }
             mirror(&entry.path(), &target, owner)?;
         } else if !is_there {
-            fs::hard_link(entry.path(), target)?;
+            // A new environment's marker goes once it has been synced.
+            unless_missing(fs::hard_link(entry.path(), target))?;
         }
     }
     Ok(())

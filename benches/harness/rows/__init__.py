@@ -6,7 +6,21 @@ from collections.abc import Callable, Iterable
 
 from ..lab import Lab
 from ..results import Line
-from . import callers, calls, commands, extremes, growth, network, overhead, packages, rates, routes, state, tools
+from . import (
+    callers,
+    calls,
+    commands,
+    extremes,
+    growth,
+    network,
+    overhead,
+    packages,
+    rates,
+    routes,
+    sessions,
+    state,
+    tools,
+)
 
 Row = Callable[[Lab], Iterable[Line]]
 
@@ -34,7 +48,8 @@ GROUPS: dict[str, list[Row]] = {
     "overhead": [overhead.rest, overhead.cpu, overhead.files, overhead.hog],
     "network": [network.relay_bulk, network.relay_connect, network.no_network],
     "packages": [packages.pandas, packages.pandas_rate, packages.install],
-    "state": [state.session, state.big_copy, state.http_files, state.many_files],
+    "sessions": [sessions.session, sessions.session_start, sessions.session_crowd],
+    "state": [state.big_copy, state.http_files, state.many_files],
     "callers": [callers.callers],
     "tools": [tools.tool_list, tools.tool_search, tools.tool_call, tools.tool_import, tools.tool_context],
 }

@@ -1,4 +1,4 @@
-"""Sessions, and large workspaces."""
+"""Large workspaces."""
 
 from __future__ import annotations
 
@@ -12,19 +12,12 @@ from .. import ours, programs, usage, web
 from ..lab import Lab
 from ..measure import during, in_turn
 from ..process import output, timed
-from ..programs import Program, Source
+from ..programs import Program
 from ..results import Failure, Line
-from .common import PACE, ROUNDS, pair
+from .common import PACE, pair
 
 # Fast enough to land several calls within a short load, and slow enough for the pool.
 PROBES = 10
-
-
-def session(lab: Lab) -> Iterator[Line]:
-    sources: dict[str, Source] = {"Python": programs.python, "JavaScript": programs.javascript}
-    for name, source in sources.items():
-        kept, parked = ours.socket(lab, source, session=name.lower()), ours.socket(lab, source)
-        yield from pair(f"{name} call in a session", kept, "in a parked sandbox", parked, 1, lab.rounds(ROUNDS // 2))
 
 
 def _disturbance(lab: Lab, what: str, load: Callable[[], object], pause: float) -> Iterator[Line]:

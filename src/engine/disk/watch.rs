@@ -179,6 +179,11 @@ impl DiskWatch {
         self.changed |= has_changed;
     }
 
+    /// From then on, a check walks the workspace.
+    pub fn next_walk(&self) -> Instant {
+        self.next_walk
+    }
+
     pub fn is_needed(&self) -> bool {
         !self.places.is_empty()
     }
@@ -205,7 +210,7 @@ impl DiskWatch {
         }
 
         let workspace = self.workspace.as_ref()?;
-        if !workspace.estimate().exceeds(self.limit) && Instant::now() <= self.next_walk {
+        if !workspace.estimate().exceeds(self.limit) && Instant::now() < self.next_walk {
             return None;
         }
         let usage = self.walk().await?;

@@ -32,6 +32,8 @@ pub struct Pool {
     builder: Arc<Builder>,
     shelves: Mutex<Shelves<Arc<Spec>, Parked>>,
     grew: Notify,
+    /// Fires at the next [`Pool::clear`].
+    cleared: Mutex<CancellationToken>,
 }
 
 /// A sandbox that is waiting for its code or command.
@@ -59,7 +61,7 @@ impl Item for Parked {
 impl Pool {
     pub fn new(host: Arc<SandboxHost>, installed: Arc<Installed>) -> Self {
         let builder = Arc::new(Builder { host, installed, templates: Templates::default() });
-        Self { builder, shelves: Mutex::default(), grew: Notify::new() }
+        Self { builder, shelves: Mutex::default(), grew: Notify::new(), cleared: Mutex::default() }
     }
 
     /// `with_imports` is the same spec with the script's leading imports done, which is used if one is ready.
@@ -147,8 +149,14 @@ impl Pool {
 
     /// Ends every parked sandbox, and every template.
     pub fn clear(&self) {
+        std::mem::take(&mut *self.cleared.lock()).cancel();
         self.shelves.lock().clear();
         self.builder.templates.clear();
+    }
+
+    /// For others that keep sandboxes ready, and must drop them when the pool does.
+    pub fn next_clear(&self) -> CancellationToken {
+        self.cleared.lock().clone()
     }
 
     /// Shrinks the pool as it falls idle, for as long as it is polled.

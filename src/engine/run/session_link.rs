@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ended::Ended;
 use super::pipes::reopen;
+use crate::engine::disk::DiskWatch;
 use crate::engine::live_output::LiveOutput;
 use crate::error::{Error, Result};
 use crate::policy::Policy;
@@ -19,6 +20,8 @@ use crate::protocol::Capture;
 use crate::sandbox::{CommandEvent, CommandId, Order, SessionFs, Spawner};
 
 pub(super) enum SessionMessage {
+    /// The disks to hold it to from now on.
+    Watch(DiskWatch),
     Arrive,
     Leave,
     /// A call will take what is printed from now on.
@@ -106,6 +109,11 @@ impl SessionLink {
     /// The policy whose limits it has.
     pub fn policy(&self) -> &Arc<Policy> {
         &self.0.policy
+    }
+
+    /// Call it before any code of the caller's can run.
+    pub fn watch_disk(&self, disk: DiskWatch) {
+        self.tell(SessionMessage::Watch(disk));
     }
 
     pub fn attend(&self) -> Attendance {

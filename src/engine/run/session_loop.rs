@@ -135,6 +135,7 @@ impl SessionLoop {
     /// Returns why the session must end, if it must.
     async fn obey(&mut self, message: SessionMessage) -> Result<Option<Stop>> {
         match message {
+            SessionMessage::Watch(disk) => self.supervisor.disk = disk,
             SessionMessage::Arrive => {
                 self.attendants += 1;
                 if matches!(self.state, Wakefulness::Asleep(_)) {
@@ -215,10 +216,10 @@ impl SessionLoop {
 
     async fn fall_asleep(&mut self, sleep: Sleep) -> Option<Stop> {
         self.state = Wakefulness::Asleep((!sleep.is_empty()).then(|| self.sleepers.watch(sleep)));
-        self.supervisor.next_poll = None;
         self.outputs.iter().for_each(|output| output.set_narrow(true));
         let breach = self.supervisor.check_disk().await;
         self.supervisor.disk.measure_later(&self.tasks);
+        self.supervisor.rest();
         breach.map(Stop::Disk)
     }
 

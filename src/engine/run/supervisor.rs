@@ -40,8 +40,10 @@ impl<'a> Watch<'a> {
 pub struct Supervisor {
     pub confined: Confined,
     pub disk: DiskWatch,
-    /// When the disk and a cgroup's CPU time are next looked at. `None` while none of its processes runs.
-    pub next_poll: Option<Instant>,
+    /// When the disk and a cgroup's CPU time are next looked at.
+    next_poll: Option<Instant>,
+    /// None of its processes runs, so the next poll is the last.
+    is_asleep: bool,
 }
 
 /// What came first.
@@ -53,13 +55,20 @@ pub enum First<T> {
 
 impl Supervisor {
     pub fn new(confined: Confined) -> Self {
-        Self { confined, disk: DiskWatch::none(), next_poll: None }
+        Self { confined, disk: DiskWatch::none(), next_poll: None, is_asleep: false }
     }
 
     /// Starts the watchdog and our own polls, or starts them again.
     pub fn begin(&mut self) -> Result<()> {
         self.next_poll = Some(Instant::now() + POLL);
+        self.is_asleep = false;
         self.confined.sandbox.begin_metering()
+    }
+
+    /// Polls only once more, when the workspace is due to be walked, since others' deletions may have masked its writes.
+    pub fn rest(&mut self) {
+        self.next_poll = Some(self.disk.next_walk().into());
+        self.is_asleep = true;
     }
 
     pub async fn until_end(&mut self, mut watch: Watch<'_>) -> Result<Ended> {
@@ -92,7 +101,7 @@ impl Supervisor {
         watch: &mut Watch<'_>,
         wanted: impl Future<Output = T>,
     ) -> Result<First<T>> {
-        let Self { confined, disk, next_poll } = self;
+        let Self { confined, disk, next_poll, is_asleep } = self;
         let deadline = sleep(watch.timeout.0);
         let cpu_clock = watch.policy.limits.cpu_time.zip(confined.sandbox.cpu_clock());
         let (ask, mut asked) = mpsc::channel(1);
@@ -102,17 +111,17 @@ impl Supervisor {
             answered.await.ok().flatten().map_or(WriteCount::Hidden, WriteCount::Bytes)
         };
         let polling = async {
-            while let Some(due) = next_poll
+            while let Some(due) = *next_poll
                 && (disk.is_needed() || cpu_clock.is_some())
             {
-                sleep_until(*due).await;
+                sleep_until(due).await;
                 if cpu_clock.as_ref().is_some_and(|(max, clock)| clock() > max.0) {
                     return Stop::CpuTime;
                 }
                 if let Some(breach) = disk.check(count_writes()).await {
                     return Stop::Disk(breach);
                 }
-                *due = Instant::now() + POLL;
+                *next_poll = (!*is_asleep).then(|| Instant::now() + POLL);
             }
             std::future::pending().await
         };

@@ -7,9 +7,11 @@ use parking_lot::Mutex;
 
 use super::registry::{Registered, Registry, Room, SessionKey};
 use super::session::Session;
+use super::spares::Spares;
 use crate::connections::within_descriptor_limit;
 use crate::engine::admission::{Admission, Grant};
 use crate::engine::planner::Planner;
+use crate::engine::pool::Pool;
 use crate::protocol::Failure;
 
 /// What init, the spawner and the kernel's namespaces take, which a session's own figure leaves out.
@@ -28,6 +30,7 @@ pub struct Sessions {
     pub(super) registry: Arc<Mutex<SessionTable>>,
     pub(super) admission: Arc<Admission>,
     pub(super) planner: Arc<Planner>,
+    pub(super) spares: Arc<Spares>,
 }
 
 /// Has its keeper close it. With a `cause`, its next call is told of that.
@@ -41,8 +44,9 @@ pub fn begin_closing(registry: &mut SessionTable, key: &SessionKey, cause: Optio
 }
 
 impl Sessions {
-    pub fn new(admission: Arc<Admission>, planner: Arc<Planner>) -> Self {
-        Self { registry: Arc::default(), admission, planner }
+    pub fn new(admission: Arc<Admission>, planner: Arc<Planner>, pool: Arc<Pool>) -> Self {
+        let spares = Arc::new(Spares::new(planner.clone(), pool));
+        Self { registry: Arc::default(), admission, planner, spares }
     }
 
     /// Fails if the caller can have no more sessions. It may close another caller's to make room.

@@ -5,6 +5,7 @@ mod keeper;
 mod manage;
 mod registry;
 mod session;
+mod spares;
 mod visits;
 
 pub use calls::SessionCall;

@@ -76,21 +76,22 @@ fn identity(disk: &DiskWatch) -> Option<(u64, u64)> {
 }
 
 impl Session {
+    /// Builds its sandbox. It takes no call before [`Self::open`].
     pub async fn start(
         planner: &Planner,
         key: SessionKey,
         grant: &Grant,
         packages: SessionPackages,
-        (spec, disk): (&Spec, DiskWatch),
+        spec: &Spec,
     ) -> Result<Self, Failure> {
         let basis = Basis {
             policy: named_policy(grant).clone(),
             tools: spec.tools.clone(),
-            workspace: identity(&disk),
+            workspace: None,
             workspace_can_grow: spec.workspace_can_grow(),
         };
         let mut run = Run::start(&planner.host, spec, None, false).await?;
-        run.begin(disk, output_limits(&grant.policy))?;
+        run.begin(DiskWatch::none(), output_limits(&grant.policy))?;
         Ok(Self {
             key,
             link: run.serve_session(&planner.host, grant.policy.clone())?,
@@ -103,6 +104,14 @@ impl Session {
             closed: CancellationToken::new(),
             basis,
         })
+    }
+
+    /// Gives it its name, and its hold on its workspace.
+    pub fn open(&mut self, key: SessionKey, disk: DiskWatch) {
+        self.key = key;
+        self.started = SystemTime::now();
+        self.basis.workspace = identity(&disk);
+        self.link.watch_disk(disk);
     }
 
     /// Whether it can go on where a new one would be made from `spec`. One that can write its workspace keeps that
@@ -154,5 +163,11 @@ impl Session {
             self.link.stop();
             self.link.ended().await;
         }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.link.stop();
     }
 }

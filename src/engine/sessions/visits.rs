@@ -108,19 +108,16 @@ impl Sessions {
         runner: Option<Runner>,
     ) -> Result<Option<Entered>, Failure> {
         self.make_room(&mut self.registry.lock(), grant)?;
-        let planner = &self.planner;
-        let packages = planner.session_packages(grant, runner).await?;
-        let (spec, disk) = planner.plan_in(grant, runner, Some(&packages)).await?;
+        let (mut session, spec, disk) = self.spares.obtain(key, grant, runner).await?;
         let own_disk = disk.of_workspace();
-        let session = Arc::new(Session::start(planner, key.clone(), grant, packages, (&spec, disk)).await?);
+        session.open(key.clone(), disk);
+        let session = Arc::new(session);
 
         let mut registry = self.registry.lock();
-        let is_taken = registry.entries.get(key).is_some_and(|entry| !entry.session.closed.is_cancelled());
-        let room = if is_taken { Ok(()) } else { self.make_room(&mut registry, grant) };
-        if is_taken || room.is_err() {
-            session.link.stop();
-            return room.map(|()| None);
+        if registry.entries.get(key).is_some_and(|entry| !entry.session.closed.is_cancelled()) {
+            return Ok(None);
         }
+        self.make_room(&mut registry, grant)?;
         self.add(&mut registry, session.clone());
         Ok(Some(Entered { visit: Visit::new(self, session), spec, disk: own_disk }))
     }

@@ -157,7 +157,9 @@ impl World {
             self.family.await_end();
             self.daemon.process.wait();
         }
-        eventually("what depends on it is gone", || !has_struck || !doomed.iter().copied().any(is_alive));
+        eventually(&format!("what depends on {victim:?} {pid} is gone"), || {
+            !has_struck || !doomed.iter().copied().any(is_alive)
+        });
         has_struck
     }
 

@@ -51,19 +51,16 @@ fn calls_that_wait_for_a_session_hold_no_slot() {
 #[test]
 fn a_caller_gets_a_session_when_another_has_its_fill() {
     let home = Home::new();
-    home.config("memory_budget = '4GiB'");
-    let (daemon, second) = home.http_daemon();
-    let third = second.with_token(&home.token("third"));
-    let (mut first, open) = (daemon.client(), |name: &str| json!({ "code": "1", "session": name }));
-    succeeded(first.call("run_python", open("a")));
-    succeeded(first.call("run_python", open("b")));
-    assert_failed(&first.call("run_python", open("c")), "refused", "close one of yours (a, b)");
-    succeeded(second.call("run_python", open("a")));
-    assert_failed(
-        &third.call("run_python", open("a")),
-        "refused",
-        "try again later, or call without `session`",
-    );
+    let mut command = Family::new().command(&home, &["--nofile=240"], "sandboxd");
+    command.args(["--http", "127.0.0.1:0"]);
+    let daemon = Daemon::start(command, home.socket());
+    let (mut first, open) =
+        (daemon.client(), |n: usize| json!({ "command": "true", "session": n.to_string() }));
+    (0..10).for_each(|n| drop(succeeded(first.call("shell", open(n)))));
+    assert_failed(&first.call("shell", open(10)), "refused", "close one of yours (0, 1, 2, 3, 4, 5, 6, 7)");
+    succeeded(Http::of(&daemon).call("shell", open(0)));
+    succeeded(first.call("close_session", json!({ "session": "9" })));
+    assert_has(&succeeded(first.call("shell", open(0)))["notice"], "another caller needed one");
 }
 
 #[test]

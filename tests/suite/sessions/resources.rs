@@ -37,6 +37,38 @@ fn an_idle_session_does_not_wake_and_answers_when_called() {
     );
 }
 
+/// Whether a process is one of a session's commands, and not a parked runner or a template.
+fn has_spawner_beside(pid: i32) -> bool {
+    let status = |pid| Process::new(pid).and_then(|process| process.status()).ok();
+    let siblings = status(pid).map(|own| children_of(own.ppid)).unwrap_or_default();
+    siblings.into_iter().filter_map(status).any(|sibling| {
+        sibling.name == "sandboxd-init" && sibling.nspid.is_some_and(|pids| pids.ends_with(&[2]))
+    })
+}
+
+#[test]
+fn a_session_that_was_started_ahead_is_as_new_and_holds_no_workspace() {
+    let (home, family) = (Home::new(), Family::new());
+    let daemon = family.daemon(&home);
+    let mut client = daemon.client();
+    let waiting = || family.named("runner.py").into_iter().filter(|pid| has_spawner_beside(*pid)).count();
+    let code = "import os; seen = [os.listdir('/tmp'), os.listdir(), 'n' in globals()]; n = open('/tmp/f', 'w'); seen";
+    for round in 0..4 {
+        if round >= 2 {
+            eventually("one waits", || waiting() == 1);
+        }
+        if round == 3 {
+            home.ctl(&["workspace", "rm", "default"]).ok();
+        }
+        let result = succeeded(python(&mut client, "s", code));
+        assert_eq!((&result["result"], result.get("notice")), (&json!([[], [], false]), None));
+        stdout(&mut client, "touch made; rm made");
+        succeeded(close(&mut client, "s"));
+    }
+    daemon.process.signal(nix::sys::signal::Signal::SIGHUP);
+    eventually("none waits", || waiting() == 0);
+}
+
 #[test]
 fn sessions_count_by_what_they_use_and_the_longest_idle_gives_way() {
     let home = Home::new();
