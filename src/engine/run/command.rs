@@ -29,6 +29,8 @@ const SIGNAL_PAUSE: Duration = Duration::from_millis(1);
 pub enum CommandKind {
     /// A runner that takes one request.
     Program,
+    /// As `Program`, but it may reply before its exit, when nothing could tell that it has yet to exit.
+    Shell,
     /// A runner that takes one request after another. The jobs of its earlier calls outlast it.
     Interpreter,
     /// Its streams go straight to the caller.
@@ -49,6 +51,8 @@ struct CommandState {
     link: SessionLink,
     id: CommandId,
     kind: CommandKind,
+    /// It has replied, so the jobs that the last tally found outlast it.
+    spares_earlier: bool,
     events: mpsc::UnboundedReceiver<CommandEvent>,
     status: Option<ProcessStatus>,
 }
@@ -71,9 +75,16 @@ impl SessionProcess {
     ) -> Result<Self, Failure> {
         let is_streamed = kind == CommandKind::Streamed;
         command.shares_output = !is_streamed;
-        command.stops_when_done = kind == CommandKind::Program;
+        command.stops_when_done = matches!(kind, CommandKind::Program | CommandKind::Shell);
         let (id, events) = link.expect_command();
-        let state = CommandState { link: link.clone(), id, kind, events, status: None };
+        let state = CommandState {
+            link: link.clone(),
+            id,
+            kind,
+            spares_earlier: kind == CommandKind::Interpreter,
+            events,
+            status: None,
+        };
         let action = || "start a command in the session";
         let started = link.0.spawner.start(id, command, !is_streamed).await;
         // The sandbox's own failure is the better cause.
@@ -153,19 +164,24 @@ impl SessionProcess {
     }
 
     /// Writes `request` to the runner's pipe and closes that, and watches the command to its end.
-    pub async fn finish(mut self, mut watch: Watch<'_>, request: &[u8]) -> Result<Concluded, Failure> {
+    pub async fn finish(&mut self, mut watch: Watch<'_>, request: &[u8]) -> Result<Concluded, Failure> {
         let pipe = self.request.take();
         let reply = &mut self.reply;
+        let kind = self.state.kind;
         let talk = async {
             if let Some(mut pipe) = pipe {
                 feed(&mut pipe, request).await;
             }
-            match reply.read().await {}
+            match kind {
+                CommandKind::Shell => reply.read_line().await,
+                _ => match reply.read().await {},
+            }
         };
         let stop = self.state.race(&mut watch, talk).await?;
         if let Some(stop) = stop {
             self.state.kill(stop).await;
         }
+        self.state.spares_earlier = true;
         self.conclude(&watch, stop).await
     }
 
@@ -197,7 +213,7 @@ impl SessionProcess {
         self.state.status.is_some()
     }
 
-    /// Has an interpreter exit, as it does at the end of its requests.
+    /// Waits for a runner to exit, as it does at the end of its requests.
     pub fn close(self) -> impl Future<Output = ()> {
         let mut state = self.state;
         // One that never started has nothing to save.
@@ -289,7 +305,7 @@ impl CommandState {
     }
 
     async fn kill(&mut self, cause: Stop) {
-        let spares_earlier = self.kind == CommandKind::Interpreter;
+        let spares_earlier = self.spares_earlier;
         if cause == Stop::Timeout && self.kind != CommandKind::Streamed {
             // At this signal a runner writes out an unfinished line, or just ends.
             self.order(CommandOrder::SignalTree { own: libc::SIGPWR, others: libc::SIGKILL, spares_earlier });
@@ -307,7 +323,7 @@ impl Drop for CommandState {
     fn drop(&mut self) {
         self.link.0.commands.lock().remove(&self.id);
         if self.status.is_none() {
-            self.order(CommandOrder::kill(self.kind == CommandKind::Interpreter));
+            self.order(CommandOrder::kill(self.spares_earlier));
         }
     }
 }

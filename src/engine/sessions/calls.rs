@@ -1,9 +1,11 @@
 //! A call that runs code in a session: in an interpreter that lasts, or as a command of its own.
 
+use futures_util::future::OptionFuture;
 use tokio::sync::OwnedMutexGuard;
 
 use super::keeper::Sessions;
 use super::session::Interpreter;
+use super::standby::Standby;
 use super::visits::{Entered, Visit, join_notices};
 use crate::engine::admission::{Call, Grant};
 use crate::engine::disk::DiskWatch;
@@ -132,18 +134,22 @@ impl SessionCall {
         let manager = request.dialect.toolchain.package_manager();
         let frame =
             attempt.encode(manager.is_some_and(|manager| attempt.spec.environment(manager).is_some()))?;
-        let mut process = match self.take_standby(&attempt).await? {
+        let is_shell = request.dialect == &SHELL;
+        let standby = self.visit.session.runners.lock().standby.take_if(|_| is_shell);
+        // Not cut short by a cancellation, which would kill the last shell as it writes.
+        let ready = OptionFuture::from(standby.map(|standby| standby.take(&attempt.spec))).await.flatten();
+        let mut process = match ready {
             Some(process) => process,
-            None => self.start(&attempt, CommandKind::Program).await?,
+            None => {
+                self.start(&attempt, if is_shell { CommandKind::Shell } else { CommandKind::Program }).await?
+            }
         };
         process.fill_stdin(request.stdin.as_bytes()).await?;
         let writes = WriteLog::begin(&attempt.disk);
         process.listen(&request.output);
-        let mut concluded = process.finish(attempt.watch(), &frame).await?;
-        if request.dialect == &SHELL {
-            // A shell has no reply, whatever another process has written to its pipe.
-            concluded.outputs[2] = Capture::default();
-            self.start_standby(&attempt).await;
+        let concluded = process.finish(attempt.watch(), &frame).await?;
+        if is_shell {
+            self.keep_standby(&attempt, process);
         }
         Ok(self.read(&mut attempt, concluded, writes).await)
     }
@@ -155,28 +161,12 @@ impl SessionCall {
         Ok(process)
     }
 
-    /// It has seen no code, so if it has been killed, another can take its place.
-    async fn take_standby(&self, attempt: &Attempt<'_, '_>) -> Result<Option<SessionProcess>, Failure> {
-        let standby =
-            self.visit.session.runners.lock().standby.take_if(|_| attempt.request.dialect == &SHELL);
-        let Some((_, mut process)) = standby.filter(|(command, _)| *command == attempt.spec.command) else {
-            return Ok(None);
-        };
-        let is_ready = attempt.call.unless_cancelled(process.becomes_ready()).await?;
-        Ok((matches!(is_ready, Ok(true)) && !process.is_dead()).then_some(process))
-    }
-
-    /// A session gets one from its second shell call on, so that one which is used once has no process at all.
-    async fn start_standby(&self, Attempt { spec, grant, .. }: &Attempt<'_, '_>) {
-        let runners = &self.visit.session.runners;
-        let has_run_shell = std::mem::replace(&mut runners.lock().has_run_shell, true);
-        if has_run_shell
-            && may_park(spec, grant)
-            && let Ok(process) =
-                SessionProcess::start(self.visit.link(), spec.session_command(), CommandKind::Program).await
-        {
-            runners.lock().standby = Some((spec.command.clone(), process));
-        }
+    /// A session has a shell waiting from its second call on, so that one which is used once has no process at all.
+    fn keep_standby(&self, Attempt { spec, grant, .. }: &Attempt<'_, '_>, last: SessionProcess) {
+        let mut runners = self.visit.session.runners.lock();
+        let starts_next = std::mem::replace(&mut runners.has_run_shell, true) && may_park(spec, grant);
+        let tasks = &self.visit.sessions.planner.host.tasks;
+        runners.standby = Some(Standby::new(tasks, self.visit.link(), Some(last), spec, starts_next));
     }
 
     async fn read(

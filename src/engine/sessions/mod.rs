@@ -6,6 +6,7 @@ mod manage;
 mod registry;
 mod session;
 mod spares;
+mod standby;
 mod visits;
 
 pub use calls::SessionCall;

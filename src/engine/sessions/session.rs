@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::registry::SessionKey;
+use super::standby::Standby;
 use crate::engine::admission::Grant;
 use crate::engine::disk::DiskWatch;
 use crate::engine::installs::SessionPackages;
@@ -18,7 +19,6 @@ use crate::engine::spec::Spec;
 use crate::packages::Environment;
 use crate::policy::Policy;
 use crate::protocol::Failure;
-use crate::sandbox::Command;
 use crate::upstream::ToolAccess;
 
 /// At a close, the time that interpreters get to exit, and then the time that other processes get after SIGTERM.
@@ -56,8 +56,7 @@ pub struct Runners {
     pub interpreters: HashMap<&'static str, Interpreter>,
     /// Why an interpreter ended, until a result has said so.
     pub lost: HashMap<&'static str, String>,
-    /// A shell that was started ahead of the next call.
-    pub standby: Option<(Command, SessionProcess)>,
+    pub standby: Option<Standby>,
     pub has_run_shell: bool,
 }
 

@@ -10,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::registry::SessionKey;
 use super::session::{Interpreter, Session};
+use super::standby::Standby;
 use crate::engine::admission::Grant;
 use crate::engine::disk::DiskWatch;
 use crate::engine::planner::Planner;
@@ -134,10 +135,11 @@ async fn start_with_runner(
     runner: Option<Runner>,
 ) -> Result<(Session, Spec), Failure> {
     let (session, spec, _) = start(planner, key, grant, runner).await?;
-    let spawn = |kind| SessionProcess::start(&session.link, spec.session_command(), kind);
     match runner {
         Some(Runner { toolchain, mode: Mode::Handler }) => {
-            let mut process = spawn(CommandKind::Interpreter).await?;
+            let mut process =
+                SessionProcess::start(&session.link, spec.session_command(), CommandKind::Interpreter)
+                    .await?;
             process.await_runner().await?;
             session
                 .runners
@@ -146,8 +148,8 @@ async fn start_with_runner(
                 .insert(toolchain.name(), Interpreter { process, environment: None });
         }
         Some(runner) if runner.toolchain == SHELL.toolchain => {
-            let process = spawn(CommandKind::Program).await?;
-            session.runners.lock().standby = Some((spec.command.clone(), process));
+            session.runners.lock().standby =
+                Some(Standby::new(&planner.host.tasks, &session.link, None, &spec, true));
         }
         _ => {}
     }

@@ -58,7 +58,7 @@ fn a_caller_gets_a_session_when_another_has_its_fill() {
         (daemon.client(), |n: usize| json!({ "command": "true", "session": n.to_string() }));
     (0..10).for_each(|n| drop(succeeded(first.call("shell", open(n)))));
     assert_failed(&first.call("shell", open(10)), "refused", "close one of yours (0, 1, 2, 3, 4, 5, 6, 7)");
-    succeeded(Http::of(&daemon).call("shell", open(0)));
+    succeeded(Http::of(&daemon).with_token(&home.token("second")).call("shell", open(0)));
     succeeded(first.call("close_session", json!({ "session": "9" })));
     assert_has(&succeeded(first.call("shell", open(0)))["notice"], "another caller needed one");
 }
