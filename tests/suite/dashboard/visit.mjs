@@ -179,7 +179,8 @@ await page.getByText("This policy reaches no upstream server").waitFor();
 
 await open("API");
 const { paths } = await api("openapi.json");
-assert.deepEqual((await page.locator("summary > code").allTextContents()).sort(), Object.keys(paths).sort());
+const routes = Object.entries(paths).flatMap(([path, methods]) => Object.keys(methods).map(() => path));
+assert.deepEqual((await page.locator("summary > code").allTextContents()).sort(), routes.sort());
 await page.locator('summary:has(code:text-is("/api/v1/agent"))').press("Enter");
 await holds("Reply 200, as application/json", "metrics.tokens_used");
 await inspect("api");
