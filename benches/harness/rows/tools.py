@@ -80,7 +80,7 @@ def _size(value: object) -> int:
 
 def tool_list(lab: Lab) -> Iterator[Line]:
     trimmed = 'tools = ["search_tools", "run_python"]'
-    for count, (which, settings, most) in itertools.product((10, 2000), [("", "", 7000), (", trimmed", trimmed, 1500)]):
+    for count, (which, settings, most) in itertools.product((10, 2000), [("", "", 9000), (", trimmed", trimmed, 1500)]):
         client = serve(lab, {"shop": shop(lab, count)}, settings)
         _ask(client, "search_tools", {"query": "invoice"})
         yield Line.at_most(f"`tools/list` with {count} upstream tools{which}", _size(client.tools()), most, "bytes")

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::registry::{Registered, Registry, Room, SessionKey};
+use super::registry::{Registered, Registry, SessionKey, SessionRoom};
 use super::session::Session;
 use super::spares::Spares;
 use crate::connections::within_descriptor_limit;
@@ -53,13 +53,13 @@ impl Sessions {
     pub(super) fn make_room(&self, registry: &mut SessionTable, grant: &Grant) -> Result<(), Failure> {
         let max_own = grant.config().max_sessions;
         match registry.room_for(&grant.caller, max_own, within_descriptor_limit(DESCRIPTORS_EACH)) {
-            Room::Free => return Ok(()),
-            Room::InsteadOf(key) => {
+            SessionRoom::Free => return Ok(()),
+            SessionRoom::InsteadOf(key) => {
                 let cause = "the machine had all the sessions that it can, and another caller needed one";
                 begin_closing(registry, &key, Some(cause.into()));
                 return Ok(());
             }
-            Room::None => {}
+            SessionRoom::None => {}
         }
         let own =
             Vec::from_iter(registry.live().map(|(key, _)| key).filter(|key| key.caller == grant.caller));

@@ -33,7 +33,7 @@ pub struct Registered<S> {
 
 /// Whether one more session can start.
 #[derive(Debug, PartialEq)]
-pub enum Room {
+pub enum SessionRoom {
     Free,
     /// Once this one of another caller's is closed.
     InsteadOf(SessionKey),
@@ -62,17 +62,17 @@ impl<S> Registry<S> {
     }
 
     /// In a full machine, a caller can take the place of one that would still have more.
-    pub fn room_for(&self, caller: &str, max_own: usize, max_all: usize) -> Room {
+    pub fn room_for(&self, caller: &str, max_own: usize, max_all: usize) -> SessionRoom {
         let own = self.live().filter(|(key, _)| key.caller == caller).count();
         if own >= max_own {
-            return Room::None;
+            return SessionRoom::None;
         }
         if self.live().count() < max_all {
-            return Room::Free;
+            return SessionRoom::Free;
         }
         match self.longest_idle_of_greatest(|_| 1) {
-            Some((key, count)) if count as usize > own + 1 => Room::InsteadOf(key.clone()),
-            _ => Room::None,
+            Some((key, count)) if count as usize > own + 1 => SessionRoom::InsteadOf(key.clone()),
+            _ => SessionRoom::None,
         }
     }
 
@@ -153,10 +153,10 @@ mod tests {
     #[test]
     fn a_full_machine_makes_room_for_a_caller_that_has_fewer() {
         let sessions = registry(&[("b/1", 0, 0), ("a/1", 0, 0), ("a/2", 0, 0)]);
-        assert_eq!(sessions.room_for("a", 2, 9), Room::None);
-        assert_eq!(sessions.room_for("a", 3, 9), Room::Free);
+        assert_eq!(sessions.room_for("a", 2, 9), SessionRoom::None);
+        assert_eq!(sessions.room_for("a", 3, 9), SessionRoom::Free);
         let in_a_full_one = ["a", "b", "c"].map(|caller| sessions.room_for(caller, 9, 3));
-        assert_eq!(in_a_full_one, [Room::None, Room::None, Room::InsteadOf(key("a/1"))]);
+        assert_eq!(in_a_full_one, [SessionRoom::None, SessionRoom::None, SessionRoom::InsteadOf(key("a/1"))]);
     }
 
     #[test]
