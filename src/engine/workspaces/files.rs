@@ -184,7 +184,7 @@ impl Files {
         opened.map(Lease::counted_as_use).map_err(|error| Failure::new(Verdict::Error, error))
     }
 
-    fn keeps_no_files(&self) -> Failure {
+    pub(super) fn keeps_no_files(&self) -> Failure {
         let name = &self.grant.policy.name;
         let error = format!(
             "policy `{name}` keeps no files: each run's /workspace starts empty and is gone after it"

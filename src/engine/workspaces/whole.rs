@@ -3,6 +3,7 @@
 use super::files::Files;
 use crate::engine::admission::check_workspace_name;
 use crate::error::{Error, ErrorKind};
+use crate::policy::WorkspaceMode;
 use crate::protocol::{Failure, Verdict};
 
 fn failed(error: Error) -> Failure {
@@ -13,6 +14,10 @@ impl Files {
     /// Makes the new workspace `to`, with this one's files and packages. It appears whole, or not at all.
     pub async fn copy_workspace(&self, to: &str) -> Result<(), Failure> {
         check_workspace_name(to).map_err(Failure::refused)?;
+        // A workspace that is lent for `--out` must not become a lasting one.
+        if self.grant.policy.filesystem.workspace == WorkspaceMode::Ephemeral {
+            return Err(self.keeps_no_files());
+        }
         let copied = self.copy_by_way_of_a_draft(to).await;
         if copied.is_err() {
             let workspaces = self.work.leases.workspaces.clone();

@@ -83,7 +83,7 @@ fn a_copy_that_cannot_be_made_says_why_and_leaves_nothing() {
     home.policy("small", "extends = 'standard'\n[limits]\ndisk = '1MiB'");
     let me = nix::unistd::geteuid();
     home.config(&format!(
-        "policies = ['standard', 'small']\n[callers.me]\nuser = {me}\nquota.workspaces = 3"
+        "policies = ['standard', 'small', 'strict']\n[callers.me]\nuser = {me}\nquota.workspaces = 3"
     ));
     let _daemon = home.daemon();
     home.bash(&["--workspace", "a"], "head -c 2M /dev/zero >f").ok();
@@ -99,6 +99,7 @@ fn a_copy_that_cannot_be_made_says_why_and_leaves_nothing() {
         copy(&home, from, to).fails(1, error);
     }
     home.ctl(&["workspace", "copy", "--policy", "small", "a", "b"]).fails(1, "its limit on disk space");
+    home.ctl(&["workspace", "copy", "--policy", "strict", "a", "b"]).fails(1, "keeps no files");
     assert!(!home.workspace("b").exists() && home.workspace("deep").join("kept").exists());
     assert_eq!(home.list(DRAFTS), [""; 0]);
 
