@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::admission::{Call, Demand, Grant};
 use super::denials;
+use super::installs::InstallRequests;
 use super::parts::Parts;
 use super::request::{Request, SkillRun, Task};
 use super::run::{RunnerAnswer, Watch, output_limits, read_answer};
@@ -94,6 +95,7 @@ async fn run_with_packages(
         return Err(unasked());
     };
     provided.add_to_error(&mut outcome);
+    outcome.denials.extend(denials::of_packages(&outcome, &grant.policy, request));
     Ok(*outcome)
 }
 
@@ -146,9 +148,12 @@ async fn run_once(
     }
     run.fill_stdin(request.stdin.as_bytes()).await?;
     let writes = WriteLog::begin(&disk);
+    let port = run.take_install_port();
     run.begin(disk, limits)?;
     run.show_live(&request.output);
-    let ended = run.finish(Watch::new(policy, grant.timeout, &call.cancel), &frame).await?;
+    let requests = InstallRequests::new(grant);
+    let finish = run.finish(Watch::new(policy, grant.timeout, &call.cancel), &frame);
+    let ended = requests.serve_during(&parts.planner.installs, port, &spec, finish).await?;
     call.record.hosts = ended.hosts();
 
     let mut outputs = run.take_outputs();
@@ -160,6 +165,7 @@ async fn run_once(
     }
     let mut answer = read_answer(ended, outputs, request.is_handler(), policy, &spec).await;
     if let RunnerAnswer::Done(outcome) = &mut answer {
+        requests.report(outcome);
         writes.end(&parts.planner.leases, grant, run.disk(), outcome).await;
     }
     run.release(spec);

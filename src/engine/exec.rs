@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tokio::sync::{mpsc, oneshot};
 
 use super::admission::{Call, Demand, Grant};
-use super::installs::Provided;
+use super::installs::{InstallRequests, Provided};
 use super::parts::Parts;
 use super::run::{CommandKind, Concluded, Ended, LeftoverOutput, SessionProcess, Watch};
 use super::sessions::Entered;
@@ -132,6 +132,7 @@ impl StreamedJob<'_> {
             run.publish(*ports).await?;
         }
         let writes = exec.lists_files.then(|| WriteLog::begin(&disk));
+        let port = run.take_install_port();
         run.begin(disk, [2; 3])?;
         let streams =
             call.unless_cancelled(run.execute(command(&spec, policy, exec, toolchain), policy)).await??;
@@ -140,8 +141,10 @@ impl StreamedJob<'_> {
 
         let watch =
             Watch { signals: Some(&mut caller.signals), ..Watch::new(policy, grant.timeout, &call.cancel) };
-        let ended = run.finish(watch, files).await?;
+        let requests = InstallRequests::new(grant);
+        let ended = requests.serve_during(&planner.installs, port, &spec, run.finish(watch, files)).await?;
         let mut outcome = ended.outcome(policy, "");
+        requests.report(&mut outcome);
         if let Some(writes) = writes {
             writes.end(&planner.leases, grant, run.disk(), &mut outcome).await;
         }
@@ -164,6 +167,7 @@ impl StreamedJob<'_> {
         let writes = exec.lists_files.then(|| WriteLog::begin(&disk));
         let command =
             SessionCommand { command: command(&spec, policy, exec, toolchain), ..SessionCommand::default() };
+        visit.install_requests().begin_call(grant);
         let mut process = SessionProcess::start(visit.link(), command, CommandKind::Streamed).await?;
         let (streams, leftover) = call.unless_cancelled(process.hand_over(exec.terminal.is_some())).await??;
         let _ = caller.started.send(Started::new(streams, &spec, policy, Some(leftover)));
@@ -176,6 +180,7 @@ impl StreamedJob<'_> {
             disk.note_change(disk_has_changed);
             writes.end(&parts.planner.leases, grant, &disk, &mut outcome).await;
         }
+        visit.install_requests().report(&mut outcome);
         visit.add_notices(&mut outcome);
         Ok((ended, outcome))
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::admission::Grant;
 use super::disk::DiskWatch;
-use super::installs::{Installs, SessionPackages};
+use super::installs::{self, Installs, SessionPackages};
 use super::run::SandboxHost;
 use super::spec::Spec;
 use super::toolchains::{BuildCaches, Installed, StartupCaches};
@@ -93,6 +93,7 @@ impl Planner {
             spec.add_runner(runner, runtimes.get(runner.toolchain)?);
         }
         spec.add_variables(policy);
+        installs::offer_installs(&mut spec, policy, &runtimes);
         if let Some(access) = self.upstream.access(grant) {
             spec.add_tools(access).await?;
         }

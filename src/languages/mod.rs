@@ -20,11 +20,11 @@ mod toolchain;
 
 pub use discover::{Finder, Probed, Runtimes};
 pub use guest_files::record_lengths;
-pub use layout::{CODE_DIR, GUEST_DIR, HOME, OWN_DIR, Tree, VAR_TMP, WORKSPACE};
+pub use layout::{CODE_DIR, GUEST_DIR, HOME, OWN_DIR, Tree, VAR_TMP, Variables, WORKSPACE};
 pub use package_manager::{InstallJob, Manager, NotAllowed, Requirement};
 pub use registry::{
-    Language, TOOLCHAINS, add_offline_commands, dialect_named, dialects, environment, manager_named,
-    managers, toolchain_named, toolchain_of,
+    Language, TOOLCHAINS, dialect_named, dialects, environment, manager_named, managers, toolchain_named,
+    toolchain_of,
 };
 pub use runner::{Mode, RunnerOptions, clean_source};
 pub use runtime::{Runtime, Stamp, stamp};

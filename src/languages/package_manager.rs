@@ -7,13 +7,16 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::layout::{OWN_DIR, Tree, Variables};
+use super::layout::{OWN_DIR, Tree, Variables, command_path, guest_path};
 use super::probe::Unusable;
 use super::runtime::Runtime;
 use crate::config::PackagesConfig;
 use crate::error::{Error, Result};
+use crate::sandbox::Entry;
 
 const MAX_REQUIREMENT: usize = 256;
+
+const MAX_LISTED: usize = 64;
 
 /// Managers are compared, and stored, by name.
 pub type Manager = &'static dyn PackageManager;
@@ -49,15 +52,26 @@ pub trait PackageManager: Sync {
     /// What comes before the module's name, in the runtime's error for one that is missing.
     fn missing_module_prefixes(&self) -> &'static [&'static str];
 
-    /// A hint for code that failed without a network, if it tries to install packages by itself.
-    fn offline_hint(&self, _code: &str) -> Option<&'static str> {
+    /// Whether `code` has one of its commands that install.
+    fn is_run_by(&self, _code: &str) -> bool {
+        false
+    }
+
+    /// Why a package does not work here and what does, if a failed run has `said` so.
+    fn explain_failure(&self, _said: &str) -> Option<&'static str> {
         None
     }
 
-    /// Its commands, which get stand-ins in a run that has no network.
-    fn commands(&self) -> &'static [&'static str] {
-        &[]
+    /// Whether a run can ask for its packages.
+    fn installs_during_runs(&self) -> bool {
+        false
     }
+
+    /// Replaces its commands, in a run that has no network. Where the policy `installs`, they ask the engine.
+    fn add_stand_ins(&self, _installs: bool, _tree: &mut Tree, _env: &mut Variables) {}
+
+    /// Has the programs that a run starts ask for the packages that they import and lack.
+    fn watch_imports(&self, _tree: &mut Tree, _env: &mut Variables) {}
 
     /// A rule of the operator's, beside `allow` and `deny`, on what may be asked for.
     fn check_allowed(&self, _config: &PackagesConfig, _name: &str) -> Result<(), NotAllowed> {
@@ -282,6 +296,38 @@ impl Requirement {
         Ok(Self { manager, name, rest })
     }
 
+    /// Reads one requirement, or several with spaces or commas between them.
+    pub fn parse_list(manager: Manager, text: &str) -> Result<Vec<Self>> {
+        let mut starts = vec![0];
+        let mut depth = 0;
+        for (at, c) in text.char_indices() {
+            let before = &text[starts[starts.len() - 1]..at];
+            // A space or a comma may also be inside a range, a list of extras or a marker.
+            let is_complete = || {
+                !before.contains(';')
+                    && before
+                        .trim_end_matches(is_separator)
+                        .ends_with(|c: char| c.is_ascii_alphanumeric() || "]*".contains(c))
+            };
+            let is_name = c.is_ascii_alphabetic() || c == '@';
+            match c {
+                '[' => depth += 1,
+                ']' => depth -= 1,
+                _ if depth == 0 && before.ends_with(is_separator) && is_name && is_complete() => {
+                    starts.push(at)
+                }
+                _ => {}
+            }
+            if starts.len() > MAX_LISTED || at > MAX_LISTED * MAX_REQUIREMENT {
+                return Err(Error::new(format!("at most {MAX_LISTED} packages can be named at once")));
+            }
+        }
+        let ends = starts.iter().skip(1).copied().chain([text.len()]);
+        let parts =
+            starts.iter().zip(ends).map(|(start, end)| text[*start..end].trim_end_matches(is_separator));
+        parts.map(|part| Self::parse(manager, part, None)).collect()
+    }
+
     /// Whether `pattern`, a name in which a final `*` stands for any ending, covers this package.
     /// After `MANAGER:`, it is for that manager alone.
     pub fn matches(&self, pattern: &str) -> bool {
@@ -311,6 +357,15 @@ impl From<Requirement> for String {
     fn from(requirement: Requirement) -> Self {
         format!("{}:{requirement}", requirement.manager)
     }
+}
+
+fn is_separator(c: char) -> bool {
+    c == ',' || c.is_whitespace()
+}
+
+/// Makes each of these commands run the guest file `script`, which goes by the name that it was started with.
+pub fn add_commands(names: &[&str], script: &str, tree: &mut Tree) {
+    tree.extend(names.iter().map(|name| (command_path(name), Entry::Symlink(guest_path(script)))));
 }
 
 pub fn made_of(text: &str, others: &str) -> bool {

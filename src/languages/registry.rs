@@ -2,12 +2,12 @@
 
 use serde::de::{Deserialize, Deserializer, Error as _};
 
-use super::layout::{Tree, Variables, command_path};
+use super::layout::Variables;
 use super::package_manager::{Manager, Requirement};
 use super::toolchain::{Dialect, Toolchain};
 use super::{deno, go, python, shell, system};
 use crate::error::Result;
-use crate::sandbox::{Entry, ResourceLimits};
+use crate::sandbox::ResourceLimits;
 
 pub static TOOLCHAINS: [&dyn Toolchain; 4] = [&python::Python, &deno::Deno, &go::Go, &shell::Shell];
 
@@ -78,14 +78,6 @@ pub fn environment(limits: &ResourceLimits, threads: u64) -> Variables {
         toolchain.add_variables(limits, threads, &mut env);
     }
     env
-}
-
-/// Makes `pip install` and its like give up on the network at once, and name the way that works.
-pub fn add_offline_commands(tree: &mut Tree) {
-    let mut commands = managers().flat_map(|manager| manager.commands());
-    let Some(first) = commands.next() else { return };
-    tree.insert(command_path(first), Entry::Program(include_bytes!("offline.sh")[..].into()));
-    tree.extend(commands.map(|name| (command_path(name), Entry::Symlink(first.into()))));
 }
 
 impl Requirement {

@@ -9,17 +9,20 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::sync::Arc;
 
+use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio_util::task::TaskTracker;
 
 use super::async_wire::{has_hung_up, register, send};
 use super::cgroup::{Cgroup, Cgroups};
 use super::handle::{Sandbox, Template};
+use super::late_views::SandboxNamespaces;
 use super::launcher::LaunchRequest;
 use super::plan::{Plan, TemplatePlan};
+use super::protocol::SandboxReport;
 use super::streams::Streams;
 use super::{launcher, wire};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 
 /// Starts sandboxes, through a launcher process that it starts again if that dies.
 pub struct Launcher {
@@ -82,6 +85,22 @@ impl Launcher {
             Sandbox::new(register(ours)?, cgroup, None, self.teardowns.clone())
         };
         start.await.map(Template::new).cannot(|| "start a template")
+    }
+
+    /// Mounts the read-only views of `plan` in a running sandbox, over what it has at their places.
+    pub async fn add_views(&self, plan: &Plan, [user, mounts]: SandboxNamespaces) -> Result<()> {
+        let ask = async {
+            let (ours, theirs) = wire::pair()?;
+            let fds = [theirs.as_fd(), user.as_fd(), mounts.as_fd()];
+            self.submit(&LaunchRequest::AddViews(Cow::Borrowed(plan)), &fds).await?;
+            drop((theirs, user, mounts));
+            register(ours)?.async_io(Interest::READABLE, |socket| wire::receive(socket)).await
+        };
+        match ask.await.cannot(|| "add a view to the sandbox")? {
+            Some((SandboxReport::ViewsAdded, _)) => Ok(()),
+            Some((SandboxReport::Failed(failure), _)) => Err(failure.into()),
+            _ => Err(Error::new("the launcher did not add the view")),
+        }
     }
 
     async fn try_launch(

@@ -43,6 +43,10 @@ pub enum Event {
     Dns(OwnedFd, OwnedFd),
     /// The listener that the plan's `service` asked for.
     Service(OwnedFd),
+    /// The listener that the plan's `install_port` asked for.
+    InstallPort(OwnedFd),
+    /// The answer to an [`Order::Namespaces`].
+    Namespaces(super::late_views::SandboxNamespaces),
     /// A destination that waits for an [`Order::Connect`], and a listener on it.
     Connect(std::net::SocketAddr, Option<OwnedFd>),
     /// The answer to an [`Order::Socket`].
@@ -192,6 +196,12 @@ impl Sandbox {
                     return Ok(Event::Connect(address, listener));
                 }
                 (Some(SandboxReport::Service), Some(listener), _) => return Ok(Event::Service(listener)),
+                (Some(SandboxReport::InstallPort), Some(listener), _) => {
+                    return Ok(Event::InstallPort(listener));
+                }
+                (Some(SandboxReport::Namespaces), Some(user), Some(mounts)) => {
+                    return Ok(Event::Namespaces([user, mounts]));
+                }
                 (Some(SandboxReport::Socket), Some(socket), _) => return Ok(Event::Socket(socket)),
                 (Some(SandboxReport::Tally(mut tally)), ..) => {
                     if let Some(cgroup) = &resources.cgroup {

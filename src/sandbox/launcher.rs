@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::confinement::Confinement;
 use super::failure::{During, SetupFailure, Step};
 use super::init::{self, Inheritance};
+use super::late_views;
 use super::plan::{Metering, Plan, TemplatePlan, USER_ID};
 use super::protocol::SandboxReport;
 use super::views::{Views, map_ids};
@@ -71,6 +72,8 @@ pub enum LaunchRequest<'a> {
     Nested(Cow<'a, Plan>),
     /// Also carries the cgroup if there is one. The socket becomes that of the template's launcher.
     Template(Cow<'a, TemplatePlan>),
+    /// Also carries the namespaces of a running sandbox, which gets the plan's views.
+    AddViews(Cow<'a, Plan>),
 }
 
 const TIMER_AND_PIPES: usize = 6;
@@ -96,6 +99,7 @@ impl LaunchLoop {
             let control = fds.pop_front().ok_or(io::ErrorKind::InvalidData)?;
             let done = match job {
                 LaunchRequest::Sandbox(plan) => self.launch(&plan, &control, fds.into()),
+                LaunchRequest::AddViews(plan) => add_views(&plan, &control, fds.into()),
                 LaunchRequest::Nested(plan) => self.pass_on(plan, &control, fds.into()),
                 LaunchRequest::Template(template) => {
                     self.launch_template(&template, &control, fds.pop_front())
@@ -178,6 +182,19 @@ impl LaunchLoop {
         let ids = |id| plan.host_id.map(|_| (0, 0)).into_iter().chain([(id, id)]).collect::<Vec<_>>();
         child.release(control, &ids(uid), &ids(gid))
     }
+}
+
+fn add_views(plan: &Plan, control: &OwnedFd, fds: Vec<OwnedFd>) -> Result<(), SetupFailure> {
+    let namespaces = fds.try_into().map_err(|_| io::ErrorKind::InvalidData).during(Step::Namespaces)?;
+    let child = || {
+        let added = late_views::attach(plan, namespaces);
+        let _ = wire::send(
+            control,
+            &added.map_or_else(SandboxReport::Failed, |()| SandboxReport::ViewsAdded),
+            &[],
+        );
+    };
+    process::fork(CloneFlags::empty(), None, child).during(Step::Fork).map(drop)
 }
 
 fn payload_ids(plan: &Plan) -> (u32, u32) {

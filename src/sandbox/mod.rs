@@ -19,6 +19,7 @@ mod failure;
 mod handle;
 mod host_program;
 mod init;
+mod late_views;
 mod launcher;
 mod plan;
 mod protocol;
@@ -33,6 +34,7 @@ pub use cgroup::Cgroups;
 pub use client::Launcher;
 pub use handle::{CommandEvent, Event, Sandbox, SessionEvent, Template};
 pub use host_program::HostProgram;
+pub use late_views::SandboxNamespaces;
 pub use plan::{
     Access, Bind, Command, Entry, Metering, Owner, Plan, ResourceLimits, SessionCommand, TemplatePlan,
     USER_ID,

@@ -25,6 +25,8 @@ pub struct Plan {
     pub relay: Option<ipnet::Ipv4Net>,
     /// Listen here on the run's loopback, and pass the listener to the engine.
     pub service: Option<std::net::SocketAddr>,
+    /// Likewise, for the run's requests for packages.
+    pub install_port: Option<std::net::SocketAddr>,
     /// The payload's uid and gid on the host, when the engine is root.
     pub host_id: Option<u32>,
     /// The payload is a [`Spawner`](super::Spawner), which starts any number of commands.
@@ -55,6 +57,8 @@ pub enum Entry {
     EmptyFolder,
     /// An unreadable file on top of a host's.
     EmptyFile,
+    /// An empty folder, over which a view may be added while the sandbox runs.
+    MountPoint,
 }
 
 /// A view of a host file or folder.

@@ -23,6 +23,8 @@ pub enum Order {
     },
     /// Send a [`SandboxReport::Socket`].
     Socket,
+    /// Send a [`SandboxReport::Namespaces`].
+    Namespaces,
     /// Send a [`SandboxReport::Tally`].
     Tally,
     /// Send a [`SandboxReport::Written`].
@@ -108,6 +110,12 @@ pub enum SandboxReport {
     Dns,
     /// Carries the listener that the plan's `service` asked for.
     Service,
+    /// Carries the listener that the plan's `install_port` asked for.
+    InstallPort,
+    /// Carries the sandbox's user and mount namespaces.
+    Namespaces,
+    /// From the launcher: a running sandbox has its new views.
+    ViewsAdded,
     /// The payload wants this destination. Carries a listener on it, if one could be made.
     Connect(SocketAddr),
     /// Carries an unconnected TCP socket of the run's network.

@@ -24,8 +24,6 @@ pub trait Tool: Sync + 'static {
     const CATEGORY: Category;
     const RESULT: ResultShape;
     const ARGUMENT_RULES: ArgumentRules;
-    /// For a tool that runs code: whether the code's imports are installed for it, where the policy allows that.
-    const INSTALLS_IMPORTS: bool = true;
     /// Whether it changes what the caller's other workspaces see. An end user is then not offered it.
     const CROSSES_WORKSPACES: bool = false;
 
@@ -120,7 +118,6 @@ pub trait DynTool: Sync {
     fn category(&self) -> Category;
     fn result_shape(&self) -> ResultShape;
     fn argument_rules(&self) -> ArgumentRules;
-    fn installs_imports(&self) -> bool;
     fn crosses_workspaces(&self) -> bool;
     fn description(&self, offer: &Offer) -> String;
     fn annotations(&self, offer: &Offer) -> ToolAnnotations;
@@ -144,10 +141,6 @@ impl<T: Tool> DynTool for T {
 
     fn argument_rules(&self) -> ArgumentRules {
         T::ARGUMENT_RULES
-    }
-
-    fn installs_imports(&self) -> bool {
-        T::INSTALLS_IMPORTS
     }
 
     fn crosses_workspaces(&self) -> bool {

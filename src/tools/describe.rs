@@ -44,9 +44,7 @@ pub fn describe_all(tools: &[&dyn DynTool], offer: &Offer, pinned: &Terms) -> Ve
         {
             let first = tools[0].name();
             description += &if !refers_to_first {
-                format!(" {}", surroundings_of(policy, tool.installs_imports()))
-            } else if !tool.installs_imports() && policy.packages.install {
-                format!(" Sandbox as for {first}, but imports install nothing.")
+                format!(" {}", surroundings(policy))
             } else {
                 format!(" Sandbox as for {first}.")
             };
@@ -108,10 +106,6 @@ pub fn runtime_of(language: Language, offer: &Offer) -> String {
 
 /// What the code will find under a policy.
 pub fn surroundings(policy: &Policy) -> String {
-    surroundings_of(policy, true)
-}
-
-fn surroundings_of(policy: &Policy, installs_imports: bool) -> String {
     let kept = match policy.filesystem.workspace {
         WorkspaceMode::Persistent => "only files in /workspace last",
         WorkspaceMode::Ephemeral => "/workspace starts empty",
@@ -132,7 +126,9 @@ fn surroundings_of(policy: &Policy, installs_imports: bool) -> String {
     let host =
         if mounts.is_empty() { "No host files".into() } else { format!("Host files: {}", mounts.join(", ")) };
     let packages = match (policy.packages.install, &policy.packages.preload[..]) {
-        (true, _) if !installs_imports => "Imports install nothing; use install_package".into(),
+        (true, _) if !policy.network.is_enabled() => {
+            "Widely used packages are installed when imported; pip and npm install others".into()
+        }
         (true, _) => {
             "Widely used packages are installed when imported; use install_package for others".into()
         }

@@ -8,6 +8,7 @@ use super::caller::Caller;
 use super::settings::Settings;
 use crate::config::{Config, Quota};
 use crate::error::{Error, ErrorKind};
+use crate::languages::Requirement;
 use crate::packages::Locks;
 use crate::policy::{Policy, Size, Span, is_plain_name};
 use crate::protocol::{Failure, Terms, denials};
@@ -30,6 +31,8 @@ pub struct Grant {
     pub may_park: bool,
     /// Packages installed for this call alone, where there is no workspace to record them.
     pub transient: Locks,
+    /// Imports for which nothing could be installed, so that the call does not try again.
+    pub failed_imports: Vec<Requirement>,
     pub progress: Progress,
 }
 
@@ -83,6 +86,7 @@ impl Grant {
             quota,
             may_park: !has_variables && !workspace.starts_with(LENT),
             transient: Locks::new(),
+            failed_imports: Vec::new(),
             progress: Progress::default(),
         })
     }

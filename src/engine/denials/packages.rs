@@ -6,10 +6,15 @@ use crate::policy::Policy;
 use crate::protocol::denials::{no_installs, not_installed_for_commands, tail};
 use crate::protocol::{Denial, DenialKind, Outcome};
 
+/// The ends of what a run printed and raised.
+fn said(outcome: &Outcome) -> String {
+    let streams = [&outcome.stdout, &outcome.error, &outcome.stderr];
+    streams.map(|text| tail(text.as_deref().unwrap_or_default())).join("\n")
+}
+
 /// The module that a failed run's runtime could not find.
 pub fn missing_module(outcome: &Outcome) -> Option<String> {
-    let streams = [&outcome.stdout, &outcome.error, &outcome.stderr];
-    let said = streams.map(|text| tail(text.as_deref().unwrap_or_default())).join("\n");
+    let said = said(outcome);
     let mut prefixes = managers().flat_map(|manager| manager.missing_module_prefixes());
     let name = prefixes.find_map(|prefix| {
         said.rsplit_once(prefix)?.1.split(['\'', '"', ' ', '\n']).find(|name| !name.is_empty())
@@ -18,30 +23,27 @@ pub fn missing_module(outcome: &Outcome) -> Option<String> {
     (!name.starts_with(['.', '/']) && !name.ends_with(';') && name.len() < 256).then(|| name.into())
 }
 
-/// For a run that installed nothing.
+/// For a run that failed for want of a package, or because of one.
 pub fn of_packages(outcome: &Outcome, policy: &Policy, request: &Request) -> Option<Denial> {
-    if outcome.success {
+    if outcome.error.is_none() {
         return None;
     }
-    if !policy.network.is_enabled() {
-        for manager in managers() {
-            if let Some(hint) = manager.offline_hint(&request.code) {
-                return Some(Denial {
-                    kind: DenialKind::Package,
-                    target: manager.to_string(),
-                    hint: hint.into(),
-                });
-            }
-        }
+    let said = said(outcome);
+    if let Some((manager, hint)) = managers().find_map(|it| Some((it, it.explain_failure(&said)?))) {
+        return Some(Denial { kind: DenialKind::Package, target: manager.to_string(), hint: hint.into() });
     }
     if !policy.packages.install {
-        return missing_module(outcome).map(|name| no_installs(&policy.name, &name));
+        let manager =
+            managers().find(|manager| !policy.network.is_enabled() && manager.is_run_by(&request.code));
+        let wanted = missing_module(outcome).or(manager.map(ToString::to_string));
+        return wanted.map(|name| no_installs(&policy.name, &name));
     }
     // Where there is a package manager, the imports have been looked at already.
-    if request.dialect.toolchain.package_manager().is_some() {
+    let is_explained = outcome.denials.iter().any(|denial| denial.kind == DenialKind::Package);
+    if is_explained || request.dialect.toolchain.package_manager().is_some() {
         return None;
     }
-    missing_module(outcome).map(|name| not_installed_for_commands(policy, &name))
+    missing_module(outcome).map(|name| not_installed_for_commands(&name))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use super::additions::{Added, Additions, Reason};
 use super::damage::Repairs;
 use super::environments::{Environments, Retry};
 use super::installer::{InstallTarget, Installer};
+use super::offer::reserve_places;
 use super::records::Records;
 use super::rules;
 use super::session_packages::SessionPackages;
@@ -25,6 +26,9 @@ use crate::store::Store;
 
 const RUNTIMES_DAMAGED: &str =
     "the list of runtimes was damaged and has been set aside; they were looked for again";
+
+/// Of the failed requests of one run, in its result.
+const MAX_CAUSES: usize = 4;
 
 pub struct Installs {
     additions: Arc<Additions>,
@@ -50,18 +54,43 @@ struct RunPackages {
 }
 
 impl Provided {
-    /// For code whose error we have: the causes follow it.
-    pub fn add_to_error(self, outcome: &mut Outcome) {
+    pub(super) fn installed(&self) -> &[String] {
+        &self.added.installed
+    }
+
+    pub(super) fn merge(&mut self, later: Self) {
+        self.added.installed.extend(later.added.installed);
+        self.added.failures.extend(later.added.failures);
+        self.unfamiliar.extend(later.unfamiliar);
+    }
+
+    /// Why the code may lack the module that it failed for.
+    fn causes(&self, outcome: &Outcome) -> Vec<&Error> {
         let missing = missing_module(outcome).unwrap_or_default();
         let is_missing = |name: &str| {
             missing.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/']))
         };
         let unfamiliar = self.unfamiliar.iter().filter(|(name, _)| is_missing(name)).map(|(_, error)| error);
+        self.added.failures.iter().chain(unfamiliar).collect()
+    }
+
+    /// For code whose error we have: the causes follow it.
+    pub fn add_to_error(self, outcome: &mut Outcome) {
+        let causes = self.causes(outcome);
         if let Some(error) = &mut outcome.error {
-            error
-                .extend(self.added.failures.iter().chain(unfamiliar).map(|failure| format!("\n\n{failure}")));
+            error.extend(causes.iter().map(|cause| format!("\n\n{cause}")));
         }
-        outcome.installed = self.added.installed;
+        outcome.installed.splice(..0, self.added.installed);
+    }
+
+    /// For what was asked for while the code ran: the causes become denials.
+    pub(super) fn add_late(self, outcome: &mut Outcome) {
+        if outcome.error.is_some() {
+            let target = missing_module(outcome).unwrap_or_else(|| "import".into());
+            let causes = self.causes(outcome);
+            outcome.denials.extend(causes.iter().take(MAX_CAUSES).map(|cause| as_denial(&target, cause)));
+        }
+        outcome.installed.extend(self.added.installed);
     }
 
     /// For a script whose output went straight to its caller: the causes become denials.
@@ -69,14 +98,15 @@ impl Provided {
         if outcome.error.is_some() {
             let failures = self.added.failures.iter().chain(self.unfamiliar.iter().map(|(_, error)| error));
             outcome.denials.extend(self.refused);
-            outcome.denials.extend(failures.map(|failure| Denial {
-                kind: DenialKind::Package,
-                target: toolchain.name().into(),
-                hint: failure.to_string().split_whitespace().collect::<Vec<_>>().join(" "),
-            }));
+            outcome.denials.extend(failures.map(|failure| as_denial(toolchain.name(), failure)));
         }
-        outcome.installed = self.added.installed;
+        outcome.installed.splice(..0, self.added.installed);
     }
+}
+
+fn as_denial(target: &str, cause: &Error) -> Denial {
+    let hint = cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+    Denial { kind: DenialKind::Package, target: target.into(), hint }
 }
 
 impl Installs {
@@ -119,17 +149,28 @@ impl Installs {
                     runtimes.get(toolchain_of(*manager))?,
                 );
             }
+            if grant.policy.packages.install {
+                reserve_places(spec, &grant.policy, runtimes);
+            }
         }
         for manager in languages::managers() {
             manager.add_mirror_variables(&grant.config().packages, &mut spec.command.env);
-        }
-        if !grant.policy.network.is_enabled() {
-            languages::add_offline_commands(&mut spec.plan.tree);
         }
         let describe =
             |error: &Error| format!("this call ran without some of its packages: {:.1000}", error.message);
         spec.lacking = found.failures.first().map(describe);
         Ok(())
+    }
+
+    /// The one that a run would get now.
+    pub(super) async fn environment(
+        &self,
+        grant: &Grant,
+        manager: Manager,
+    ) -> Result<Option<Arc<Environment>>> {
+        let runtimes = self.installer().installed.runtimes(None).await;
+        let found = self.find(grant, &runtimes, Some(manager), Retry::Later).await?;
+        Ok(found.environments.into_iter().find(|(owner, _)| *owner == manager).map(|(_, found)| found))
     }
 
     /// The environments of a run. One that has left the cache is made again if the run may use it.
@@ -196,7 +237,10 @@ impl Installs {
 
         let settings = grant.settings.clone();
         let config = &settings.config.packages;
-        let Guesses { mut wanted, unfamiliar } = self.guess(grant, manager, needs).await?;
+        let Guesses { mut wanted, mut unfamiliar } = self.guess(grant, manager, needs).await?;
+        wanted.retain(|package| !grant.failed_imports.contains(package));
+        unfamiliar.retain(|package, _| !grant.failed_imports.contains(package));
+        let tried = wanted.clone();
         let mut refusals = Vec::new();
         wanted.retain(|wanted| {
             rules::check_asked(config, wanted).map_err(|error| refusals.push(error)).is_ok()
@@ -207,12 +251,27 @@ impl Installs {
                 self.additions.add(grant, lease, wanted, Reason::Guessed).await.map_err(failed)?;
         }
         provided.added.failures.extend(refusals);
+        if !provided.added.failures.is_empty() {
+            grant.failed_imports.extend(tried);
+        }
+        grant.failed_imports.extend(unfamiliar.keys().cloned());
         for (package, name) in unfamiliar {
             let error =
                 rules::check_asked(config, &package).err().unwrap_or_else(|| not_guessed(manager, &name));
             provided.unfamiliar.push((name, error));
         }
         Ok(provided)
+    }
+
+    /// Installs what a run has asked for by name. All of it must succeed.
+    pub(super) async fn provide_named(
+        &self,
+        grant: &mut Grant,
+        wanted: Vec<Requirement>,
+    ) -> Result<Provided> {
+        let lease = self.leases.open(grant).await?;
+        let added = self.additions.add(grant, lease, wanted, Reason::Named).await?;
+        Ok(Provided { added, ..Provided::default() })
     }
 
     /// A package that the workspace or the operator has chosen before is no guess.

@@ -86,28 +86,37 @@ impl SessionPackages {
     ) -> Result<()> {
         for &manager in &self.managers {
             if let Some(environment) = spec.environment(manager).cloned() {
-                let mut linked = self.linked.clone().lock_owned().await;
-                let is_due = match linked.environments.get(manager.name()) {
-                    None => true,
-                    // That of a manager which this call does not use may lack the preloads.
-                    Some(earlier) => *earlier != environment && used.is_none_or(|used| used == manager),
-                };
-                if is_due {
-                    let staging = self.staging.clone();
-                    // The lock goes with the work, which a cancelled call does not stop.
-                    let link = move || {
-                        linked.environments.remove(manager.name());
-                        staging.mirror(manager.name(), &environment.folder)?;
-                        std::io::Result::Ok(linked.environments.insert(manager.name(), environment))
-                    };
-                    blocking(link).await.cannot(|| "link the session's packages")?;
-                }
+                // That of a manager which this call does not use may lack the preloads.
+                self.link(manager, environment, used.is_none_or(|used| used == manager)).await?;
             }
             if let Ok(runtime) = runtimes.get(toolchain_of(manager)) {
                 spec.show_packages(manager, &self.folder(manager.name()), true, runtime);
             }
         }
         Ok(())
+    }
+
+    /// Gives the session this environment. One that it has already stays, unless this `replaces` it.
+    pub(super) async fn link(
+        &self,
+        manager: Manager,
+        environment: Arc<Environment>,
+        replaces: bool,
+    ) -> Result<()> {
+        let mut linked = self.linked.clone().lock_owned().await;
+        let earlier = linked.environments.get(manager.name());
+        if earlier.is_some_and(|earlier| *earlier == environment || !replaces) {
+            return Ok(());
+        }
+        let staging = self.staging.clone();
+        // The lock goes with the work, which a cancelled call does not stop.
+        let link = move || {
+            linked.environments.remove(manager.name());
+            staging.mirror(manager.name(), &environment.folder)?;
+            linked.environments.insert(manager.name(), environment);
+            std::io::Result::Ok(())
+        };
+        blocking(link).await.cannot(|| "link the session's packages")
     }
 
     /// Shows a folder in place of a build cache that was missing, and fills it once the cache is `built`.

@@ -288,7 +288,7 @@ impl CommandState {
         watch: &mut Watch<'_>,
         done: impl Future<Output = ()>,
     ) -> Result<Option<Stop>, Failure> {
-        let deadline = sleep(watch.timeout.0);
+        let deadline = self.link.0.install_clock.deadline(watch.timeout.0);
         tokio::pin!(deadline, done);
         loop {
             let signal = tokio::select! {

@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::host::SandboxHost;
+use super::install_port::{InstallClock, InstallPort, InstallPortFeed};
 use crate::egress::{ACCEPT_PAUSE, NetworkReport, Relay};
 use crate::engine::spec::Spec;
 use crate::error::{Context, Error, Result};
@@ -34,6 +35,10 @@ pub struct Confined {
     pub sandbox: Sandbox,
     relay: Option<Relay>,
     broker: Option<Broker>,
+    /// Until it is taken to be served.
+    pub install_port: Option<InstallPort>,
+    install_feed: Option<InstallPortFeed>,
+    pub install_clock: InstallClock,
     /// Each with its port inside.
     published: Vec<(TcpListener, u16)>,
     waiting: VecDeque<Borrower>,
@@ -69,7 +74,13 @@ impl Confined {
             None => None,
         };
         let (sandbox, streams) = host.launcher.launch(&spec.plan, spec.runner.is_some(), template).await?;
+        let install_clock = InstallClock::default();
+        let (install_port, install_feed) =
+            spec.plan.install_port.map(|_| InstallPort::new(install_clock.clone())).unzip();
         let confined = Self {
+            install_port,
+            install_feed,
+            install_clock,
             sandbox,
             relay,
             broker: spec.tools.clone().map(Broker::new),
@@ -160,6 +171,14 @@ impl Confined {
                 biased;
                 event = self.sandbox.event() => event?,
                 Some(_) = self.incoming.join_next() => continue,
+                Some((answer, feed)) = async {
+                    let feed = self.install_feed.as_mut()?;
+                    Some((feed.asked.recv().await?, feed))
+                } => {
+                    feed.waiting.push_back(answer);
+                    self.sandbox.order(&Order::Namespaces).await;
+                    continue;
+                }
                 accepted = accept, if has_room => {
                     let Ok(accepted) = accepted else {
                         sleep(ACCEPT_PAUSE).await;
@@ -182,6 +201,12 @@ impl Confined {
                 (Event::Socket(socket), _) => self.forward(socket),
                 (Event::Service(listener), _) if let Some(broker) = &mut self.broker => {
                     broker.serve(listener).cannot(|| "serve upstream tools")?;
+                }
+                (Event::InstallPort(listener), _) if let Some(feed) = &mut self.install_feed => {
+                    let _ = feed.listener.take().map(|server| server.send(listener));
+                }
+                (Event::Namespaces(namespaces), _) if let Some(feed) = &mut self.install_feed => {
+                    let _ = feed.waiting.pop_front().map(|answer| answer.send(namespaces));
                 }
                 (Event::Dns(udp, tcp), Some(relay)) => relay.serve_dns(udp.into(), tcp.into())?,
                 (Event::Connect(address, listener), Some(relay)) => {

@@ -13,6 +13,7 @@ use tokio::net::unix::pipe::Sender;
 use super::confined::{Confined, Milestone};
 use super::ended::{Ended, RUNNER_START, killed_from_outside, slow_start};
 use super::host::SandboxHost;
+use super::install_port::InstallPort;
 use super::pipes::{Output, feed, has_no_reader};
 use super::session_link::SessionLink;
 use super::session_loop::SessionLoop;
@@ -103,9 +104,15 @@ impl Run {
         self.supervisor.confined.sandbox.is_dead() || self.request.as_ref().is_some_and(has_no_reader)
     }
 
+    /// The way by which it asks for packages, if it has one. It is closed unless it is taken before [`Self::begin`].
+    pub fn take_install_port(&mut self) -> Option<InstallPort> {
+        self.supervisor.confined.install_port.take()
+    }
+
     /// Starts the limits, before the caller's code can run. Each output keeps up to its number of bytes.
     pub fn begin(&mut self, disk: DiskWatch, output_limits: [u64; 3]) -> Result<()> {
         self.supervisor.disk = disk;
+        self.supervisor.confined.install_port = None;
         for (output, limit) in self.outputs.iter_mut().zip(output_limits) {
             output.set_limit(limit);
         }
@@ -180,7 +187,8 @@ impl Run {
     /// Holds a session's sandbox to its limits, in a task of its own, until it ends.
     pub fn serve_session(mut self, host: &SandboxHost, policy: Arc<Policy>) -> Result<SessionLink> {
         let spawner = Spawner::new(self.stdin.take().expect("it has run nothing"), host.machine.host_id)?;
-        let (link, mailbox) = SessionLink::new(spawner, policy);
+        let (link, mailbox) =
+            SessionLink::new(spawner, policy, self.supervisor.confined.install_clock.clone());
         let [stdout, stderr, _] = self.outputs;
         let session = SessionLoop::new(self.supervisor, [stdout, stderr], link.clone(), host);
         self.tasks.spawn(session.serve(mailbox));

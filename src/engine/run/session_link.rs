@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::ended::Ended;
+use super::install_port::InstallClock;
 use super::pipes::reopen;
 use crate::engine::disk::DiskWatch;
 use crate::engine::live_output::LiveOutput;
@@ -52,6 +53,7 @@ pub struct SessionLink(pub(super) Arc<SessionShared>);
 pub(super) struct SessionShared {
     pub spawner: Spawner,
     pub policy: Arc<Policy>,
+    pub install_clock: InstallClock,
     pub commands: Mutex<HashMap<CommandId, mpsc::UnboundedSender<CommandEvent>>>,
     pub memory: watch::Sender<u64>,
     /// Set before `ended` fires.
@@ -75,11 +77,13 @@ impl SessionLink {
     pub(super) fn new(
         spawner: Spawner,
         policy: Arc<Policy>,
+        install_clock: InstallClock,
     ) -> (Self, mpsc::UnboundedReceiver<SessionMessage>) {
         let (mailbox, messages) = mpsc::unbounded_channel();
         let shared = SessionShared {
             spawner,
             policy,
+            install_clock,
             commands: Mutex::default(),
             memory: watch::Sender::new(0),
             last: Mutex::default(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::confined::{Confined, Milestone};
@@ -102,7 +102,7 @@ impl Supervisor {
         wanted: impl Future<Output = T>,
     ) -> Result<First<T>> {
         let Self { confined, disk, next_poll, is_asleep } = self;
-        let deadline = sleep(watch.timeout.0);
+        let deadline = confined.install_clock.deadline(watch.timeout.0);
         let cpu_clock = watch.policy.limits.cpu_time.zip(confined.sandbox.cpu_clock());
         let (ask, mut asked) = mpsc::channel(1);
         let count_writes = async || {

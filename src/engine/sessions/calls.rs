@@ -72,6 +72,7 @@ impl SessionCall {
             Some(planned) => planned,
             None => call.unless_cancelled(self.visit.plan(grant, Some(request.runner()))).await??,
         };
+        self.visit.install_requests().begin_call(grant);
         let attempt = Attempt { call, request, grant, spec, disk, may_ask };
         if request.is_handler() { self.interpret(attempt).await } else { self.run_program(attempt).await }
     }
@@ -191,6 +192,7 @@ impl SessionCall {
         let mut answer =
             read_answer(ended, [stdout, stderr, reply], request.is_handler(), &grant.policy, spec).await;
         if let RunnerAnswer::Done(outcome) = &mut answer {
+            self.visit.install_requests().report(outcome);
             disk.note_change(disk_has_changed);
             writes.end(&self.visit.sessions.planner.leases, grant, disk, outcome).await;
         }

@@ -10,6 +10,7 @@ use super::session::Session;
 use super::spares::Spares;
 use crate::connections::within_descriptor_limit;
 use crate::engine::admission::{Admission, Grant};
+use crate::engine::installs::Delivery;
 use crate::engine::planner::Planner;
 use crate::engine::pool::Pool;
 use crate::protocol::Failure;
@@ -123,7 +124,12 @@ impl Sessions {
 
     async fn keep(self, session: Arc<Session>) {
         let _closed = session.closed.clone().drop_guard();
-        let cause = self.until_due(&session).await;
+        let port = session.install_port.lock().take();
+        let delivery = Delivery::Link(&session.packages);
+        let cause = tokio::select! {
+            cause = self.until_due(&session) => cause,
+            never = session.install_requests.serve(&self.planner.installs, port, delivery) => match never {},
+        };
         begin_closing(&mut self.registry.lock(), &session.key, cause);
         session.shut_down().await;
         let mut registry = self.registry.lock();

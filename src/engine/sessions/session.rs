@@ -12,9 +12,9 @@ use super::registry::SessionKey;
 use super::standby::Standby;
 use crate::engine::admission::Grant;
 use crate::engine::disk::DiskWatch;
-use crate::engine::installs::SessionPackages;
+use crate::engine::installs::{InstallRequests, SessionPackages};
 use crate::engine::planner::Planner;
-use crate::engine::run::{Run, SessionLink, SessionProcess, output_limits};
+use crate::engine::run::{InstallPort, Run, SessionLink, SessionProcess, output_limits};
 use crate::engine::spec::Spec;
 use crate::packages::Environment;
 use crate::policy::Policy;
@@ -29,6 +29,9 @@ pub struct Session {
     pub key: SessionKey,
     pub link: SessionLink,
     pub packages: SessionPackages,
+    pub install_requests: InstallRequests,
+    /// Until its keeper takes it.
+    pub install_port: Mutex<Option<InstallPort>>,
     pub started: SystemTime,
     /// Held for a call, so that a close can wait for it.
     pub turn: Arc<tokio::sync::Mutex<()>>,
@@ -90,11 +93,14 @@ impl Session {
             workspace_can_grow: spec.workspace_can_grow(),
         };
         let mut run = Run::start(&planner.host, spec, None, false).await?;
+        let install_port = Mutex::new(run.take_install_port());
         run.begin(DiskWatch::none(), output_limits(&grant.policy))?;
         Ok(Self {
             key,
             link: run.serve_session(&planner.host, grant.policy.clone())?,
             packages,
+            install_requests: InstallRequests::new(&Grant { progress: Default::default(), ..grant.clone() }),
+            install_port,
             started: SystemTime::now(),
             turn: Arc::default(),
             runners: Mutex::default(),

@@ -8,6 +8,7 @@ use super::registry::SessionKey;
 use super::session::Session;
 use crate::engine::admission::{Grant, LENT};
 use crate::engine::disk::DiskWatch;
+use crate::engine::installs::InstallRequests;
 use crate::engine::run::{Attendance, SessionLink};
 use crate::engine::spec::Spec;
 use crate::languages::Runner;
@@ -130,6 +131,10 @@ impl Visit {
 
     pub fn link(&self) -> &SessionLink {
         &self.session.link
+    }
+
+    pub fn install_requests(&self) -> &InstallRequests {
+        &self.session.install_requests
     }
 
     /// Links in the packages that have been installed since, and gives the spec of a command to start now.

@@ -110,6 +110,7 @@ impl Spec {
                 trace_paths: false,
                 relay: None,
                 service: None,
+                install_port: None,
                 host_id: machine.host_id,
                 is_session: false,
                 draft: None,

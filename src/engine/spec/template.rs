@@ -35,7 +35,7 @@ pub fn template_plan(spec: &Spec, policy: &Policy, base: &Tree, with_imports: bo
         tree.insert(cwd.clone(), Entry::Scratch);
     }
     Some(TemplatePlan {
-        plan: Plan { tree, service: None, ..spec.plan.terms() },
+        plan: Plan { tree, service: None, install_port: None, ..spec.plan.terms() },
         command: spec.command.clone(),
         imports: if with_imports { spec.imports.clone() } else { Vec::new() },
     })

@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::installation::DENO_DIR;
 use crate::config::PackagesConfig;
-use crate::languages::layout::{Tree, Variables, command_path};
+use crate::languages::layout::{Tree, Variables};
 use crate::languages::package_manager::{
-    InstallJob, Manager, Mounting, PackageManager, is_word, listed_words, made_of,
+    InstallJob, Manager, Mounting, PackageManager, add_commands, is_word, listed_words, made_of,
 };
 use crate::languages::runner::bash;
 use crate::languages::runtime::Runtime;
@@ -70,8 +70,32 @@ impl PackageManager for Npm {
         ]
     }
 
-    fn commands(&self) -> &'static [&'static str] {
-        &["npm"]
+    fn is_run_by(&self, code: &str) -> bool {
+        ["npm install", "npm i ", "npm ci", "npx "].iter().any(|command| code.contains(command))
+            && !code.contains("--offline")
+    }
+
+    fn explain_failure(&self, said: &str) -> Option<&'static str> {
+        let lacks_addon = said.contains("Could not locate the bindings file")
+            || said.contains("No native build was found")
+            || said.lines().any(|line| line.contains("Cannot find module") && line.contains(".node'"));
+        lacks_addon.then_some(
+            "this package makes its native part in an install script, and those are never run. Use one that \
+             ships its own: libsql or sql.js for sqlite3 and better-sqlite3 (run_javascript also has node:sqlite), \
+             @napi-rs/canvas for canvas, bcryptjs for bcrypt",
+        )
+    }
+
+    fn installs_during_runs(&self) -> bool {
+        true
+    }
+
+    fn add_stand_ins(&self, _: bool, tree: &mut Tree, _: &mut Variables) {
+        add_commands(&["npm", "npx"], "npm.sh", tree);
+    }
+
+    fn watch_imports(&self, tree: &mut Tree, _: &mut Variables) {
+        add_commands(&["node"], "node.sh", tree);
     }
 
     fn mirror_settings<'a>(
@@ -134,7 +158,7 @@ impl PackageManager for Npm {
             tree.insert(format!("{DENO_DIR}/remote").into(), bind("remote", Access::Discard));
         }
         if !["/usr/bin/node", "/usr/local/bin/node"].iter().any(|node| Path::new(node).exists()) {
-            tree.insert(command_path("node"), Entry::Program(include_bytes!("node.sh")[..].into()));
+            add_commands(&["node"], "node.sh", tree);
         }
         "/node_modules/.bin".into()
     }

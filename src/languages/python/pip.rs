@@ -8,9 +8,9 @@ use super::popular;
 use super::uv::Uv;
 use crate::config::PackagesConfig;
 use crate::error::{Context, Result};
-use crate::languages::layout::{Tree, Variables};
+use crate::languages::layout::{GUEST_DIR, Tree, Variables};
 use crate::languages::package_manager::{
-    InstallJob, InstallerProgram, Mounting, PackageManager, is_word, made_of,
+    InstallJob, InstallerProgram, Mounting, PackageManager, add_commands, is_word, made_of,
 };
 use crate::languages::runner::bash;
 use crate::languages::runtime::Runtime;
@@ -107,14 +107,30 @@ impl PackageManager for Pip {
         &["No module named "]
     }
 
-    fn offline_hint(&self, code: &str) -> Option<&'static str> {
-        let installs = code.contains("-m pip install") && !code.contains("--no-index");
-        installs
-            .then_some("pip has no network here; use the install_package tool, or just import the package")
+    fn is_run_by(&self, code: &str) -> bool {
+        ["pip install", "pip3 install"].iter().any(|command| code.contains(command))
+            && !code.contains("--no-index")
     }
 
-    fn commands(&self) -> &'static [&'static str] {
-        &["pip", "pip3"]
+    fn installs_during_runs(&self) -> bool {
+        true
+    }
+
+    fn add_stand_ins(&self, installs: bool, tree: &mut Tree, env: &mut Variables) {
+        add_commands(&["pip", "pip3"], "pip_command.py", tree);
+        if installs {
+            add_commands(&["uv"], "pip_command.py", tree);
+        } else {
+            // Nothing stands in for `python -m pip` there, which would try for half a minute.
+            env.entry("PIP_RETRIES".into()).or_insert_with(|| "0".into());
+        }
+    }
+
+    fn watch_imports(&self, _: &mut Tree, env: &mut Variables) {
+        // It comes first, so that its `sitecustomize` is the one that Python finds.
+        let mut path = format!("{GUEST_DIR}/site");
+        path.extend(env.get("PYTHONPATH").filter(|rest| !rest.is_empty()).map(|rest| format!(":{rest}")));
+        env.insert("PYTHONPATH".into(), path);
     }
 
     fn mirror_settings<'a>(

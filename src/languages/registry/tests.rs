@@ -5,6 +5,19 @@ const NPM: Manager = &deno::Npm;
 const GO: Manager = &go::Modules;
 
 #[test]
+fn a_list_is_split_between_requirements_and_not_inside_one() {
+    let split = |manager, text| {
+        Requirement::parse_list(manager_named(manager).unwrap(), text).map(|all| Requirement::list(&all)).ok()
+    };
+    assert_eq!(split("pip", "a b,c\n d[x, y] >= 1, <2 e").unwrap(), "a, b, c, d[x,y]>=1,<2, e");
+    assert_eq!(split("pip", "a; os_name == 'posix' and extra").unwrap(), "a; os_name == 'posix' and extra");
+    assert_eq!(split("npm", "a@>=1 <2 @b/c d@1 || 2").unwrap(), "a@>=1 <2, @b/c, d@1 || 2");
+    for refused in ["a 1.0", "a --pre", "a @ b", "a https://a.test/b", ""] {
+        assert_eq!(split("pip", refused), None, "{refused}");
+    }
+}
+
+#[test]
 fn names_and_versions_are_read_and_survive_storage() {
     for (manager, text, version, shown) in [
         (PIP, " Ruamel.YAML ", None, "ruamel-yaml"),

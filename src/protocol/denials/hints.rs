@@ -1,6 +1,6 @@
 //! The wording of denials.
 
-use crate::policy::{Limits, Policy, Size, Span, SyscallName, WorkspaceMode};
+use crate::policy::{Limits, Policy, Size, Span, SyscallName};
 use crate::protocol::outcome::{Denial, DenialKind, Outcome, Verdict};
 use crate::sandbox::{Limit, SyscallRefusal};
 
@@ -90,13 +90,8 @@ pub fn no_installs(policy: &str, wanted: &str) -> Denial {
 }
 
 /// For a shell command that lacked `module`, under a policy that installs packages.
-pub fn not_installed_for_commands(policy: &Policy, module: &str) -> Denial {
-    let way = match policy.filesystem.workspace {
-        WorkspaceMode::Persistent => "add it with the install_package tool",
-        WorkspaceMode::Ephemeral => "run the code with execute_code, which installs widely used imports",
-    };
-    let hint =
-        format!("a shell command's imports are not installed for it. If `{module}` is a package, {way}");
+pub fn not_installed_for_commands(module: &str) -> Denial {
+    let hint = format!("if `{module}` is a package, run `pip install` or `npm install` for it first");
     Denial { kind: DenialKind::Package, target: module.into(), hint }
 }
 

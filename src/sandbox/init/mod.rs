@@ -77,7 +77,11 @@ fn run(
         stdin::replace_with_file(&mut pipes[0]).during(Step::Streams)?;
     }
     plan.relay.map_or(Ok(()), |_| network::open(control)).during(Step::Relay)?;
-    plan.service.map_or(Ok(()), |address| network::offer(control, address)).during(Step::Loopback)?;
+    for (address, report) in
+        [(plan.service, SandboxReport::Service), (plan.install_port, SandboxReport::InstallPort)]
+    {
+        address.map_or(Ok(()), |address| network::offer(control, address, &report)).during(Step::Loopback)?;
+    }
 
     let ruleset = landlock::ruleset(plan, writable)?;
     follow(&confinement.privileges, None)?;

@@ -1,14 +1,24 @@
 //! The namespaces that init and a template make for themselves.
 
+use std::fs::File;
 use std::net::Ipv4Addr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::unistd::sethostname;
 
 use crate::sandbox::failure::{During, SetupFailure, Step};
+use crate::sandbox::protocol::SandboxReport;
+use crate::sandbox::wire;
 use crate::sys::net;
+
+/// Gives the engine what it takes to add views.
+pub fn lend(control: &OwnedFd) -> std::io::Result<()> {
+    let user = File::open("/proc/self/ns/user")?;
+    let mounts = File::open("/proc/self/ns/mnt")?;
+    wire::send(control, &SandboxReport::Namespaces, &[user.as_fd(), mounts.as_fd()])
+}
 
 pub fn enter_namespaces() -> Result<(), SetupFailure> {
     use CloneFlags as F;

@@ -71,8 +71,8 @@ fn route_all_to_loopback(family: libc::c_int) -> io::Result<()> {
 }
 
 /// Gives the engine a listener on which to serve the run.
-pub fn offer(control: &OwnedFd, address: SocketAddr) -> io::Result<()> {
-    wire::send(control, &SandboxReport::Service, &[TcpListener::bind(address)?.as_fd()])
+pub fn offer(control: &OwnedFd, address: SocketAddr, report: &SandboxReport) -> io::Result<()> {
+    wire::send(control, report, &[TcpListener::bind(address)?.as_fd()])
 }
 
 /// Gives the engine a socket with which to reach a server inside.

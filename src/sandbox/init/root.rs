@@ -164,6 +164,7 @@ impl<'a> RootBuilder<'a> {
                 }
                 Ok(())
             }
+            Entry::MountPoint => self.reach(path, true).map(drop),
             Entry::EmptyFile => {
                 let unreadable = self.store_file(0)?;
                 self.cover_file(unreadable.as_fd(), path)

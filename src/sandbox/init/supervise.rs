@@ -213,6 +213,7 @@ impl InitLoop<'_> {
             Some((Order::CountWrites, _)) => {
                 wire::send(self.control, &SandboxReport::Written(self.meter.written_bytes()), &[])?;
             }
+            Some((Order::Namespaces, _)) => super::namespaces::lend(self.control)?,
             Some((Order::Socket, _)) => network::lend_socket(self.control)?,
             Some((Order::Signal(number), _)) => pass_signal(self.payload, number),
             Some((Order::Command(id, order), _)) => self.session()?.commands.obey(id, order)?,

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use crate::engine::{Offer, Request};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::languages::{Manager, Requirement, manager_named, managers};
 use crate::protocol::Terms;
 use crate::tools::annotations;
@@ -19,6 +19,7 @@ pub struct InstallArguments {
     #[serde(deserialize_with = "manager")]
     #[schemars(with = "String", extend("enum" = Vec::from_iter(managers())))]
     package_manager: Manager,
+    /// One or more, as in "a b"
     package: String,
     version: Option<String>,
     session: Option<String>,
@@ -37,7 +38,7 @@ impl Tool for InstallPackage {
     }
 
     fn description(&self, _: &Offer) -> String {
-        "Add a package, and its commands, to the workspace for later calls. Widely used packages need only an import.".into()
+        "Add packages, and their commands, to the workspace for later calls. Widely used packages need only an import.".into()
     }
 
     fn annotations(&self, offer: &Offer) -> ToolAnnotations {
@@ -47,8 +48,18 @@ impl Tool for InstallPackage {
 
     fn prepare(&self, arguments: InstallArguments) -> Result<Request> {
         let InstallArguments { package_manager, package, version, session } = arguments;
-        let wanted = Requirement::parse(package_manager, &package, version.as_deref())?;
-        Ok(Request { session, ..Request::install_all(vec![wanted]) })
+        let mut wanted = Requirement::parse_list(package_manager, &package)?;
+        if let Some(version) =
+            version.filter(|it| !it.trim().is_empty() && !it.trim().eq_ignore_ascii_case("latest"))
+        {
+            if wanted.len() > 1 {
+                return Err(Error::new(
+                    "`version` is for one package; with several, put each one's after its name",
+                ));
+            }
+            wanted = vec![Requirement::parse(package_manager, &package, Some(&version))?];
+        }
+        Ok(Request { session, ..Request::install_all(wanted) })
     }
 
     async fn run(&self, request: Request, terms: Terms, _: ToolContext<'_>) -> Result<Dispatch> {

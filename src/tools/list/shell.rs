@@ -30,7 +30,6 @@ impl Tool for ShellCommand {
     const CATEGORY: Category = Category::RunsCode;
     const RESULT: ResultShape = ResultShape::Program;
     const ARGUMENT_RULES: ArgumentRules = ArgumentRules::RUN.with_large(&["command", "stdin"]);
-    const INSTALLS_IMPORTS: bool = false;
 
     fn name(&self) -> &'static str {
         "shell"

@@ -3,6 +3,7 @@
 mod background;
 mod cache;
 mod damage;
+mod during_runs;
 mod guesses;
 mod hostile;
 mod javascript;

@@ -2,41 +2,23 @@
 
 use super::*;
 
-#[track_caller]
-fn assert_names_the_tool(client: &mut Client, command: &str) {
-    let result = client.call("shell", json!({ "command": command }));
-    assert_eq!(result["exit_code"], 1, "{result:#}");
-    assert_has(&result["stderr"], "this run has no network. Use the install_package tool");
-}
-
 #[test]
-fn an_install_from_a_registry_fails_and_names_the_tool() {
-    let home = Home::new();
-    let mut client = home.mcp(&[]);
-    for command in ["pip3 -q install alpha", "npm i alpha"] {
-        assert_names_the_tool(&mut client, command);
-    }
-    let module = client.call("shell", json!({ "command": "PIP_RETRIES=0 python3 -m pip install alpha" }));
-    assert_has(&module["denials"], "use the install_package tool");
-}
-
-#[test]
-fn a_command_that_lacks_a_module_is_told_of_the_tool() {
-    let registry = Registry::with("wheel('alpha', '1.0')");
-    let mut client = registry.home.mcp(&[]);
-    let tools = client.tools();
-    let shell = tools.iter().find(|tool| tool["name"] == "shell").unwrap();
-    assert_has(&shell["description"], "Imports install nothing; use install_package");
-
-    for command in ["python3 -c 'import alpha'", "python3 -m alpha", "python3 -m alpha.cli 2>&1"] {
+fn a_policy_that_installs_nothing_refuses_each_command_and_names_its_key() {
+    let registry = Registry::with("wheel('alpha', '1.0'); npm('alpha', '1.0.0')");
+    let mut client = registry.home.mcp_under("");
+    for command in ["pip3 -q install alpha", "npm i alpha", "npx alpha"] {
         let result = client.call("shell", json!({ "command": command }));
-        assert_eq!(result["denials"][0]["target"], "alpha", "{result:#}");
-        assert_has(&result["denials"][0]["hint"], "add it with the install_package tool");
+        assert_eq!(result["exit_code"], 1, "{result:#}");
+        assert_has(&result["stderr"], "its policy installs no packages");
+        assert_has(&result["denials"][0]["hint"], "packages.install = true");
     }
-    succeeded(install(&mut client, "pip", "alpha"));
-    assert_eq!(client.shell("python3 -c 'import alpha; print(alpha.__name__)'"), "alpha\n");
-    let no_program = client.call("shell", json!({ "command": "python3 -m alpha" }));
-    assert_eq!((&no_program["exit_code"], &no_program["denials"]), (&json!(1), &Value::Null));
+    for command in ["python3 -m pip install alpha", "uv pip install alpha", "python3 -c 'import alpha'"] {
+        let result = client.call("shell", json!({ "command": command }));
+        assert_has(&result["denials"][0]["hint"], "packages.install = true");
+    }
+    assert_eq!(registry.requests("alpha"), 0);
+    let mut allowed = registry.home.mcp_under("[packages]\ninstall = true");
+    assert_eq!(allowed.shell("pip3 -q install alpha && alpha"), "alpha 1.0\n");
 }
 
 mod toolchains {
@@ -63,16 +45,12 @@ mod toolchains {
     }
 
     #[test]
-    fn npm_installs_what_is_on_the_disk_and_keeps_what_it_could_not_fetch_again() {
+    fn npm_installs_what_is_on_the_disk() {
         let home = Home::new();
         let mut client = home.mcp(&[]);
         let script = r#"set -e; mkdir package; echo '{"name": "dep", "version": "1.0.0"}' >package/package.json
             echo 'console.log(7)' >package/index.js; tar czf dep.tgz package; echo '{}' >package.json
             npm install --silent ./dep.tgz; npm ci --silent --offline; node node_modules/dep"#;
         assert_eq!(client.shell(script), "7\n");
-        let remote =
-            r#"sed -i 's|"resolved": "file:|"resolved": "https://mirror.test/|' package-lock.json; npm ci"#;
-        assert_names_the_tool(&mut client, remote);
-        assert_eq!(client.shell("node node_modules/dep"), "7\n");
     }
 }

@@ -1,5 +1,7 @@
 //! Well-known packages from the real registries.
 
+mod jobs;
+
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};

@@ -93,7 +93,7 @@ fn anything_but_a_name_and_a_version_is_refused_and_strict_installs_nothing() {
     let mut client = registry.home.mcp(&[]);
     let url = format!("http://127.0.0.1:{}/files/alpha-1.0-py3-none-any.whl", registry.port);
     for manager in ["pip", "npm", "go"] {
-        for package in [&url, "./alpha", "-e alpha", "git+file:///alpha", "alpha beta"] {
+        for package in [&url, "./alpha", "-e alpha", "git+file:///alpha", "alpha ./beta"] {
             assert_failed(&install(&mut client, manager, package), "refused", "package's name and version");
         }
     }

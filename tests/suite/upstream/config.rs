@@ -154,7 +154,9 @@ fn with_nothing_configured_there_is_no_trace_of_code_mode() {
     let mut client = home.mcp(&[]);
     assert!(client.tools().iter().all(|tool| tool["name"] != "search_tools" && tool["name"] != "run_skill"));
     assert_eq!(
-        client.shell("ls -d /servers /sandbox/tools 2>/dev/null; type -t mcp-call; tail -n +2 /proc/net/tcp"),
+        client.shell(
+            "ls -d /servers /sandbox/tools 2>/dev/null; type -t mcp-call; grep :0004 /proc/net/tcp; true"
+        ),
         ""
     );
     for module in ["runtime.mcp_client", "servers.git", "mcp_client_wrapper"] {

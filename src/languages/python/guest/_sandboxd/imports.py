@@ -7,6 +7,9 @@ import os
 import re
 import sys
 
+# Loaded with the runner, so that it is compiled once and no import done ahead has to find it.
+from . import late_imports
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -14,7 +17,6 @@ if TYPE_CHECKING:
 
 MAX_FILES = 200
 STANDARD: frozenset[str] = getattr(sys, "stdlib_module_names", frozenset())
-IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 
 
 class Survey:
@@ -38,6 +40,9 @@ class Survey:
                 continue
             if not self.follow(name) and not optional and top not in STANDARD and not is_installed(name):
                 self.missing.append(name)
+            if not optional and (name + ".").startswith("plotly.express."):
+                # It does nothing without them, though plotly does not depend on them.
+                self.missing += [other for other in ("numpy", "pandas") if not is_installed(other)]
 
     def follow(self, name: str) -> bool:
         """Reads the local files that importing `name` would run. False if it is not local."""
@@ -91,7 +96,7 @@ def is_guard(node: Any) -> bool:
         return getattr(node, "id", None) or getattr(node, "attr", None)
 
     caught = [kind for each in getattr(node, "handlers", []) for kind in getattr(each.type, "elts", [each.type])]
-    tolerant = any(kind is None or name(kind) in IMPORT_ERRORS for kind in caught)
+    tolerant = any(kind is None or name(kind) in late_imports.IMPORT_ERRORS + late_imports.ANY_ERROR for kind in caught)
     return tolerant or name(getattr(node, "test", None)) == "TYPE_CHECKING"
 
 

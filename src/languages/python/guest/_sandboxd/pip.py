@@ -1,0 +1,154 @@
+"""`pip` and `uv pip` in a run without a network. The engine installs from the registry, and the real pip does the rest."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import site
+import subprocess
+import sys
+
+from . import installer
+from .installer import InstallError, NotOffered
+from .requirements import Wanted
+
+OWN_COMMANDS = "/sandbox/bin"
+
+# Set for the real pip, and so for the builds that it starts.
+REAL = "SANDBOXD_REAL_PIP"
+
+# With these pip is left to itself.
+OFFLINE = ("--no-index", "--offline", "-h", "--help")
+ELSEWHERE = ("-t", "--target", "--prefix", "--root", "--dry-run")
+
+NO_INSTALLS = "this run has no network, and its policy installs no packages (`packages.install` is false)"
+
+
+def take_over() -> None:
+    """For a Python that is about to run its own pip. Returns if that is to go on."""
+    if REAL in os.environ or not os.path.exists(f"{OWN_COMMANDS}/pip"):
+        return
+    from _frozen_importlib_external import PathFinder
+
+    has_own = PathFinder.find_spec("pip") is not None
+    status = run(sys.argv[1:], [sys.executable, "-m", "pip"] if has_own else real_command("pip3"), own_venv())
+    sys.stdout.flush()
+    os._exit(status)
+
+
+def main() -> int:
+    name, arguments = os.path.basename(sys.argv[0]), sys.argv[1:]
+    real = real_command(name)
+    if name != "uv":
+        return run(arguments, real or real_command("pip3"), None)
+    if arguments[:1] == ["pip"] and not (real and is_offline(arguments)):
+        venv = own_venv() or (os.path.abspath(".venv") if os.path.exists(".venv/pyvenv.cfg") else None)
+        if arguments[1:2] == ["sync"]:
+            arguments[1:] = ["install", *(f"-r{file}" for file in arguments[2:])]
+        return run(arguments[1:], [f"{venv}/bin/python", "-m", "pip"] if venv else real_command("pip3"), venv)
+    if real:
+        return subprocess.call([*real, *arguments])
+    if arguments[:1] == ["venv"]:
+        folders = [word for word in arguments[1:] if not word.startswith("-")] or [".venv"]
+        return subprocess.call([sys.executable, "-m", "venv", folders[-1]])
+    return fail("this sandbox has only `uv pip` and `uv venv`; use `uv pip install -r pyproject.toml`, then `python3`")
+
+
+def own_venv() -> str | None:
+    return sys.prefix if sys.prefix != sys.base_prefix else None
+
+
+def real_command(name: str) -> list[str]:
+    folders = [folder for folder in os.get_exec_path() if folder != OWN_COMMANDS]
+    # A pip among the workspace's packages is not the system's.
+    found = shutil.which(name, path=":".join(each for each in folders if not each.startswith(installer.PACKAGES)))
+    return [found] if found else []
+
+
+def has_option(arguments: list[str], options: tuple[str, ...]) -> bool:
+    return any(word.partition("=")[0] in options for word in arguments)
+
+
+def is_offline(arguments: list[str]) -> bool:
+    return has_option(arguments, OFFLINE) or bool(os.environ.get("PIP_NO_INDEX"))
+
+
+def fail(message: str) -> int:
+    print(f"ERROR: {message}", file=sys.stderr)
+    return 1
+
+
+def run(arguments: list[str], real: list[str], venv: str | None) -> int:
+    verb = next((word for word in arguments if not word.startswith("-")), None)
+    if verb in ("list", "freeze") and not real:
+        return list_packages()
+    if verb != "install" or is_offline(arguments):
+        return run_real(real, arguments)
+    if has_option(arguments, ELSEWHERE):
+        status = run_real(real, [*arguments, "--no-index"])
+        return status and fail("with --target, --prefix, --root or --dry-run, pip has only what is on the disk")
+
+    rest = list(arguments)
+    rest.remove("install")
+    wanted = Wanted()
+    try:
+        wanted.add_arguments(rest)
+        installed = installer.ask(packages=wanted.requirements()) if wanted.packages else []
+    except NotOffered:
+        # All of it may be on the disk, or installed already.
+        return run_real(real, [*arguments, "--no-index"]) and fail(NO_INSTALLS) if real else fail(NO_INSTALLS)
+    except (InstallError, ValueError) as error:
+        if has_option(arguments, ("-f", "--find-links")) and real and run_real(real, [*arguments, "--no-index"]) == 0:
+            return 0
+        return fail(str(error))
+    if not rest:
+        return fail("name at least one requirement to install")
+    if venv and wanted.packages:
+        show_to_venv(venv)
+    quiet = [word for word in arguments if word == "--quiet" or word.startswith("-q")]
+    if wanted.packages and not quiet:
+        names = " ".join(each.replace("==", "-") for each in installed)
+        print(f"Successfully installed {names}" if names else "Requirement already satisfied", flush=True)
+    if not wanted.local:
+        return 0
+    no_deps = ["--no-deps"] * ("--no-deps" in arguments)
+    return run_real(real, ["install", "--no-index", "--no-build-isolation", *quiet, *no_deps, *wanted.local])
+
+
+def run_real(real: list[str], arguments: list[str]) -> int:
+    if not real:
+        return fail("this host has no pip, so only `pip install NAME`, `pip list` and `pip freeze` work")
+    # The system's packages are read-only, so pip falls back to the user's.
+    env = {"PIP_RETRIES": "0", "PIP_BREAK_SYSTEM_PACKAGES": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", **os.environ}
+    env[REAL] = "1"
+    if env.get("PYTHONUSERBASE", "").startswith("/sandbox/") and site.ENABLE_USER_SITE:
+        # So are the workspace's.
+        env["PYTHONUSERBASE"] = installer.LOCAL_BASE
+        env["PYTHONPATH"] = ":".join(filter(None, [env.get("PYTHONPATH"), installer.PACKAGES]))
+    return subprocess.call([*real, *arguments], env=env)
+
+
+def list_packages() -> int:
+    from importlib.metadata import distributions
+
+    for line in sorted({f"{each.metadata['Name']}=={each.version}" for each in distributions()}):
+        print(line)
+    return 0
+
+
+def show_to_venv(venv: str) -> None:
+    """Gives a venv the workspace's packages and their commands, after its own."""
+    with open(f"{venv}/{installer.SITE}/workspace-packages.pth", "w") as link:
+        link.write(f"import site; site.addsitedir({installer.PACKAGES!r})\n")
+    commands = f"{installer.PACKAGES}/bin"
+    for name in os.listdir(commands) if os.path.isdir(commands) else []:
+        if os.path.lexists(f"{venv}/bin/{name}"):
+            continue
+        with open(f"{commands}/{name}", "rb") as original:
+            first = original.readline(256)
+        python = '"${0%/*}/python" ' if first.startswith(b"#!") and b"python" in first else ""
+        with open(f"{venv}/bin/{name}", "w") as command:
+            target = shlex.quote(f"{commands}/{name}")
+            command.write(f'#!/bin/sh\nexec {python}{target} "$@"\n')
+        os.chmod(command.name, 0o755)
