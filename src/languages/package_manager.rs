@@ -368,6 +368,16 @@ pub fn add_commands(names: &[&str], script: &str, tree: &mut Tree) {
     tree.extend(names.iter().map(|name| (command_path(name), Entry::Symlink(guest_path(script)))));
 }
 
+/// Whether `code` has one of `programs` followed, after any options, by one of `verbs`.
+pub fn has_command(code: &str, programs: &[&str], verbs: &[&str]) -> bool {
+    let words = code.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+    let words = words.filter(|word| !word.is_empty() && !word.starts_with('-'));
+    words
+        .clone()
+        .zip(words.skip(1))
+        .any(|(program, verb)| programs.contains(&program) && verbs.contains(&verb))
+}
+
 pub fn made_of(text: &str, others: &str) -> bool {
     text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
 }

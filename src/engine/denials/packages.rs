@@ -43,7 +43,7 @@ pub fn of_packages(outcome: &Outcome, policy: &Policy, request: &Request) -> Opt
     if is_explained || request.dialect.toolchain.package_manager().is_some() {
         return None;
     }
-    missing_module(outcome).map(|name| not_installed_for_commands(&name))
+    missing_module(outcome).map(|name| not_installed_for_commands(policy, &name))
 }
 
 #[cfg(test)]

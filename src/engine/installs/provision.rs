@@ -17,10 +17,10 @@ use crate::engine::denials::missing_module;
 use crate::engine::pool::Pool;
 use crate::engine::spec::Spec;
 use crate::engine::workspaces::Leases;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::languages::{self, Manager, Requirement, Runtimes, Toolchain, toolchain_of};
 use crate::packages::{Cache, Environment, Guesses, Needs, preloads};
-use crate::policy::WorkspaceMode;
+use crate::policy::{Policy, WorkspaceMode};
 use crate::protocol::{Denial, DenialKind, Failure, Outcome, Verdict, denials};
 use crate::store::Store;
 
@@ -56,6 +56,18 @@ struct RunPackages {
 impl Provided {
     pub(super) fn installed(&self) -> &[String] {
         &self.added.installed
+    }
+
+    /// A running program cannot declare a package, as a script can before it starts.
+    pub(super) fn hint_at_command(&mut self, manager: Manager, policy: &Policy) {
+        for (name, error) in self.unfamiliar.iter_mut().filter(|(_, error)| error.kind != ErrorKind::Refused)
+        {
+            let way = match policy.network.is_enabled() {
+                true => "add it with install_package".into(),
+                false => format!("run `{manager} install {name}` first"),
+            };
+            error.hint = Some(format!("if it is a package and not a module of your own, {way}"));
+        }
     }
 
     pub(super) fn merge(&mut self, later: Self) {

@@ -189,10 +189,11 @@ impl InstallServer<'_> {
             grant.transient.clear();
             session.share_transient(grant);
         }
-        let provided = match needs {
+        let mut provided = match needs {
             Some(needs) => self.installs.provide(grant, manager, &needs).await?,
             None => self.installs.provide_named(grant, named(manager, &packages)?).await?,
         };
+        provided.hint_at_command(manager, &grant.policy);
         let installed = provided.installed().to_vec();
         self.requests.0.lock().provided.merge(provided);
 

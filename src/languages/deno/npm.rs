@@ -11,7 +11,7 @@ use super::installation::DENO_DIR;
 use crate::config::PackagesConfig;
 use crate::languages::layout::{Tree, Variables};
 use crate::languages::package_manager::{
-    InstallJob, Manager, Mounting, PackageManager, add_commands, is_word, listed_words, made_of,
+    InstallJob, Manager, Mounting, PackageManager, add_commands, has_command, is_word, listed_words, made_of,
 };
 use crate::languages::runner::bash;
 use crate::languages::runtime::Runtime;
@@ -71,8 +71,8 @@ impl PackageManager for Npm {
     }
 
     fn is_run_by(&self, code: &str) -> bool {
-        ["npm install", "npm i ", "npm ci", "npx "].iter().any(|command| code.contains(command))
-            && !code.contains("--offline")
+        let installs = has_command(code, &["npm"], &["install", "i", "add", "ci"]) || code.contains("npx ");
+        installs && !code.contains("--offline")
     }
 
     fn explain_failure(&self, said: &str) -> Option<&'static str> {

@@ -8,9 +8,9 @@ use super::popular;
 use super::uv::Uv;
 use crate::config::PackagesConfig;
 use crate::error::{Context, Result};
-use crate::languages::layout::{GUEST_DIR, Tree, Variables};
+use crate::languages::layout::{GUEST_DIR, HOME, Tree, Variables};
 use crate::languages::package_manager::{
-    InstallJob, InstallerProgram, Mounting, PackageManager, add_commands, is_word, made_of,
+    InstallJob, InstallerProgram, Mounting, PackageManager, add_commands, has_command, is_word, made_of,
 };
 use crate::languages::runner::bash;
 use crate::languages::runtime::Runtime;
@@ -108,8 +108,7 @@ impl PackageManager for Pip {
     }
 
     fn is_run_by(&self, code: &str) -> bool {
-        ["pip install", "pip3 install"].iter().any(|command| code.contains(command))
-            && !code.contains("--no-index")
+        has_command(code, &["pip", "pip3"], &["install"]) && !code.contains("--no-index")
     }
 
     fn installs_during_runs(&self) -> bool {
@@ -120,6 +119,8 @@ impl PackageManager for Pip {
         add_commands(&["pip", "pip3"], "pip_command.py", tree);
         if installs {
             add_commands(&["uv"], "pip_command.py", tree);
+            // The commands of a project that was installed from the disk.
+            env.entry("PATH".into()).and_modify(|path| *path += &format!(":{HOME}/.local/bin"));
         } else {
             // Nothing stands in for `python -m pip` there, which would try for half a minute.
             env.entry("PIP_RETRIES".into()).or_insert_with(|| "0".into());

@@ -90,8 +90,12 @@ pub fn no_installs(policy: &str, wanted: &str) -> Denial {
 }
 
 /// For a shell command that lacked `module`, under a policy that installs packages.
-pub fn not_installed_for_commands(module: &str) -> Denial {
-    let hint = format!("if `{module}` is a package, run `pip install` or `npm install` for it first");
+pub fn not_installed_for_commands(policy: &Policy, module: &str) -> Denial {
+    let way = match policy.network.is_enabled() {
+        true => "add it with the install_package tool",
+        false => "run `pip install` or `npm install` for it first",
+    };
+    let hint = format!("if `{module}` is a package, {way}");
     Denial { kind: DenialKind::Package, target: module.into(), hint }
 }
 

@@ -121,6 +121,8 @@ fn a_script_that_the_shell_starts_gets_only_what_may_be_guessed() {
     assert_eq!(unknown["denials"][0]["target"], "zeta", "{unknown:#}");
     assert_has(&unknown["denials"][0]["hint"], "is not one of the widely used packages");
     assert_eq!(registry.requests("zeta") + registry.requests("delta"), 0);
+    assert_has(&unknown["denials"][0]["hint"], "run `pip install zeta` first");
+    prints(shell(&mut client, "pip install -q zeta; python3 -c 'import zeta'", None), "", &["zeta==1.0"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 # `node`: the host's, which first asks for the packages that its script lacks. On a host without one, deno runs the script.
 IFS=: read -ra folders <<<"$PATH"
 for folder in "${folders[@]}"; do
-    if [[ $folder != /sandbox/bin && -f $folder/node && -x $folder/node ]]; then
+    if [[ -f $folder/node && -x $folder/node && ! $folder/node -ef $0 ]]; then
         exec "$folder/node" --require /sandbox/lib/node_imports.cjs "$@"
     fi
 done

@@ -2,12 +2,17 @@
 # `npm` and `npx` in a run without a network. npm.ts asks the engine for packages, and the real npm does the rest.
 name=${0##*/}
 real=$(PATH=${PATH//\/sandbox\/bin:/} type -P "$name")
-[[ $real != "$0" ]] || real=
+[[ ! $real -ef $0 ]] || real=
 export npm_config_fetch_retries=${npm_config_fetch_retries-0} npm_config_update_notifier=false
 export npm_config_audit=${npm_config_audit-false}
 
 ours() {
     deno run -A --quiet --no-config --no-lock /sandbox/lib/npm.ts "$@"
+}
+
+is_offline() {
+    [[ " $* " == *" --offline"[\ =]* || ${npm_config_offline-}${NPM_CONFIG_OFFLINE-} == true ]] ||
+        grep -qs '^offline *= *true' .npmrc ~/.npmrc
 }
 
 # Runs a package's command, which is installed first if it is nowhere.
@@ -46,12 +51,13 @@ done
 case $name:${verb-} in
 npx:*) execute "$@" ;;
 npm:exec | npm:x) [[ $1 != "$verb" ]] || execute "${@:2}" ;;
+npm:create) [[ $1 != create || ${2-} != [a-z]* ]] || execute "create-$2" "${@:3}" ;;
 npm:install | npm:i | npm:add | npm:ci | npm:clean-install)
-    if [[ -z $real || " $* " != *" --offline"[\ =]* && ${npm_config_offline-} != true ]]; then
+    if [[ -z $real ]] || ! is_offline "$@"; then
         ours install "$@"
         status=$?
         # All that is wanted is on the disk, which is the real npm's work.
-        ((status == 75)) || exit "$status"
+        ((status == 75)) || [[ $status != 0 && -n $real && " $* " == *" --prefer-offline "* ]] || exit "$status"
     fi
     ;;
 npm:test | npm:start) [[ -n $real ]] || exec deno task --quiet --node-modules-dir=manual "$@" ;;

@@ -46,11 +46,12 @@ asked: set[str] = set()
 
 def find_spec(name: str, frame: FrameType | None, own_finder: Any) -> Any:
     """`frame` is the one that asked the finder."""
-    later = sys.meta_path[sys.meta_path.index(own_finder) + 1 :] if own_finder in sys.meta_path else []
-    if any(finder.find_spec(name, None) for finder in later if hasattr(finder, "find_spec")):
-        return None
     # Another process may have installed the first packages.
     if installer.show_new_folders() and (spec := PathFinder.find_spec(name)):
+        return spec
+    later = sys.meta_path[sys.meta_path.index(own_finder) + 1 :] if own_finder in sys.meta_path else []
+    specs = (finder.find_spec(name, None) for finder in later if hasattr(finder, "find_spec"))
+    if spec := next(filter(None, specs), None):
         return spec
     # A venv is meant to have only what was put there.
     if not site.ENABLE_USER_SITE or name in asked or not is_needed(name, frame):

@@ -61,8 +61,10 @@ def own_venv() -> str | None:
 
 def real_command(name: str) -> list[str]:
     folders = [folder for folder in os.get_exec_path() if folder != OWN_COMMANDS]
-    # A pip among the workspace's packages is not the system's.
-    found = shutil.which(name, path=":".join(each for each in folders if not each.startswith(installer.PACKAGES)))
+    if name != "uv":
+        # A pip among the workspace's packages is not the system's.
+        folders = [folder for folder in folders if not folder.startswith(installer.PACKAGES)]
+    found = shutil.which(name, path=":".join(folders))
     return [found] if found else []
 
 
@@ -112,6 +114,8 @@ def run(arguments: list[str], real: list[str], venv: str | None) -> int:
         print(f"Successfully installed {names}" if names else "Requirement already satisfied", flush=True)
     if not wanted.local:
         return 0
+    if not venv and not quiet:
+        print("NOTE: what comes from the disk lasts only as long as this sandbox, unless it is in a venv", flush=True)
     no_deps = ["--no-deps"] * ("--no-deps" in arguments)
     return run_real(real, ["install", "--no-index", "--no-build-isolation", *quiet, *no_deps, *wanted.local])
 

@@ -48,7 +48,7 @@ def is_pip() -> bool:
 HERE = os.path.dirname(__file__)
 LIB = os.path.dirname(HERE)
 # The standard library looks for its own modules of other systems, and for Jython's.
-NEVER = {*getattr(sys, "stdlib_module_names", ()), "org", "sitecustomize", "usercustomize"}
+NEVER = {*getattr(sys, "stdlib_module_names", ()), "msvcrt", "nt", "winreg", "org", "usercustomize"}
 
 sys.path[:] = [entry for entry in sys.path if entry != HERE]
 sys.meta_path.append(MissingModules)
