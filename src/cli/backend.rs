@@ -79,13 +79,23 @@ impl Backend {
 
     /// Sends a request on a new connection.
     pub fn open(&mut self, mut request: ControlRequest) -> Result<ControlConnection> {
+        // The hints of an agent's calls go to its model.
+        let at_terminal = !matches!(request, ControlRequest::Ask { .. });
         if let Some(caller) = self.on_behalf.clone() {
             request = ControlRequest::OnBehalf { caller, request: Box::new(request) };
         }
-        self.connect(Service::Control { version: Version::current(), request: Box::new(request) })
+        self.connect_for(
+            Service::Control { version: Version::current(), request: Box::new(request) },
+            at_terminal,
+        )
     }
 
     pub fn connect(&mut self, wants: Service) -> Result<ControlConnection> {
+        self.connect_for(wants, false)
+    }
+
+    /// With `at_terminal`, hints are worded for the person who typed the command.
+    fn connect_for(&mut self, wants: Service, at_terminal: bool) -> Result<ControlConnection> {
         let stream = match &mut self.kind {
             BackendKind::Daemon(socket, first) => {
                 first.take().map_or_else(|| UnixStream::connect(&*socket), Ok)
@@ -94,7 +104,7 @@ impl Backend {
         };
         let connection = ControlConnection::new(stream.cannot(|| "reach the engine")?);
         connection
-            .send(&Opening::Sandboxctl { pinned: self.pinned.clone(), wants })
+            .send(&Opening::Sandboxctl { pinned: Terms { at_terminal, ..self.pinned.clone() }, wants })
             .map_err(|_| self.lost())?;
         Ok(connection)
     }
@@ -132,7 +142,7 @@ impl Backend {
     pub fn call(&mut self, tool: &str, arguments: Value) -> Result<Outcome> {
         let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}, "progressToken": 1, WHOLE_RESULT: true, LIVE_OUTPUT: false });
         let params = json!({ "name": tool, "arguments": arguments, "_meta": meta });
-        let mut connection = self.connect(Service::Mcp)?;
+        let mut connection = self.connect_for(Service::Mcp, true)?;
         connection
             .send(&json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }))
             .map_err(|_| self.lost())?;

@@ -7,7 +7,7 @@ use super::args::ExecArgs;
 use super::finished::Finished;
 use super::output::printable;
 use crate::protocol::denials::error_text::{self, FileError};
-use crate::protocol::denials::stopped_at_limit;
+use crate::protocol::denials::{Visibility, shell_word, stopped_at_limit};
 use crate::protocol::{Denial, DenialKind, Verdict, label};
 use crate::sandbox::{PathRefusal, ProcessStatus};
 
@@ -19,9 +19,13 @@ pub fn diagnose(finished: &mut Finished, args: &ExecArgs) -> Vec<String> {
     let program = Path::new(&args.command[0]);
 
     let mut notes = Vec::new();
-    if args.explain || !outcome.success {
-        notes.extend(outcome.denials.iter().map(|denial| printable(&denial.hint)));
-    }
+    // A pipeline or a script may go on after a write that found no room.
+    let is_shown = |denial: &&Denial| {
+        args.explain
+            || !outcome.success
+            || denial.kind == DenialKind::Limit && error_text::of_space(complaints)
+    };
+    notes.extend(outcome.denials.iter().filter(is_shown).map(|denial| printable(&denial.hint)));
     match (&outcome.error, trace.status) {
         (Some(error), Some(ProcessStatus::NotExecuted(_))) => {
             notes.insert(0, format!("{}: {error}", program.display()))
@@ -37,8 +41,12 @@ pub fn diagnose(finished: &mut Finished, args: &ExecArgs) -> Vec<String> {
     }
 
     let not_executed = matches!(trace.status, Some(ProcessStatus::NotExecuted(_)));
-    let hint =
-        || not_executed.then(|| program_hint(program)).flatten().or_else(|| here_hint(args, complaints));
+    let hint = || {
+        not_executed
+            .then(|| program_hint(program, visibility.as_ref()?))
+            .flatten()
+            .or_else(|| here_hint(args, complaints))
+    };
     let hint = (outcome.outcome == Verdict::Error).then(hint).flatten();
     let notes = notes.into_iter().map(|note| format!("sandboxctl: {note}"));
     notes.chain(hint.map(|hint| format!("hint: {hint}"))).collect()
@@ -66,6 +74,7 @@ fn further_denials(
     let subject = |denial: &Denial| (label(denial.kind), denial.target.clone());
     let mut listed: HashSet<_> = outcome.denials.iter().map(subject).collect();
     found.retain(|denial| listed.insert(subject(denial)));
+    found.iter_mut().for_each(|denial| denial.word_for(&visibility.reader));
     found
 }
 
@@ -78,14 +87,30 @@ pub fn host_path(refusal: &PathRefusal) -> Option<PathBuf> {
     Some(wanted.into())
 }
 
-fn program_hint(program: &Path) -> Option<String> {
+/// For a program that the host's PATH has, and the sandbox's lacks.
+fn program_hint(program: &Path, visibility: &Visibility) -> Option<String> {
     if program.components().count() != 1 {
         return None;
     }
     let path = std::env::var_os("PATH")?;
     let found =
         std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())?;
-    Some(format!("the sandbox does not show {0}; add `--mount {0}` and run it by that path", found.display()))
+    let found = std::path::absolute(found).ok()?;
+    let word = shell_word(&found.to_string_lossy());
+    Some(match visibility.shows(&found) {
+        true => format!("the sandbox has a PATH of its own; run the program by its path, `{word}`"),
+        false => format!(
+            "the sandbox does not show {word}; add `{}` and run it by that path",
+            flag_to_show(&found)
+        ),
+    })
+}
+
+/// A program in a virtual environment or in `node_modules` needs the rest of that folder.
+fn flag_to_show(program: &Path) -> String {
+    let is_whole = |folder: &&Path| folder.join("pyvenv.cfg").exists() || folder.ends_with("node_modules");
+    let needed = program.ancestors().find(is_whole).unwrap_or(program);
+    format!("--mount {}", shell_word(&needed.to_string_lossy()))
 }
 
 /// For a command that seems to want a file of the current folder, or a program outside the view.
@@ -98,9 +123,13 @@ fn here_hint(args: &ExecArgs, complaints: &str) -> Option<String> {
         && args.options.mount.is_empty()
         && !args.options.here
     {
-        return Some(format!("the sandbox does not show {0}; add `--mount {0}`", program.display()));
+        return Some(format!(
+            "the sandbox does not show {}; add `{}`",
+            program.display(),
+            flag_to_show(program)
+        ));
     }
-    if args.options.here {
+    if args.options.here || args.session.is_some() {
         return None;
     }
     let folder = std::env::current_dir().ok()?;

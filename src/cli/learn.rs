@@ -20,6 +20,7 @@ use crate::error::{Context, Error, Result};
 use crate::policy::network::NetworkGrant;
 use crate::policy::{AbsolutePath, Catalog, Policy, SyscallName};
 use crate::protocol::Exec;
+use crate::protocol::denials::allowing_helps;
 
 const MAX_RUNS: usize = 100;
 
@@ -157,6 +158,9 @@ impl Need {
     }
 
     fn is_proposable(&self, private: &[PathBuf]) -> bool {
+        if matches!(self, Self::Syscall(name) if !allowing_helps(name)) {
+            return false;
+        }
         let fit = |real: PathBuf| {
             !holds_a_home(&real)
                 && !real.starts_with("/sys")

@@ -72,7 +72,6 @@ impl Options {
     pub fn terms_for_daemon(&self) -> Terms {
         Terms {
             policy: self.policy.clone(),
-            memory: self.memory,
             env: self.env.iter().cloned().collect(),
             ..self.terms_for_local()
         }
@@ -80,7 +79,12 @@ impl Options {
 
     /// The rest is in the local engine's policies.
     pub fn terms_for_local(&self) -> Terms {
-        Terms { workspace: self.workspace.clone(), timeout: self.timeout, ..Terms::default() }
+        Terms {
+            workspace: self.workspace.clone(),
+            timeout: self.timeout,
+            memory: self.memory,
+            ..Terms::default()
+        }
     }
 
     pub fn local_settings(&self, config: Config) -> Result<Settings> {

@@ -56,6 +56,7 @@ pub async fn run(
             "a command in a session cannot trace paths, publish ports or show host files",
         ));
     }
+    call.in_session = exec.session.is_some();
     let planner = &parts.planner;
     let toolchain = exec.sources.as_ref().map(toolchain_of).transpose()?;
     let files = exec.sources.as_ref().map(Sources::packed).unwrap_or_default();
@@ -137,7 +138,7 @@ impl StreamedJob<'_> {
         let streams =
             call.unless_cancelled(run.execute(command(&spec, policy, exec, toolchain), policy)).await??;
         // A caller that has left also cancels.
-        let _ = caller.started.send(Started::new(streams, &spec, policy, None));
+        let _ = caller.started.send(Started::new(streams, &spec, policy, call, None));
 
         let watch =
             Watch { signals: Some(&mut caller.signals), ..Watch::new(policy, grant.timeout, &call.cancel) };
@@ -170,7 +171,7 @@ impl StreamedJob<'_> {
         visit.install_requests().begin_call(grant);
         let mut process = SessionProcess::start(visit.link(), command, CommandKind::Streamed).await?;
         let (streams, leftover) = call.unless_cancelled(process.hand_over(exec.terminal.is_some())).await??;
-        let _ = caller.started.send(Started::new(streams, &spec, policy, Some(leftover)));
+        let _ = caller.started.send(Started::new(streams, &spec, policy, call, Some(leftover)));
 
         let watch =
             Watch { signals: Some(&mut caller.signals), ..Watch::new(policy, grant.timeout, &call.cancel) };
@@ -187,8 +188,16 @@ impl StreamedJob<'_> {
 }
 
 impl Started {
-    fn new(streams: [OwnedFd; 3], spec: &Spec, policy: &Policy, leftover: Option<LeftoverOutput>) -> Self {
-        Self { streams, visibility: spec.visibility(policy), output_limit: policy.limits.output.0, leftover }
+    fn new(
+        streams: [OwnedFd; 3],
+        spec: &Spec,
+        policy: &Policy,
+        call: &Call,
+        leftover: Option<LeftoverOutput>,
+    ) -> Self {
+        let mut visibility = spec.visibility(policy);
+        visibility.reader = call.reader().unwrap_or_default();
+        Self { streams, visibility, output_limit: policy.limits.output.0, leftover }
     }
 }
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::admission::{Admission, Call, Grant, Recorder, Settings};
 use super::confined_servers::confiner;
-use super::denials;
 use super::installs::{Installer, Installs};
 use super::planner::Planner;
 use super::pool::{Pool, Ready};
@@ -137,8 +136,7 @@ impl Parts {
         code: impl FnOnce() -> Cow<'a, str>,
     ) -> Result<(), Failure> {
         if let Some(access) = self.planner.upstream.access(grant) {
-            let missing = call.unless_cancelled(access.foresee(&code())).await?;
-            call.foreseen = missing.into_iter().map(denials::of_tool).collect();
+            call.foreseen = call.unless_cancelled(access.foresee(&code())).await?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use toml::{Table, Value};
 
@@ -41,6 +42,18 @@ impl Catalog<'_> {
     /// Whether a person meant a file by `argument`, and not a name.
     pub fn is_path(argument: &str) -> bool {
         argument.contains('/') || argument.to_lowercase().ends_with(".toml")
+    }
+
+    pub fn is_built_in(name: &str) -> bool {
+        BUILT_IN.iter().any(|(built_in, _)| *built_in == name)
+    }
+
+    /// From the one that grants least.
+    pub fn built_in() -> &'static [Policy] {
+        static LOADED: LazyLock<[Policy; 3]> = LazyLock::new(|| {
+            BUILT_IN.map(|(name, _)| Catalog { folders: &[] }.load(name).expect("a built-in policy is valid"))
+        });
+        &*LOADED
     }
 
     pub fn names(&self) -> BTreeSet<String> {

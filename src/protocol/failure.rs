@@ -24,8 +24,7 @@ impl Failure {
 
     /// A refusal for the limit whose key is `target`.
     pub fn at_limit(target: &str, error: impl Into<Error>, hint: &str) -> Self {
-        let denial = Denial { kind: DenialKind::Limit, target: target.into(), hint: hint.into() };
-        Self::refused(error).with_denial(denial)
+        Self::refused(error).with_denial(Denial::new(DenialKind::Limit, target, hint))
     }
 
     pub fn cancelled() -> Self {

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::remedy::Remedy;
 use crate::error::{Error, ErrorKind};
 use crate::json;
 
@@ -136,8 +137,17 @@ pub struct Denial {
     pub kind: DenialKind,
     /// The path, host, system call or limit.
     pub target: String,
-    /// Why, and the narrowest policy line that would allow it.
+    /// Why, and the argument, flag or narrowest policy line that would allow it.
     pub hint: String,
+    #[serde(skip)]
+    pub(crate) remedy: Option<Box<Remedy>>,
+}
+
+impl Denial {
+    /// One whose hint is the same for every reader.
+    pub(crate) fn new(kind: DenialKind, target: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { kind, target: target.into(), hint: hint.into(), remedy: None }
+    }
 }
 
 /// The sort of thing in a [`Denial`].

@@ -15,4 +15,6 @@ pub struct Terms {
     pub timeout: Option<Span>,
     pub memory: Option<Size>,
     pub env: BTreeMap<EnvName, EnvValue>,
+    /// A person typed the command, so hints name flags and files.
+    pub at_terminal: bool,
 }

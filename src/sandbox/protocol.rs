@@ -143,6 +143,10 @@ pub struct Ending {
     pub reached: BTreeSet<Limit>,
     pub cpu_time: Duration,
     pub peak_memory: u64,
+    /// What its temporary folders held at its end.
+    pub scratch_bytes: u64,
+    /// Some of its processes were still running, and were killed.
+    pub left_running: bool,
     pub syscalls: BTreeSet<SyscallRefusal>,
     /// Only under [`Plan::trace_paths`](super::Plan::trace_paths).
     pub paths: BTreeSet<PathRefusal>,

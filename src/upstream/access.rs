@@ -12,6 +12,8 @@ use super::server::UpstreamServer;
 use super::servers::{Listed, Upstream};
 use super::text::clip;
 use crate::policy::{Policy, Size, Tools};
+use crate::protocol::denials::{PolicyEdit, denial, list_line};
+use crate::protocol::{Denial, DenialKind};
 
 const MAX_REFUSALS: usize = 16;
 const MAX_ID_BYTES: usize = 330;
@@ -35,8 +37,7 @@ impl PartialEq for ToolAccess {
 #[derive(Default)]
 pub struct CallReport {
     pub calls: Vec<CallRecord>,
-    /// Each target with its hint.
-    pub refusals: Vec<(String, String)>,
+    pub refusals: Vec<Denial>,
     bytes: u64,
     /// Which of a session's runs this is.
     pub(super) run: u64,
@@ -63,11 +64,12 @@ enum CallOutcome {
 }
 
 impl CallReport {
-    fn refuse(&mut self, target: &str, hint: String) -> CallError {
-        if self.refusals.len() < MAX_REFUSALS && self.refusals.iter().all(|(known, _)| known != target) {
-            self.refusals.push((target.into(), hint.clone()));
+    fn refuse(&mut self, denial: Denial) -> CallError {
+        let error = CallErrorKind::Denied.because(&denial.hint);
+        if self.refusals.len() < MAX_REFUSALS && self.refusals.iter().all(|it| it.target != denial.target) {
+            self.refusals.push(denial);
         }
-        CallErrorKind::Denied.because(hint)
+        error
     }
 }
 
@@ -113,7 +115,7 @@ impl ToolAccess {
     }
 
     /// Has the servers listed whose wrappers `code` seems to want. Returns each that it will not find, with why.
-    pub async fn foresee(&self, code: &str) -> Vec<(String, String)> {
+    pub async fn foresee(&self, code: &str) -> Vec<Denial> {
         if !code.contains("servers") {
             return Vec::new();
         }
@@ -133,27 +135,23 @@ impl ToolAccess {
         let list = async |server: &Arc<UpstreamServer>| {
             let all = format!("{}__*", server.config.name);
             if !self.rules.reaches(&server.config.name) {
-                return Some((all.clone(), self.why_not(&all)));
+                return Some(self.why_not(&all));
             }
-            server.catalog().await.err().map(|failure| (all, failure.message))
+            server.catalog().await.err().map(|failure| Denial::new(DenialKind::Tool, all, failure.message))
         };
         join_all(wanted.into_iter().map(list).collect::<Vec<_>>()).await.into_iter().flatten().collect()
     }
 
-    fn why_not(&self, id: &str) -> String {
-        let policy = &self.policy;
-        if self.rules.denies(id) {
-            return format!("`{id}` is denied. To allow it, take it out of tools.deny in policy `{policy}`");
-        }
-        format!(
-            "`{id}` is not allowed. To allow it, add to policy `{policy}`: tools.allow = [{}]",
-            toml::Value::from(id)
-        )
+    fn why_not(&self, id: &str) -> Denial {
+        let (why, edit) = match self.rules.denies(id) {
+            true => ("is denied", PolicyEdit::Change("take it out of tools.deny".into())),
+            false => ("is not allowed", PolicyEdit::Add(list_line("tools.allow", id))),
+        };
+        Denial::with_edit(DenialKind::Tool, id, &format!("`{id}` {why}"), &self.policy, edit)
     }
 
     fn over(&self, report: &mut CallReport, key: &str, what: String, doubled: String) -> CallError {
-        let hint = format!("{what}. To allow it, add to policy `{}`: tools.{key} = {doubled}", self.policy);
-        report.refuse(key, hint)
+        report.refuse(denial(DenialKind::Tool, key, &what, &self.policy, &format!("tools.{key} = {doubled}")))
     }
 
     pub(super) fn over_bytes(&self, report: &mut CallReport, remark: &str) -> CallError {
@@ -204,7 +202,7 @@ impl ToolAccess {
             let (server, tool) = self.resolve(&id).await?;
             id = format!("{}__{tool}", server.config.name);
             if !self.rules.permits(&id) {
-                return Err(report.lock().refuse(&id, self.why_not(&id)));
+                return Err(report.lock().refuse(self.why_not(&id)));
             }
             let answer = server.call(&tool, arguments, |other| self.rules.permits(other)).await.map(encode);
             received =

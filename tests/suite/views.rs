@@ -194,8 +194,10 @@ fn every_git_folder_is_read_only_unless_it_is_listed() {
     let (policy, script) =
         (format!("filesystem.write = ['{}']", home.path("project")), format!("echo >{config}"));
     let hint = only_denial(&home.bash_under(&policy, &script), "file", &config);
-    assert_eq!(line_in(&hint), format!("filesystem.write = [\"{}\"]", home.path("project/.git")));
-    succeeded(home.bash_under(&lifted(&policy, &hint), &script));
+    assert_has(&hint, "the host would run the repository's hooks and config. Commit on the host");
+    assert!(!hint.contains("filesystem.write"), "{hint}");
+    let listed = format!("filesystem.write = ['{}']", home.path("project/.git"));
+    succeeded(home.bash_under(&merge(&policy, &listed), &script));
 }
 
 #[test]

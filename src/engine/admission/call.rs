@@ -12,10 +12,12 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::caller::Caller;
 use super::grant::Grant;
 use super::queue::{Capacity, Claim, Queue, Ticket};
+use super::reader::reader;
 use super::recorder::Recorder;
 use super::settings::Settings;
 use crate::error::Result;
 use crate::policy::Size;
+use crate::protocol::denials::Reader;
 use crate::protocol::{Denial, Failure, Outcome, Running, Terms, label, milliseconds};
 use crate::store::{Record, fresh_id};
 use crate::upstream::clip;
@@ -45,6 +47,7 @@ pub struct Call<'a> {
     pub record: Record,
     /// What was known to be lacking before the run. It matters only if the run fails.
     pub foreseen: Vec<Denial>,
+    pub in_session: bool,
     since: Instant,
     admission: &'a Admission,
     _open: TaskTrackerToken,
@@ -105,6 +108,7 @@ impl Admission {
             cancel: self.stopping.child_token(),
             record,
             foreseen: Vec::new(),
+            in_session: false,
             since: Instant::now(),
             admission: self,
             _open: self.calls.token(),
@@ -159,7 +163,14 @@ impl Call<'_> {
         Ok(grant)
     }
 
-    /// Checks the terms, and waits for a slot and then for `preparation`. The call's time counts from there.
+    /// Who reads its hints. `None` until its terms have been accepted.
+    pub fn reader(&self) -> Option<Reader> {
+        let policy = self.settings.policies.get(&self.record.policy)?;
+        let budget = Size(self.admission.queue.capacity().memory);
+        Some(Reader { in_session: self.in_session, ..reader(&self.settings, self.caller, policy, budget) })
+    }
+
+    /// Checks the terms, and waits for a slot and then for `preparation`. The call's time counts from the slot.
     pub async fn admit(
         &mut self,
         terms: &Terms,
@@ -167,6 +178,7 @@ impl Call<'_> {
         preparation: impl Future<Output = Result<()>>,
     ) -> Result<(Grant, Ticket), Failure> {
         self.check_open()?;
+        self.in_session |= demand.session.is_some();
         let mut grant = self.grant(terms)?;
         let queue = &self.admission.queue;
         let capacity = queue.capacity();
@@ -187,10 +199,9 @@ impl Call<'_> {
             Failure::at_limit("max_queued", error, "raise `max_queued` or `max_concurrent` in the config")
         })?;
         self.unless_cancelled(ticket.admitted()).await?;
-        self.unless_cancelled(preparation).await??;
-
         self.record.queued_ms = milliseconds(self.since.elapsed());
         self.since = Instant::now();
+        self.unless_cancelled(preparation).await??;
         self.admission.running.lock().push(self.as_running());
         Ok((grant, ticket))
     }
@@ -228,6 +239,11 @@ impl Call<'_> {
         outcome.complete(is_handler);
         if !outcome.success {
             outcome.denials.append(&mut self.foreseen);
+        }
+        if !outcome.denials.is_empty()
+            && let Some(reader) = self.reader()
+        {
+            outcome.denials.iter_mut().for_each(|denial| denial.word_for(&reader));
         }
         outcome.duration_ms = milliseconds(self.since.elapsed());
         outcome.run_id.clone_from(&self.record.run_id);

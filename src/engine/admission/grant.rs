@@ -146,8 +146,8 @@ fn check_limit<T: PartialOrd + std::fmt::Display>(
     if wanted <= max {
         return Ok(());
     }
-    let denial =
-        denials::limit(&policy.name, key, &format!("the call asks for {wanted}"), &wanted.to_string());
+    let why = format!("the call asks for {wanted}, and may ask for up to {max}");
+    let denial = denials::limit(&policy.name, key, &why, &wanted.to_string());
     Err(Failure::refused(format!("{wanted} is over the limit of {max} ({key})")).with_denial(denial))
 }
 

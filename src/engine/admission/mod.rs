@@ -4,6 +4,7 @@ mod call;
 mod caller;
 mod grant;
 mod queue;
+mod reader;
 mod recorder;
 mod settings;
 

@@ -5,5 +5,5 @@ mod reports;
 mod visibility;
 
 pub use packages::{missing_module, of_packages};
-pub use reports::{add_tool_calls, of_network, of_tool};
+pub use reports::{add_tool_calls, of_network};
 pub use visibility::visibility;

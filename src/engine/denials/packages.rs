@@ -30,7 +30,7 @@ pub fn of_packages(outcome: &Outcome, policy: &Policy, request: &Request) -> Opt
     }
     let said = said(outcome);
     if let Some((manager, hint)) = managers().find_map(|it| Some((it, it.explain_failure(&said)?))) {
-        return Some(Denial { kind: DenialKind::Package, target: manager.to_string(), hint: hint.into() });
+        return Some(Denial::new(DenialKind::Package, manager.to_string(), hint));
     }
     if !policy.packages.install {
         let manager =

@@ -6,7 +6,7 @@ use crate::{egress, upstream};
 
 /// What the relay refused and, if the run `failed`, what it allowed but could not reach.
 pub fn of_network(policy: &str, report: &egress::NetworkReport, failed: bool) -> Vec<Denial> {
-    let plain = |target: &str, hint| Denial { kind: DenialKind::Network, target: target.into(), hint };
+    let plain = |target: &str, hint: String| Denial::new(DenialKind::Network, target, hint);
     let mut denials = Vec::new();
     for refusal in &report.refused {
         let why = format!("`{}` was refused: {}", refusal.target, refusal.reason);
@@ -28,12 +28,8 @@ pub fn of_network(policy: &str, report: &egress::NetworkReport, failed: bool) ->
     denials
 }
 
-pub fn of_tool((target, hint): (String, String)) -> Denial {
-    Denial { kind: DenialKind::Tool, target, hint }
-}
-
 pub fn add_tool_calls(outcome: &mut Outcome, report: &upstream::CallReport) {
     outcome.tool_calls = report.calls.len() as u64;
     outcome.tool_records = report.calls.iter().map(|call| serde_json::json!(call)).collect();
-    outcome.denials.extend(report.refusals.iter().cloned().map(of_tool));
+    outcome.denials.extend(report.refusals.iter().cloned());
 }

@@ -118,7 +118,7 @@ impl Provided {
 
 fn as_denial(target: &str, cause: &Error) -> Denial {
     let hint = cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
-    Denial { kind: DenialKind::Package, target: target.into(), hint }
+    Denial::new(DenialKind::Package, target, hint)
 }
 
 impl Installs {

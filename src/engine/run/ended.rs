@@ -87,13 +87,17 @@ impl Ended {
     /// The verdict, exit code and error of a run that did not end by itself.
     fn stopped_for(&self, policy: &Policy) -> Option<(Verdict, u8, String)> {
         if let Some(limit) = self.fatal_limit() {
-            return Some((verdict_of(limit), 137, denials::reached(&policy.name, &policy.limits, limit).0));
+            return Some((verdict_of(limit), 137, self.reached(policy, limit).0));
         }
         Some(match self.stop? {
             Stop::Cancelled => (Verdict::Cancelled, 137, "the run was cancelled".into()),
             Stop::Timeout => (Verdict::Timeout, 124, format!("timed out after {}", self.timeout)),
             _ => (Verdict::Disk, 137, "the host's disk is nearly full".into()),
         })
+    }
+
+    fn reached(&self, policy: &Policy, limit: Limit) -> (String, Denial) {
+        denials::reached_with_files(policy, limit, self.ending.scratch_bytes)
     }
 
     fn fatal_limit(&self) -> Option<Limit> {
@@ -123,9 +127,9 @@ impl Ended {
         let mut limits = self.measured_limits();
         // One errno stands for several limits, so the program's word counts only where nothing was measured.
         if limits.is_empty() {
-            limits.extend(error_text::limits(printed));
+            limits.extend(error_text::limits(printed, &policy.limits));
         }
-        let limits = limits.into_iter().map(|limit| denials::reached(&policy.name, &policy.limits, limit).1);
+        let limits = limits.into_iter().map(|limit| self.reached(policy, limit).1);
         let stop = match self.stop {
             Some(Stop::Timeout) => Some(denials::timed_out(policy, self.timeout)),
             Some(Stop::Disk(Breach::Floor)) => Some(denials::disk_floor()),

@@ -158,14 +158,13 @@ impl Files {
         let policy = &self.grant.policy;
         let limit = |which| denials::reached_by("workspace", &policy.name, &policy.limits, which).1;
         match lack {
-            NoRoom::Bytes if self.grant.quota.disk == Some(policy.limits.disk) => Denial {
-                kind: DenialKind::Limit,
-                target: "disk".into(),
-                hint: format!(
+            NoRoom::Bytes if self.grant.quota.disk == Some(policy.limits.disk) => {
+                let hint = format!(
                     "the quota is {}; delete files, or raise `quota.disk` for this caller in the config",
                     policy.limits.disk
-                ),
-            },
+                );
+                Denial::new(DenialKind::Limit, "disk", hint)
+            }
             NoRoom::Bytes | NoRoom::FileSize | NoRoom::Temporary => limit(Limit::Disk),
             NoRoom::Inodes => limit(Limit::Inodes),
             NoRoom::Floor => denials::disk_floor(),
@@ -189,9 +188,9 @@ impl Files {
         let error = format!(
             "policy `{name}` keeps no files: each run's /workspace starts empty and is gone after it"
         );
-        let hint =
-            format!("choose another policy, or in policy `{name}` set filesystem.workspace = \"persistent\"");
-        Failure::refused(error).with_denial(Denial { kind: DenialKind::File, target: WORKSPACE.into(), hint })
+        let line = "filesystem.workspace = \"persistent\"";
+        let denial = denials::denial(DenialKind::File, WORKSPACE, "the policy keeps no files", name, line);
+        Failure::refused(error).with_denial(denial.lacking(denials::Lack::LastingFiles))
     }
 
     /// Runs `work` on the workspace's folder. Looking does not make a workspace: `work` then gets `None`.

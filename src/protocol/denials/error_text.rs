@@ -1,5 +1,6 @@
 //! Reads the errors that programs print, in the wordings of libc, Python, deno, node and Go.
 
+use crate::policy::Limits;
 use crate::sandbox::Limit;
 
 /// Errors come last, so this much of the end of a stream is searched.
@@ -27,13 +28,12 @@ const NO_TASK: &[&str] = &[
 
 const TOO_LARGE: &[&str] = &["file too large", "file size limit exceeded"];
 
-/// What programs print when they run into a limit that does not kill.
-const LIMITS: [(Limit, &[&str]); 4] = [
-    (Limit::Tasks, NO_TASK),
-    (Limit::OpenFiles, &["too many open files"]),
-    (Limit::Disk, &["no space left on device"]),
-    (Limit::Disk, TOO_LARGE),
-];
+const NO_SPACE: &[&str] =
+    &["no space left on device", "enospc", "database or disk is full", "disk quota exceeded"];
+
+const NO_FILE: [&str; 2] = ["no such file or directory", "directory nonexistent"];
+const READ_ONLY: &str = "read-only file system";
+const FORBIDDEN: &str = "permission denied";
 
 /// What a file call failed with.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -55,9 +55,24 @@ fn signs_in(text: &str) -> impl Fn(&[&str]) -> bool + use<> {
     move |signs| signs.iter().any(|sign| text.contains(sign))
 }
 
-pub fn limits(output: &str) -> impl Iterator<Item = Limit> + use<> {
+/// The limits that do not kill, by what programs print when they run into one.
+pub fn limits(output: &str, limits: &Limits) -> Vec<Limit> {
     let has = signs_in(output);
-    LIMITS.into_iter().filter(move |(_, signs)| has(signs)).map(|(limit, _)| limit)
+    // Temporary folders are as large as the smaller of the two.
+    let space = if limits.memory < limits.disk { Limit::Memory } else { Limit::Disk };
+    let signs = [
+        (Limit::Tasks, NO_TASK),
+        (Limit::OpenFiles, &["too many open files"]),
+        (space, NO_SPACE),
+        (Limit::Disk, TOO_LARGE),
+    ];
+    let mut found = Vec::from_iter(signs.into_iter().filter(|(_, signs)| has(signs)).map(|(limit, _)| limit));
+    found.dedup();
+    found
+}
+
+pub fn of_space(output: &str) -> bool {
+    signs_in(output)(NO_SPACE)
 }
 
 pub fn of_file_size(output: &str) -> bool {
@@ -101,17 +116,17 @@ pub fn files(output: &str) -> impl Iterator<Item = (FileError, Vec<&str>)> {
 
 fn file_error(line: &str) -> Option<FileError> {
     let has = signs_in(line);
-    if has(&["read-only file system"]) {
+    if has(&[READ_ONLY]) {
         Some(FileError::ReadOnly)
-    } else if has(&["no such file or directory", "directory nonexistent"]) {
+    } else if has(&NO_FILE) {
         let creates = has(&["cannot create", "cannot touch", "writefile", "mkdir"]);
         Some(if creates { FileError::NowhereToCreate } else { FileError::Missing })
     } else {
-        has(&["permission denied"]).then_some(FileError::Forbidden)
+        has(&[FORBIDDEN]).then_some(FileError::Forbidden)
     }
 }
 
-/// What may be paths in an error line: its quoted parts, or else the last word before each colon.
+/// What may be paths in an error line: its quoted parts, or else what stands beside its cause.
 fn named_paths(line: &str) -> Vec<&str> {
     const QUOTES: [char; 5] = ['\'', '"', '`', '‘', '’'];
     // The apostrophe of "can't" opens no quote.
@@ -120,17 +135,30 @@ fn named_paths(line: &str) -> Vec<&str> {
     parts.pop();
     let mut paths: Vec<&str> = parts.into_iter().skip(1).step_by(2).collect();
     if paths.is_empty() {
-        let before_cause = line.rsplit_once(": ").map_or("", |(before, _)| before);
-        let part = before_cause.rsplit(": ").next().unwrap_or_default();
-        paths.extend(
-            part.find(" /")
-                .map(|start| &part[start + 1..])
-                .or(Some(part).filter(|part| part.starts_with('/')))
-                .or(part.rsplit(' ').next()),
-        );
+        paths.extend(unquoted_path(line));
     }
     paths.retain(|path| (1..=libc::PATH_MAX as usize).contains(&path.len()));
     paths
+}
+
+fn unquoted_path(line: &str) -> Option<&str> {
+    let lower = line.to_ascii_lowercase();
+    let cause = NO_FILE.iter().chain(&[READ_ONLY, FORBIDDEN]).find_map(|cause| lower.rfind(cause))?;
+    let (before, after) = line.split_at(cause);
+    // Ruby: CAUSE @ FUNCTION - PATH (ERRNO)
+    if let Some((_, rest)) = after.split_once(" @ ").and_then(|(_, rest)| rest.split_once(" - ")) {
+        return rest.split(" (Errno").next();
+    }
+    let before = before.strip_suffix(": ").or_else(|| before.strip_suffix(" ("))?;
+    // apt: SENTENCE - FUNCTION (ERRNO: CAUSE)
+    if before.rsplit_once(" (").is_some_and(|(_, errno)| errno.parse::<u8>().is_ok()) {
+        return before.split(' ').find(|word| word.starts_with('/'));
+    }
+    let part = before.rsplit(": ").next()?;
+    if part.starts_with('/') {
+        return Some(part);
+    }
+    part.find(" /").map(|start| &part[start + 1..]).or(part.rsplit(' ').next())
 }
 
 #[cfg(test)]
@@ -146,6 +174,12 @@ mod tests {
             ("python3: can't open file '/srv/a.py': [Errno 2] No such file or directory", "/srv/a.py"),
             ("NotFound: No such file or directory (os error 2): readfile '/srv/a'", "/srv/a"),
             ("mkdir: cannot create directory ‘/srv’: Read-only file system", "/srv"),
+            ("W: Unable to read /srv/a - RealFileExists (2: No such file or directory)", "/srv/a"),
+            ("E: Could not open lock file /srv/a - open (13: Permission denied)", "/srv/a"),
+            ("E: List directory /srv/a is missing. - Acquire (30: Read-only file system)", "/srv/a"),
+            ("java.io.FileNotFoundException: /srv/a (No such file or directory)", "/srv/a"),
+            ("No such file or directory @ rb_sysopen - /srv/a (Errno::ENOENT)", "/srv/a"),
+            ("cat: /srv/a - b (1).txt: No such file or directory", "/srv/a - b (1).txt"),
             ("open /srv/a: no such file or directory", "/srv/a"),
             ("open data.csv: no such file or directory", "data.csv"),
         ] {

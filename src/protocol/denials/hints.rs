@@ -1,10 +1,23 @@
 //! The wording of denials.
 
-use crate::policy::{Limits, Policy, Size, Span, SyscallName};
+use crate::policy::{Limits, Policy, Size, Span, SyscallName, WorkspaceMode, Writes};
 use crate::protocol::outcome::{Denial, DenialKind, Outcome, Verdict};
+use crate::protocol::remedy::{Lack, PolicyEdit, Reader, Remedy};
 use crate::sandbox::{Limit, SyscallRefusal};
 
 const DISK_FLOOR: &str = "min_free_disk";
+
+/// The steps by which a program builds a sandbox. Allowing one only leads to the next refusal.
+const NESTING: &str = "clone unshare setns mount umount2 pivot_root chroot open_tree open_tree_attr move_mount \
+    fsopen fsconfig fsmount fspick mount_setattr";
+
+/// The kernel refuses these to a process without capabilities, whatever the filter says.
+const PRIVILEGED: &str = "acct clock_settime delete_module finit_module init_module ioperm iopl kexec_file_load \
+    kexec_load open_by_handle_at reboot setdomainname sethostname settimeofday swapoff swapon vhangup";
+
+/// These are refused only with certain arguments.
+const GUARDED: &str =
+    "chmod creat fchmod fchmodat fchmodat2 fcntl ioctl mknod mknodat open openat socket socketpair";
 
 /// A TOML line that adds `value` to the list at `key`.
 pub fn list_line(key: &str, value: &str) -> String {
@@ -13,8 +26,34 @@ pub fn list_line(key: &str, value: &str) -> String {
 
 /// A denial that the TOML `line` would lift.
 pub fn denial(kind: DenialKind, target: &str, why: &str, policy: &str, line: &str) -> Denial {
-    let hint = format!("{why}. To allow it, add to policy `{policy}`: {line}");
-    Denial { kind, target: target.into(), hint }
+    Denial::with_edit(kind, target, why, policy, PolicyEdit::Add(line.into()))
+}
+
+impl Denial {
+    pub(crate) fn with_edit(
+        kind: DenialKind,
+        target: &str,
+        why: &str,
+        policy: &str,
+        edit: PolicyEdit,
+    ) -> Self {
+        let remedy = Remedy { why: why.into(), policy: policy.into(), edit, lack: Lack::Other };
+        let hint = remedy.hint_for(&Reader::default());
+        Self { remedy: Some(Box::new(remedy)), ..Self::new(kind, target, hint) }
+    }
+
+    pub(crate) fn lacking(mut self, lack: Lack) -> Self {
+        if let Some(remedy) = &mut self.remedy {
+            remedy.lack = lack;
+        }
+        self
+    }
+
+    pub(crate) fn word_for(&mut self, reader: &Reader) {
+        if let Some(remedy) = &self.remedy {
+            self.hint = remedy.hint_for(reader);
+        }
+    }
 }
 
 pub fn limit(policy: &str, key: &str, why: &str, wanted: &str) -> Denial {
@@ -41,8 +80,34 @@ pub fn reached_by(subject: &str, policy: &str, limits: &Limits, which: Limit) ->
         Limit::CpuTime => ("cpu_time", "CPU time", (time.to_string(), Span(time.0 * 2).to_string())),
     };
     let sentence = format!("the {subject} reached its limit on {what} ({value})");
-    let denial = limit(policy, key, &sentence, &doubled);
+    let lack = match which {
+        Limit::Memory => Lack::Memory(Size(limits.memory.0 * 2)),
+        Limit::Disk => Lack::Disk,
+        _ => Lack::Other,
+    };
+    let denial = limit(policy, key, &sentence, &doubled).lacking(lack);
     (sentence, denial)
+}
+
+/// As [`reached`], for a run whose temporary folders held `in_files` bytes at its end.
+pub fn reached_with_files(policy: &Policy, which: Limit, in_files: u64) -> (String, Denial) {
+    let (sentence, usual) = reached(&policy.name, &policy.limits, which);
+    let memory = policy.limits.memory;
+    if which != Limit::Memory || in_files < memory.0 / 2 {
+        return (sentence, usual);
+    }
+    let discarded = policy.mounts.iter().any(|mount| mount.writes == Writes::Discarded);
+    let folders =
+        if discarded { "/tmp and in the view whose writes are discarded" } else { "temporary folders" };
+    let sentence = format!("{sentence}, mostly with files in {folders}, which are kept in memory");
+    let elsewhere = match policy.filesystem.workspace {
+        _ if discarded => ". With `--write`, those of the view go to the disk",
+        WorkspaceMode::Persistent => ". Files in /workspace are not",
+        WorkspaceMode::Ephemeral => "",
+    };
+    let wanted = Size(memory.0 * 2);
+    let denial = limit(&policy.name, "memory", &format!("{sentence}{elsewhere}"), &wanted.to_string());
+    (sentence, denial.lacking(Lack::Memory(wanted)))
 }
 
 /// Whether a run that was stopped has the sentence of [`reached`] as its error, which a denial then repeats.
@@ -55,38 +120,58 @@ pub fn stopped_at_limit(outcome: &Outcome) -> bool {
 }
 
 pub fn timed_out(policy: &Policy, after: Span) -> Denial {
-    let max = policy.limits.max_timeout;
+    let Limits { timeout, max_timeout: max, .. } = policy.limits;
     let doubled = Span(after.0 * 2);
-    if after < max {
-        let why = format!("the run timed out after {after}, and a call may ask for up to {max}");
-        limit(&policy.name, "timeout", &why, &doubled.min(max).to_string())
+    let (key, why, wanted) = if after < max {
+        ("timeout", format!("and a call may ask for up to {max}"), doubled.max(timeout).min(max))
     } else {
-        let why = format!("the run timed out after {after}, the most that a call may ask for");
-        limit(&policy.name, "max_timeout", &why, &doubled.to_string())
-    }
+        ("max_timeout", "the most that a call's `timeout` may be".into(), doubled)
+    };
+    let why = format!("the run timed out after {after}, {why}");
+    limit(&policy.name, key, &why, &wanted.to_string()).lacking(Lack::Time(wanted))
 }
 
 pub fn disk_floor() -> Denial {
-    Denial {
-        kind: DenialKind::Limit,
-        target: DISK_FLOOR.into(),
-        hint: "free some space on the host, or lower `min_free_disk` in the config".into(),
-    }
+    let hint = "free some space on the host, or lower `min_free_disk` in the config";
+    Denial::new(DenialKind::Limit, DISK_FLOOR, hint)
+}
+
+/// Whether `syscalls.allow` can make this call of use.
+pub fn allowing_helps(call: &str) -> bool {
+    !is_among(call, NESTING) && !is_among(call, PRIVILEGED)
+}
+
+fn is_among(call: &str, calls: &str) -> bool {
+    calls.split_whitespace().any(|listed| listed == call)
 }
 
 /// `denied` is the policy's own `syscalls.deny`.
 pub fn syscall(policy: &str, denied: &[SyscallName], refusal: &SyscallRefusal) -> Denial {
     let name = &refusal.name;
-    let why = format!("`{name}` was refused: {}", refusal.why);
+    let mut why = format!("`{name}` was refused: {}", refusal.why);
     if denied.iter().any(|call| call.0 == *name) {
-        let hint = format!("{why}. To allow it, take it out of that list in policy `{policy}`");
-        return Denial { kind: DenialKind::Syscall, target: name.clone(), hint };
+        let edit = PolicyEdit::Change("take it out of that list".into());
+        return Denial::with_edit(DenialKind::Syscall, name, &why, policy, edit);
+    }
+    if !allowing_helps(name) {
+        let advice = match is_among(name, NESTING) {
+            true => {
+                "A run cannot mount or hold another sandbox under any policy. If the program has a sandbox of its \
+                 own, turn that off, as with Chromium's `--no-sandbox`"
+            }
+            false => "It needs root, which no policy gives",
+        };
+        return Denial::new(DenialKind::Syscall, name, format!("{why}. {advice}"));
+    }
+    if is_among(name, GUARDED) {
+        why += ". A policy can only lift every check on this call, and gives no root with it";
     }
     denial(DenialKind::Syscall, name, &why, policy, &list_line("syscalls.allow", name))
 }
 
 pub fn no_installs(policy: &str, wanted: &str) -> Denial {
     denial(DenialKind::Package, wanted, "the policy installs no packages", policy, "packages.install = true")
+        .lacking(Lack::Installs)
 }
 
 /// For a shell command that lacked `module`, under a policy that installs packages.
@@ -96,7 +181,7 @@ pub fn not_installed_for_commands(policy: &Policy, module: &str) -> Denial {
         false => "run `pip install` or `npm install` for it first",
     };
     let hint = format!("if `{module}` is a package, {way}");
-    Denial { kind: DenialKind::Package, target: module.into(), hint }
+    Denial::new(DenialKind::Package, module, hint)
 }
 
 #[cfg(test)]

@@ -5,11 +5,13 @@
 
 pub mod error_text;
 mod hints;
+pub mod sensitive;
 mod visibility;
 
+pub use super::remedy::{Lack, OtherPolicy, PolicyEdit, PolicyFile, Reader, shell_word};
 pub use error_text::{MAX_SEARCHED, tail};
 pub use hints::{
-    denial, disk_floor, limit, no_installs, not_installed_for_commands, reached, reached_by,
-    stopped_at_limit, syscall, timed_out,
+    allowing_helps, denial, disk_floor, limit, list_line, no_installs, not_installed_for_commands, reached,
+    reached_by, reached_with_files, stopped_at_limit, syscall, timed_out,
 };
 pub use visibility::{Place, Visibility};

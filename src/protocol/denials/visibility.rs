@@ -6,9 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::error_text::{self, FileError};
 use super::hints::{self, denial, list_line};
+use super::sensitive;
 use crate::paths::normalize;
 use crate::policy::{Limits, Policy, SyscallName};
 use crate::protocol::outcome::{Denial, DenialKind};
+use crate::protocol::remedy::{Lack, PolicyEdit, Reader, shell_word};
 use crate::sandbox::{PathRefusal, SyscallRefusal};
 
 const MAX_INFERRED: usize = 8;
@@ -23,6 +25,7 @@ pub struct Visibility {
     has_relay: bool,
     /// Of two at one path, the later counts.
     places: Vec<(String, Place)>,
+    pub reader: Reader,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -54,6 +57,7 @@ impl Visibility {
             cwd: cwd.into(),
             has_relay,
             places: Vec::new(),
+            reader: Reader::default(),
         }
     }
 
@@ -64,6 +68,11 @@ impl Visibility {
     fn place(&self, path: &Path) -> Place {
         let around = self.places.iter().filter(|(place, _)| path.starts_with(place));
         around.max_by_key(|(place, _)| place.len()).map_or(Place::Outside, |(_, place)| *place)
+    }
+
+    /// Whether the run finds the host's own file at `path`.
+    pub fn shows(&self, path: &Path) -> bool {
+        !matches!(self.place(path), Place::Outside | Place::Scratch | Place::Hidden)
     }
 
     /// The file and network refusals that `output` complains of.
@@ -134,49 +143,60 @@ impl Visibility {
     fn file(&self, path: &Path, write: bool, wanted: &Path) -> Denial {
         let target = path.display().to_string();
         let policy = &self.policy;
-        let advise = |advice: &str| Denial {
-            kind: DenialKind::File,
-            target: target.clone(),
-            hint: format!("`{target}` {advice}"),
+        let advise = |advice: &str| Denial::new(DenialKind::File, &target, format!("`{target}` {advice}"));
+        let change = |why: &str, change: &str| {
+            let edit = PolicyEdit::Change(change.into());
+            Denial::with_edit(DenialKind::File, &target, &format!("`{target}` {why}"), policy, edit)
         };
-        let grant = |why: &str, wanted: &Path| {
-            let key = if write { "filesystem.write" } else { "filesystem.read" };
+        let grant = |why: &str| {
+            if let Some(danger) = sensitive::danger(wanted, write).or_else(|| sensitive::danger(path, write))
+            {
+                return advise(&format!("{why}. Do not grant `{}`: {danger}", wanted.display()));
+            }
+            let (key, lack) = match write {
+                // No flag takes it out of that list.
+                true if self.is_listed(wanted) => ("filesystem.write", Lack::Other),
+                true => ("filesystem.write", Lack::Write(wanted.into())),
+                false => ("filesystem.read", Lack::Read(wanted.into())),
+            };
             let line = list_line(key, &wanted.to_string_lossy());
-            denial(DenialKind::File, &target, &format!("`{target}` {why}"), policy, &line)
+            denial(DenialKind::File, &target, &format!("`{target}` {why}"), policy, &line).lacking(lack)
         };
-        let git = path.ancestors().find(|folder| folder.ends_with(".git"));
-        match (self.place(path), git) {
-            (Place::Hidden, _) => advise(&format!(
-                "is hidden. To allow it, take it out of `filesystem.hide` in policy `{policy}`"
-            )),
-            (Place::Full, _) => advise(&format!(
+        let repository = path.ancestors().find(|folder| folder.ends_with(".git")).and_then(Path::parent);
+        match (self.place(path), repository) {
+            (Place::Hidden, _) => change("is hidden", "take it out of `filesystem.hide`"),
+            (Place::Full, _) => change(
                 "cannot be written: the workspace is over its limit, or the host's disk is nearly full. \
-                 Delete files to write again, or raise `limits.disk` or `limits.inodes` in policy `{policy}`"
-            )),
+                 Delete files to write again",
+                "raise `limits.disk` or `limits.inodes`",
+            ),
             (Place::Uncounted, _) => advise(
                 "is read-only without a cgroup, as a shared mapping of it could not be counted. \
                  Write to /dev/null, or map anonymous memory",
             ),
-            (Place::Mounted, _) if write => advise("is read-only. To allow it, end its `--mount` with `:rw`"),
-            _ if write && self.is_listed(wanted) => grant(
-                &format!("is read-only until `{}` is taken out of `filesystem.read`", wanted.display()),
-                wanted,
+            (Place::Outside, _) if sensitive::is_of_system_packages(path) => advise(
+                "is not in the sandbox: system packages cannot be installed in a run, which has no root. \
+                 Once they are installed on the host, runs find them in /usr",
             ),
-            (Place::Readable, Some(git)) if write => {
-                grant("is read-only, since the host would run the repository's hooks and config", git)
+            // A grant would let a run write hooks and config.
+            (Place::Readable, Some(repository)) if write => advise(&format!(
+                "is read-only, since the host would run the repository's hooks and config. Commit on the host, \
+                 or work in a copy: `git clone {} /workspace/copy`",
+                shell_word(&repository.to_string_lossy())
+            )),
+            (Place::Mounted, _) if write => advise("is read-only. To allow it, end its `--mount` with `:rw`"),
+            _ if write && self.is_listed(wanted) => {
+                grant(&format!("is read-only until `{}` is taken out of `filesystem.read`", wanted.display()))
             }
             // A grant would let a run replace the host's programs.
             (Place::Readable, _) if write && crate::paths::is_system_path(path) => {
                 advise("is part of the system, and read-only; /workspace and /tmp are writable")
             }
             (Place::Readable | Place::Listed, _) if write => {
-                grant("is read-only; /workspace and /tmp are writable", wanted)
+                grant("is read-only; /workspace and /tmp are writable")
             }
-            _ if write => grant("is outside the sandbox's view; /workspace and /tmp are writable", wanted),
-            _ => grant(
-                "is outside the sandbox's view (a write needs its folder in `filesystem.write`)",
-                wanted,
-            ),
+            _ if write => grant("is outside the sandbox's view; /workspace and /tmp are writable"),
+            _ => grant("is outside the sandbox's view (a write needs its folder in `filesystem.write`)"),
         }
     }
 
@@ -190,6 +210,7 @@ impl Visibility {
             &self.policy,
             &line,
         )
+        .lacking(Lack::Network)
     }
 
     pub fn syscall(&self, refusal: &SyscallRefusal) -> Denial {
@@ -198,6 +219,8 @@ impl Visibility {
 
     /// The limits that `output` complains of.
     pub fn limits_in(&self, output: &str) -> impl Iterator<Item = Denial> {
-        error_text::limits(output).map(|which| hints::reached(&self.policy, &self.limits, which).1)
+        error_text::limits(output, &self.limits)
+            .into_iter()
+            .map(|which| hints::reached(&self.policy, &self.limits, which).1)
     }
 }

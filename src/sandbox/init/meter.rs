@@ -183,6 +183,7 @@ impl<'a> Watchdog<'a> {
     /// Notes the limits that the run stood at when it ended.
     pub fn conclude(&self, ending: &mut Ending) -> io::Result<()> {
         let scratch = statvfs("/")?;
+        ending.scratch_bytes = (scratch.blocks() - scratch.blocks_free()) * scratch.fragment_size();
         // The tmpfs is sized by the smaller of the two.
         let room = if self.plan.limits.memory < self.plan.limits.disk { Limit::Memory } else { Limit::Disk };
         ending.reached.extend((scratch.blocks_available() == 0).then_some(room));

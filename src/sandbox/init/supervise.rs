@@ -274,7 +274,10 @@ impl InitLoop<'_> {
         loop {
             // Without children nothing is left, and the kill's walk over the host's processes is saved.
             let waited = process::wait_any(libc::WNOHANG).and_then(|exited| match exited {
-                None => kill(Pid::from_raw(-1), Signal::SIGKILL).and_then(|()| process::wait_any(0)),
+                None => {
+                    self.ending.left_running = true;
+                    kill(Pid::from_raw(-1), Signal::SIGKILL).and_then(|()| process::wait_any(0))
+                }
                 exited => Ok(exited),
             });
             match waited {

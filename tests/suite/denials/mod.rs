@@ -2,6 +2,7 @@
 
 mod explain;
 mod files;
+mod followed;
 mod network;
 mod quiet;
 mod syscalls;

@@ -82,7 +82,7 @@ fn a_timeout_names_the_key_that_held_it() {
         let policy = format!("limits = {{ timeout = '200ms', max_timeout = '{most}' }}");
         let result = home.exec_under(&policy, &["sleep", "170"]);
         assert_eq!((&result["outcome"], &result["exit_code"]), (&json!("timeout"), &json!(124)));
-        assert_eq!(line_in(&only_denial(&result, "limit", key)), format!("limits.{key} = \"400ms\""));
+        assert_has(&only_denial(&result, "limit", key), "run it with `--timeout 400ms`");
     }
 }
 

@@ -56,7 +56,7 @@ fn strict_has_no_tools_and_says_so() {
     let mut client = home.mcp(&[]);
     let code = "from servers.mock import echo\nawait echo()";
     let refused = client.call("run_python", json!({ "code": code, "policy": "strict" }));
-    assert_has(&refused["denials"], r#"add to policy `strict`: tools.allow = [\"mock__*\"]"#);
+    assert_has(&refused["denials"], r#"add to a policy that extends `strict`: tools.allow = [\"mock__*\"]"#);
     let direct =
         client.call("shell", json!({ "command": "ls /servers; mcp-call mock__echo", "policy": "strict" }));
     assert_eq!(
