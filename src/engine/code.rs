@@ -8,8 +8,9 @@ use super::installs::InstallRequests;
 use super::parts::Parts;
 use super::request::{Request, SkillRun, Task};
 use super::run::{RunnerAnswer, Watch, output_limits, read_answer};
+use super::session_advice;
 use super::sessions::SessionCall;
-use super::toolchains::MAX_PROGRAM;
+use super::toolchains::{BuildWait, MAX_PROGRAM};
 use super::workspaces::WriteLog;
 use crate::languages::{Requirement, RunnerOptions, SHELL, TOOLCHAINS};
 use crate::policy::{EnvName, EnvValue, Mount, Writes};
@@ -21,13 +22,15 @@ const SKILL_DIR: &str = "/skill";
 pub async fn run(parts: &Parts, call: &mut Call<'_>, request: &Request) -> Result<Outcome, Failure> {
     let toolchain = request.dialect.toolchain;
     let is_install = matches!(request.task, Task::Install(_));
+    let wait = BuildWait::new(request.progress.clone());
     let build_caches =
-        parts.planner.build_caches.build(call.settings.config.min_free_disk, |owner, cache| {
+        parts.planner.build_caches.build(call.settings.config.min_free_disk, &wait, |owner, cache| {
             owner == toolchain || request.dialect == &SHELL && !is_install && cache.is_used_by(&request.code)
         });
     let demand = Demand { bytes: request.size(), session: request.session.clone() };
     let (mut grant, _slot) = call.admit(&request.terms, demand, build_caches).await?;
     grant.progress = request.progress.clone();
+    grant.is_for_model = request.is_for_model;
 
     if !is_install {
         if let Some(skill) = &request.skill {
@@ -50,6 +53,8 @@ pub async fn run(parts: &Parts, call: &mut Call<'_>, request: &Request) -> Resul
         _ => run_with_packages(parts, call, request, &mut grant, &mut session).await?,
     };
     parts.planner.installs.add_damage_notices(&grant, &mut outcome);
+    session_advice::add(&mut outcome, request, call.caller.pinned.at_terminal);
+    wait.add_notice(&mut outcome);
     if let Some(session) = session {
         session.visit.add_notices(&mut outcome);
     }
@@ -163,7 +168,7 @@ async fn run_once(
     {
         parts.programs.keep(key, program);
     }
-    let mut answer = read_answer(ended, outputs, request.is_handler(), policy, &spec).await;
+    let mut answer = read_answer(ended, outputs, request, policy, &spec).await;
     if let RunnerAnswer::Done(outcome) = &mut answer {
         requests.report(outcome);
         writes.end(&parts.planner.leases, grant, run.disk(), outcome).await;

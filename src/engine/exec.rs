@@ -12,6 +12,7 @@ use super::parts::Parts;
 use super::run::{CommandKind, Concluded, Ended, LeftoverOutput, SessionProcess, Watch};
 use super::sessions::Entered;
 use super::spec::Spec;
+use super::toolchains::BuildWait;
 use super::workspaces::WriteLog;
 use crate::error::{Context, Error};
 use crate::languages::{Toolchain, script, toolchain_named};
@@ -60,7 +61,8 @@ pub async fn run(
     let planner = &parts.planner;
     let toolchain = exec.sources.as_ref().map(toolchain_of).transpose()?;
     let files = exec.sources.as_ref().map(Sources::packed).unwrap_or_default();
-    let build_caches = planner.build_caches.build(call.settings.config.min_free_disk, |owner, _| {
+    let wait = BuildWait::default();
+    let build_caches = planner.build_caches.build(call.settings.config.min_free_disk, &wait, |owner, _| {
         let commands = owner.discovery().map_or(&[][..], |discovery| discovery.commands());
         Some(owner) == toolchain
             || exec.argv.first().is_some_and(|program| commands.iter().any(|it| program == it))
@@ -96,6 +98,7 @@ pub async fn run(
         provided.add_to_denials(toolchain, &mut outcome);
     }
     planner.installs.add_damage_notices(&grant, &mut outcome);
+    wait.add_notice(&mut outcome);
     Ok((outcome, trace(ended, is_admin)))
 }
 

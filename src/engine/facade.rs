@@ -163,7 +163,7 @@ impl Engine {
         for grant in Grant::all(&settings, caller) {
             ready.extend(planner.installs.preload(grant).await?);
         }
-        planner.build_caches.build(settings.config.min_free_disk, |_, _| true).await?;
+        planner.build_caches.build(settings.config.min_free_disk, &Default::default(), |_, _| true).await?;
         ready.sort();
         ready.dedup();
         Ok(ready)

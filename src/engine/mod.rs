@@ -37,6 +37,7 @@ mod pool;
 mod request;
 mod run;
 mod search;
+mod session_advice;
 mod sessions;
 mod skills;
 mod spec;

@@ -26,6 +26,8 @@ pub struct Request {
     pub(crate) progress: Progress,
     pub(crate) output: LiveOutput,
     pub(crate) skill: Option<SkillRun>,
+    /// Its result leaves out noise, such as the redraws of a progress bar. A program gets everything.
+    pub(crate) is_for_model: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -57,6 +59,7 @@ impl Request {
             progress: Progress::default(),
             output: LiveOutput::default(),
             skill: None,
+            is_for_model: false,
         }
     }
 

@@ -11,6 +11,10 @@ pub type Tree = BTreeMap<OsString, Entry>;
 pub type Variables = BTreeMap<String, String>;
 
 pub const WORKSPACE: &str = "/workspace";
+
+/// A link to the workspace. Models are used to keeping their files there.
+pub const MNT_DATA: &str = "/mnt/data";
+
 pub const HOME: &str = "/home/sandbox";
 
 /// A link to `/tmp`, which saves a mount.

@@ -20,7 +20,7 @@ mod toolchain;
 
 pub use discover::{Finder, Probed, Runtimes};
 pub use guest_files::record_lengths;
-pub use layout::{CODE_DIR, GUEST_DIR, HOME, OWN_DIR, Tree, VAR_TMP, Variables, WORKSPACE};
+pub use layout::{CODE_DIR, GUEST_DIR, HOME, MNT_DATA, OWN_DIR, Tree, VAR_TMP, Variables, WORKSPACE};
 pub use package_manager::{InstallJob, Manager, NotAllowed, Requirement};
 pub use registry::{
     Language, TOOLCHAINS, dialect_named, dialects, environment, manager_named, managers, toolchain_named,

@@ -58,6 +58,16 @@ pub trait Toolchain: Sync {
     /// The bytes for the runner's request pipe.
     fn encode(&self, code: &Code, options: &RunnerOptions) -> Result<Vec<u8>>;
 
+    /// The variable whose absence is the `error` that ended a call.
+    fn undefined_name<'a>(&self, _error: &'a str) -> Option<&'a str> {
+        None
+    }
+
+    /// Whether a process that `code` leaves running may be meant to go on. A runtime's own helpers are not.
+    fn may_start_jobs(&self, code: &str) -> bool {
+        starts_shell_job(code)
+    }
+
     /// The milliseconds of idleness before each step that a waiting runner can take ahead.
     fn warm_ups(&self) -> &'static [u64] {
         &[]
@@ -232,4 +242,13 @@ pub struct Code<'a> {
     pub params: Option<&'a str>,
     /// The folder to start in, or nothing.
     pub cwd: &'a str,
+}
+
+/// Whether `code` has a shell command that puts a process in the background.
+pub fn starts_shell_job(code: &str) -> bool {
+    let is_lone = |(at, _): (usize, &str)| {
+        !code[..at].ends_with(['&', '>', '<', '|']) && !code[at + 1..].starts_with(['&', '>'])
+    };
+    code.match_indices('&').any(is_lone)
+        || ["setsid", "daemon", "detach"].iter().any(|word| code.contains(word))
 }

@@ -2,20 +2,77 @@
 
 use std::collections::VecDeque;
 
+use super::redraws::Redraws;
+
+/// Of a stream that is searched for redraws.
+const MAX_FOLDED: u64 = 32 << 20;
+
+/// Fewer redraws do no harm.
+const MIN_REDRAWS: u64 = 20;
+
+/// Standard output may be records that end in carriage returns, so without a percentage it stays whole up to this size.
+const MAX_KEPT_AS_DATA: usize = 16 << 10;
+
 #[derive(Clone, Default)]
 pub struct Capture {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     half: usize,
     left_out: u64,
+    folding: Folding,
+}
+
+/// The same stream without the redraws of progress bars, which could push all else out of the head and the tail.
+#[derive(Clone, Default)]
+enum Folding {
+    /// No carriage return has come yet.
+    #[default]
+    NotBegun,
+    Under(Box<(Redraws, Capture)>),
+    /// The stream is binary, or too long to search.
+    Abandoned,
 }
 
 impl Capture {
     pub fn new(limit: u64) -> Self {
-        Self { head: Vec::new(), tail: VecDeque::new(), half: limit.div_ceil(2) as usize, left_out: 0 }
+        Self { half: limit.div_ceil(2) as usize, ..Self::default() }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
+        self.fold(bytes);
+        self.push_exact(bytes);
+    }
+
+    fn fold(&mut self, bytes: &[u8]) {
+        if self.left_out > MAX_FOLDED {
+            self.folding = Folding::Abandoned;
+        }
+        if matches!(self.folding, Folding::NotBegun) && memchr::memchr(b'\r', bytes).is_some() {
+            self.folding = Folding::Under(Box::new((Redraws::default(), self.clone())));
+        }
+        let Folding::Under(under) = &mut self.folding else { return };
+        let (redraws, folded) = &mut **under;
+        match memchr::memchr(0, bytes) {
+            Some(_) => self.folding = Folding::Abandoned,
+            None => redraws.push(bytes, &mut |kept| folded.push_exact(kept)),
+        }
+    }
+
+    /// Keeps only the last frame of each progress bar. Returns how many it has dropped.
+    pub fn drop_redraws(&mut self, may_be_data: bool) -> u64 {
+        let Folding::Under(under) = std::mem::take(&mut self.folding) else { return 0 };
+        let (mut redraws, mut folded) = *under;
+        redraws.flush(&mut |kept| folded.push_exact(kept));
+        let is_data =
+            may_be_data && !redraws.had_percent && self.left_out == 0 && self.size() <= MAX_KEPT_AS_DATA;
+        if redraws.dropped < MIN_REDRAWS || is_data {
+            return 0;
+        }
+        *self = folded;
+        redraws.dropped
+    }
+
+    fn push_exact(&mut self, bytes: &[u8]) {
         let (head, rest) = bytes.split_at(bytes.len().min(self.half - self.head.len()));
         self.head.extend(head);
         let (passed, kept) = rest.split_at(rest.len().saturating_sub(self.half));
@@ -46,7 +103,7 @@ impl Capture {
     /// As [`Self::finish`], for a text that may itself have come from there, with `earlier` bytes left out.
     pub fn cut(text: &str, earlier: u64, limit: u64) -> (String, u64) {
         let mut capture = Self::new(limit);
-        capture.push(text.as_bytes());
+        capture.push_exact(text.as_bytes());
         if earlier > 0 {
             capture.left_out = (capture.left_out + earlier).saturating_sub(marker(earlier).len() as u64);
         }

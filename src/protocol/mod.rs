@@ -8,6 +8,7 @@ mod exec;
 mod failure;
 mod opening;
 mod outcome;
+mod redraws;
 mod remedy;
 mod sessions;
 mod status;

@@ -47,6 +47,9 @@ pub struct Outcome {
     /// Something that the caller would not expect, such as a session that lost its variables.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<String>,
+    /// The code ended with some of its processes still running.
+    #[serde(skip)]
+    pub(crate) left_running: bool,
     /// Packages that this call added, with their versions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub installed: Vec<String>,
@@ -222,6 +225,13 @@ impl Outcome {
             self.result = json::offload(raw.len(), move || json::to_value(&raw).ok()).await;
         }
         self
+    }
+
+    pub(crate) fn add_notice(&mut self, notice: String) {
+        self.notice = Some(match self.notice.take() {
+            Some(earlier) => format!("{earlier}\n{notice}"),
+            None => notice,
+        });
     }
 
     pub(crate) fn failed(outcome: Verdict, error: impl ToString) -> Self {

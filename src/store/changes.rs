@@ -53,6 +53,9 @@ pub struct Mark {
     version: Option<u64>,
 }
 
+/// Of folders such as `.git` in one [`Written`].
+const MAX_GENERATED: usize = 10;
+
 /// How far a search may go.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effort {
@@ -67,6 +70,8 @@ pub enum Effort {
 #[derive(Default)]
 pub struct Written {
     pub paths: BTreeSet<PathBuf>,
+    /// If asked for, folders such as `.git`, each in place of its files.
+    pub generated: BTreeSet<PathBuf>,
     pub omitted: u64,
 }
 
@@ -123,8 +128,15 @@ impl Changes {
         self.state().set_watch(None);
     }
 
-    /// Walks `folder` for the first `most` files written since `mark`.
-    pub fn since(&self, mark: &Mark, folder: &Folder, most: usize, effort: Effort) -> nix::Result<Written> {
+    /// Walks `folder` for the first `most` files written since `mark`. With `folds`, a folder such as `.git` counts as one.
+    pub fn since(
+        &self,
+        mark: &Mark,
+        folder: &Folder,
+        most: usize,
+        folds: bool,
+        effort: Effort,
+    ) -> nix::Result<Written> {
         let renew =
             effort == Effort::Watching && !self.is_too_large_to_watch() && self.state().version().is_none();
         let inotify = renew.then(|| Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok());
@@ -132,6 +144,8 @@ impl Changes {
             mark,
             began: now(),
             most,
+            folds,
+            generated: None,
             budget: if let Effort::Within(entries) = effort { entries } else { usize::MAX },
             inotify: inotify.flatten(),
             folders: 0,
@@ -192,6 +206,9 @@ struct ChangeSearch<'a> {
     mark: &'a Mark,
     began: Time,
     most: usize,
+    folds: bool,
+    /// The outermost such folder that the walk is in.
+    generated: Option<PathBuf>,
     budget: usize,
     inotify: Option<Inotify>,
     folders: usize,
@@ -212,6 +229,10 @@ impl Visitor for ChangeSearch<'_> {
     fn visit(&mut self, found: &WalkEntry) -> nix::Result<bool> {
         self.budget = self.budget.checked_sub(1).ok_or(Errno::E2BIG)?;
         let stat = found.stat()?;
+        self.generated.take_if(|folder| !found.path.starts_with(folder));
+        if self.folds && self.generated.is_none() && is_folder(&stat) && found.is_generated() {
+            self.generated = Some(found.path.into());
+        }
         let stamp @ (changed, ..) = stamp(&stat);
         if stat.st_mode & libc::S_IFMT != libc::S_IFREG || changed < self.mark.time {
             return Ok(is_folder(&stat));
@@ -220,10 +241,17 @@ impl Visitor for ChangeSearch<'_> {
             self.recent.push(stamp);
         }
         if !self.mark.earlier.contains(&stamp) {
-            let Written { paths, omitted } = &mut self.written;
-            let can_be_opened = found.path.as_os_str().len() < libc::PATH_MAX as usize;
-            paths.extend(can_be_opened.then(|| found.path.into()));
-            if !can_be_opened || paths.len() > self.most && paths.pop_last().is_some() {
+            let Written { paths, generated, omitted } = &mut self.written;
+            if let Some(folder) = &self.generated
+                && (generated.len() < MAX_GENERATED || generated.contains(folder))
+            {
+                generated.insert(folder.clone());
+                return Ok(false);
+            }
+            let is_listed =
+                self.generated.is_none() && found.path.as_os_str().len() < libc::PATH_MAX as usize;
+            paths.extend(is_listed.then(|| found.path.into()));
+            if !is_listed || paths.len() > self.most && paths.pop_last().is_some() {
                 *omitted += 1;
             }
         }

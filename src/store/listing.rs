@@ -1,6 +1,6 @@
 //! One page of a tree's entries, in memory that does not grow with the tree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
@@ -36,6 +36,8 @@ impl FileKind {
 pub enum Scope {
     Children,
     Everything,
+    /// Everything but the contents of folders such as `.git`.
+    Own,
     /// Regular files at any depth.
     Files,
 }
@@ -44,6 +46,8 @@ pub enum Scope {
 #[derive(Default)]
 pub struct Page {
     pub entries: BTreeMap<PathBuf, (FileKind, u64)>,
+    /// The folders among them whose contents [`Scope::Own`] leaves out.
+    pub unopened: BTreeSet<PathBuf>,
     /// The first path that did not fit.
     pub next: Option<PathBuf>,
 }
@@ -67,7 +71,7 @@ impl Folder {
 
 impl Visitor for Lister<'_> {
     fn visit(&mut self, found: &WalkEntry) -> nix::Result<bool> {
-        let (Page { entries, next }, path) = (&mut self.page, found.path);
+        let (Page { entries, unopened, next }, path) = (&mut self.page, found.path);
         if path < self.from {
             return Ok(self.scope != Scope::Children && self.from.starts_with(path));
         }
@@ -82,12 +86,15 @@ impl Visitor for Lister<'_> {
             entries.insert(path.into(), (kind, stat.st_size as u64));
             self.bytes += length;
         }
+        let is_unopened = self.scope == Scope::Own && is_folder(&stat) && found.is_generated();
+        unopened.extend(is_unopened.then(|| path.into()));
         while (entries.len() > self.most || self.bytes > MAX_PAGE_BYTES)
             && let Some((last, _)) = entries.pop_last()
         {
             self.bytes -= last.as_os_str().len();
+            unopened.remove(&last);
             *next = Some(last);
         }
-        Ok(self.scope != Scope::Children && is_folder(&stat))
+        Ok(self.scope != Scope::Children && is_folder(&stat) && !is_unopened)
     }
 }

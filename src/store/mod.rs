@@ -21,6 +21,7 @@ mod damaged;
 mod excerpt;
 mod files;
 mod folder;
+mod generated;
 mod history;
 mod leftovers;
 #[cfg(feature = "http")]

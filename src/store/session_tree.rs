@@ -19,6 +19,7 @@ use nix::sys::stat::{Mode, fstat};
 use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, PROC_SUPER_MAGIC, TMPFS_MAGIC, fstatfs};
 
 use super::folder::regular;
+use super::generated::is_generated;
 use super::listing::MAX_PAGE_BYTES;
 use super::walk::path_of;
 use super::{
@@ -89,7 +90,9 @@ impl SessionTree {
                 continue;
             };
             let metadata = found.metadata()?;
-            if metadata.is_dir() && scope != Scope::Children && !is_in_proc(&found)? {
+            if metadata.is_dir() && scope == Scope::Own && is_generated(&path, found.as_fd(), ".".as_ref()) {
+                page.unopened.insert(path.clone());
+            } else if metadata.is_dir() && scope != Scope::Children && !is_in_proc(&found)? {
                 unless_refused(self.add_children(top, &path, from, most, &mut pending))?;
             }
             if is_listed {

@@ -12,6 +12,8 @@ use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
 
+use super::generated::is_generated;
+
 /// Each level holds descriptors open, so the walk goes no deeper.
 pub const MAX_DEPTH: usize = 256;
 
@@ -45,6 +47,11 @@ pub trait Visitor {
 }
 
 impl WalkEntry<'_> {
+    /// For a folder: whether a tool has filled it.
+    pub fn is_generated(&self) -> bool {
+        is_generated(self.path, self.folder, OsStr::from_bytes(self.name.to_bytes()).as_ref())
+    }
+
     pub fn stat(&self) -> nix::Result<FileStat> {
         fstatat(self.folder, self.name, AtFlags::AT_SYMLINK_NOFOLLOW)
     }

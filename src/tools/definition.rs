@@ -96,7 +96,7 @@ impl ToolContext<'_> {
         let outcome = self.record(outcome);
         Dispatch::Done(match self.tool.result_shape() {
             ResultShape::OwnKeys => ToolOutput::with_keys(outcome, Value::Null, None),
-            ResultShape::Handler | ResultShape::Program => ToolOutput::of(outcome).await,
+            ResultShape::Handler | ResultShape::Program => ToolOutput::of(outcome, self.audience).await,
         })
     }
 

@@ -55,6 +55,32 @@ pub fn describe_all(tools: &[&dyn DynTool], offer: &Offer, pinned: &Terms) -> Ve
     described
 }
 
+/// A few lines on how the tools go together. They name only what this caller has.
+pub fn describe_server(tools: &[&dyn DynTool], offer: &Offer) -> String {
+    let has = |category| tools.iter().any(|tool| tool.category() == category);
+    let mut lines = Vec::new();
+    if has(Category::RunsCode) {
+        lines.push(
+            "Each call runs in a new sandbox. To keep variables, a background server or /tmp between calls, give \
+             each of them the same `session` name; it starts on first use.",
+        );
+    }
+    let keeps_files =
+        offer.policies.first().is_some_and(|it| it.filesystem.workspace == WorkspaceMode::Persistent);
+    lines.push(match keeps_files {
+        true => {
+            "Put files in /workspace. They last with or without a session, the user can fetch them, and a result's \
+             `files` lists those that the call wrote."
+        }
+        false => "Files in /workspace are gone after the call, or after its session, so return what you need.",
+    });
+    if has(Category::CodeMode) && !offer.servers.is_empty() && has(Category::RunsCode) {
+        lines.push("Other servers' tools are called from code: search for them, then do the whole job in one script.");
+    }
+    lines.push("If a call is refused something, `denials` says why and what would allow it.");
+    lines.join("\n")
+}
+
 /// Those that the caller has a choice in.
 fn shared_properties(generator: &mut SchemaGenerator, offer: &Offer, pinned: &Terms) -> Map<String, Value> {
     let mut properties = plain_properties(SharedArguments::json_schema(generator));
@@ -138,6 +164,10 @@ pub fn surroundings(policy: &Policy) -> String {
     let allowed: Vec<String> = policy.network.allow.iter().take(20).map(ToString::to_string).collect();
     let mut network = if allowed.is_empty() {
         "No network".into()
+    } else if allowed.iter().any(|rule| rule == "*:*") {
+        "Network: TCP to any public host".into()
+    } else if policy.network.allow.len() > allowed.len() {
+        format!("Network: TCP to {} and some others", allowed.join(", "))
     } else {
         format!("Network: TCP to {} only", allowed.join(", "))
     };

@@ -90,6 +90,9 @@ pub fn listing(folder: &Path, mut page: Page, audience: Audience) -> Value {
         if kind == FileKind::File {
             entry["size"] = size.into();
         }
+        if page.unopened.contains(&path) {
+            entry["unlisted"] = "list this folder by its path to see its files".into();
+        }
         bytes += entry.to_string().len() + 1;
         if bytes > audience.max_result() && !entries.is_empty() {
             page.next = Some(path);
@@ -97,6 +100,7 @@ pub fn listing(folder: &Path, mut page: Page, audience: Audience) -> Value {
         }
         entries.push(entry);
     }
+    entries.sort_by_key(|entry| entry.get("unlisted").is_some());
     let mut own = json!({ "entries": entries });
     if let Some(next) = page.next {
         own["next_cursor"] = escape(&next).into();

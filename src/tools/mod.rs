@@ -13,6 +13,7 @@ mod definition;
 mod describe;
 mod feed;
 pub mod files;
+mod image_blocks;
 mod list;
 mod output;
 mod picture;
@@ -23,5 +24,6 @@ pub use describe::surroundings;
 pub use feed::{OutputFeed, OutputPiece};
 pub use output::{Audience, Picture, ToolOutput};
 pub use toolbox::{
-    ToolCall, call, check_lists, check_offered, describe, is_file_tool, prepare, reaches_upstream,
+    ToolCall, call, check_lists, check_offered, describe, instructions, is_file_tool, prepare,
+    reaches_upstream,
 };

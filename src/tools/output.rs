@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::image_blocks;
 use crate::json;
 use crate::policy::Span;
 use crate::protocol::Outcome;
@@ -66,8 +67,11 @@ pub struct Picture {
 }
 
 impl ToolOutput {
-    pub async fn of(outcome: Outcome) -> Self {
+    pub async fn of(mut outcome: Outcome, audience: Audience) -> Self {
         json::offload(outcome.size(), move || {
+            let blocks =
+                if audience == Audience::Model { image_blocks::take(&mut outcome) } else { Vec::new() };
+            let blocks = blocks.into_iter().map(|(mime_type, data)| Picture { mime_type, data });
             let pictures = outcome
                 .images
                 .iter()
@@ -75,7 +79,7 @@ impl ToolOutput {
             Self {
                 object: outcome.to_text(),
                 success: outcome.success,
-                pictures: pictures.collect(),
+                pictures: pictures.chain(blocks).collect(),
                 run_id: outcome.run_id,
                 files: outcome.files,
                 workspace: None,

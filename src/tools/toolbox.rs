@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::cut::cut;
 use super::definition::{Category, Dispatch, DynTool, ToolContext};
-use super::describe::describe_all;
+use super::describe::{describe_all, describe_server};
 use super::feed::OutputFeed;
 use super::list::TOOLS;
 use super::output::{Audience, ToolOutput};
@@ -72,6 +72,11 @@ pub fn describe(engine: &Engine, caller: &Caller, audience: Audience) -> Vec<rmc
     describe_all(&Vec::from_iter(offered(engine, caller)), &offer, &caller.pinned)
 }
 
+/// What an MCP client tells its model of this server.
+pub fn instructions(engine: &Engine, caller: &Caller) -> String {
+    describe_server(&Vec::from_iter(offered(engine, caller)), &engine.offer(caller))
+}
+
 pub fn is_file_tool(name: &str) -> bool {
     TOOLS.iter().any(|tool| tool.category() == Category::Files && tool.name() == name)
 }
@@ -107,6 +112,7 @@ pub async fn call(
         Dispatch::Done(output) => (output, Terms::default()),
         Dispatch::Run(mut request) => {
             request.progress = progress;
+            request.is_for_model = audience != Audience::Program;
             if let Some(feed) = output
                 && let Ok(policy) = engine.policy_for(caller, &request.terms)
             {
@@ -118,7 +124,7 @@ pub async fn call(
                 request.terms.timeout = of_policy.map(|timeout| audience.default_timeout(timeout));
             }
             let terms = request.terms.clone();
-            (ToolOutput::of(engine.run_as(caller, *request, cancel).await).await, terms)
+            (ToolOutput::of(engine.run_as(caller, *request, cancel).await, audience).await, terms)
         }
     };
     if !output.files.is_empty() {

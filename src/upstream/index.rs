@@ -47,7 +47,7 @@ impl Index {
         max_hits: usize,
         accept: impl Fn(usize) -> bool,
     ) -> Result<Vec<usize>> {
-        let query = words(clip(query, 1000)).to_lowercase();
+        let query = split_unspaced(&words(clip(query, 1000)), false).to_lowercase();
         let terms = query
             .split(|c: char| !c.is_alphanumeric())
             .filter(|word| !word.is_empty() && !FILLERS.contains(word));
@@ -86,7 +86,10 @@ fn insert(
     let mut count = 0;
     for text in texts {
         let row = (first + count) as u32;
-        insert.execute(params![row, words(&text.name), clip(&text.description, 4096), words(&text.other)])?;
+        let [name, description, other] =
+            [&words(&text.name), clip(&text.description, 4096), &words(&text.other)]
+                .map(|text| split_unspaced(text, true));
+        insert.execute(params![row, name, description, other])?;
         count += 1;
     }
     Ok(count)
@@ -98,6 +101,31 @@ fn words(text: &str) -> String {
         .split(|c: char| !c.is_alphanumeric())
         .filter(|word| word.chars().skip(1).any(char::is_uppercase));
     mixed.fold(text.to_owned(), |all, word| all + " " + &word.to_snake_case())
+}
+
+/// Chinese, Japanese and Thai put no spaces between words, and Korean none before a word's endings.
+fn is_unspaced(c: char) -> bool {
+    matches!(c, '\u{e01}'..='\u{e5b}' | '\u{3041}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7a3}')
+}
+
+/// Makes a word of each two neighbouring characters of such text. The index also has each one by itself, for a
+/// query of one.
+fn split_unspaced(text: &str, with_singles: bool) -> String {
+    let characters = Vec::from_iter(text.chars());
+    let mut split = String::with_capacity(text.len());
+    for run in characters.chunk_by(|one, next| is_unspaced(*one) == is_unspaced(*next)) {
+        if !is_unspaced(run[0]) {
+            split.extend(run);
+            continue;
+        }
+        let singles = if with_singles || run.len() == 1 { run } else { &[] };
+        for word in run.windows(2).chain(singles.windows(1)) {
+            split.push(' ');
+            split.extend(word);
+        }
+        split.push(' ');
+    }
+    split
 }
 
 #[cfg(test)]

@@ -4,6 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use heck::{ToLowerCamelCase, ToUpperCamelCase};
 
+use super::text::clip;
+
 /// Python's keywords, then the names that the generated files use themselves.
 const PYTHON: &str = "False None True and as assert async await break class continue def del elif else except \
     finally for from global if import in is lambda nonlocal not or pass raise return try while with yield \
@@ -16,7 +18,7 @@ const TYPESCRIPT: &str = "arguments await break case catch class const continue 
     package private protected public return static super switch then this throw true try typeof undefined var void \
     while with yield callMcpTool then";
 
-const MAX_NAME_CHARS: usize = 100;
+const MAX_NAME_BYTES: usize = 100;
 
 /// What a tool is called in code.
 pub struct ToolNames {
@@ -48,14 +50,20 @@ pub fn identifiers<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
     unique(names, PYTHON)
 }
 
+/// Digits, and the letters that every version of both languages takes in a name and that Python's NFKC leaves alone.
+fn is_kept(c: char) -> bool {
+    let is_in_range = matches!(c,
+        'À'..='\u{131}' | '\u{134}'..='\u{13e}' | '\u{141}'..='\u{148}' | '\u{14a}'..='ž' | '\u{1ea0}'..='\u{1ef9}'
+        | '\u{388}'..='\u{3ce}' | '\u{400}'..='\u{481}' | '\u{5d0}'..='\u{5ea}' | '\u{621}'..='\u{64a}'
+        | '\u{3041}'..='\u{3096}' | '\u{30a1}'..='\u{30fa}' | 'ー' | '\u{4e00}'..='\u{9fa5}' | '\u{ac00}'..='\u{d7a3}');
+    c.is_ascii_alphanumeric() || is_in_range && c.is_alphabetic()
+}
+
 fn unique<'a>(names: impl Iterator<Item = &'a str>, reserved: &str) -> Vec<String> {
     let reserved: HashSet<&str> = reserved.split_whitespace().collect();
     let legal = |name: &str| {
-        let plain: String = name
-            .chars()
-            .take(MAX_NAME_CHARS)
-            .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
-            .collect();
+        let plain: String = name.chars().map(|c| if is_kept(c) { c } else { '_' }).collect();
+        let plain = clip(&plain, MAX_NAME_BYTES).to_owned();
         match plain.as_str() {
             // Python gives such names meanings of its own.
             "" => "x".into(),
@@ -69,7 +77,7 @@ fn unique<'a>(names: impl Iterator<Item = &'a str>, reserved: &str) -> Vec<Strin
     // A name that needs no change keeps it, wherever it stands.
     let kept: HashSet<&str> =
         names.iter().filter(|(name, legal)| name == legal).map(|(name, _)| *name).collect();
-    // Names in another script all come out alike, so each search goes on from where the last one ended.
+    // Names in some scripts all come out alike, so each search goes on from where the last one ended.
     let mut taken = HashSet::new();
     let mut counts = HashMap::new();
     let choose = |(name, legal): &(&str, String)| {
@@ -93,10 +101,10 @@ mod tests {
 
     #[test]
     fn every_name_gets_its_own_identifier() {
-        let names = ["a-b", "a_b", "a.b", "class", "3d", "__init__", "", "../é"];
+        let names = ["a-b", "a_b", "a.b", "class", "3d", "__init__", "", "../é", "查天气", "ﬁ😀"];
         assert_eq!(
             identifiers(names.into_iter()),
-            ["a_b_2", "a_b", "a_b_3", "class_", "_3d", "x__init__", "x", "x____"]
+            ["a_b_2", "a_b", "a_b_3", "class_", "_3d", "x__init__", "x", "x___é", "查天气", "x__"]
         );
     }
 

@@ -45,6 +45,7 @@ mod library;
 mod limits;
 mod live_output;
 mod network;
+mod notebook;
 mod packages;
 mod parked;
 mod policies;

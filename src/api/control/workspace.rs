@@ -166,7 +166,7 @@ impl WorkspaceHandler<'_> {
     async fn entries(&self, path: &Path, from: PathBuf) -> Result<WorkspaceReply> {
         let files = self.engine.files(self.caller, &Terms::default())?;
         let path = workspace_path(path)?;
-        let Page { entries, next } = files.list(&path, Scope::Everything, from).await?;
+        let Page { entries, next, .. } = files.list(&path, Scope::Everything, from).await?;
         let describe = move |workspace: Option<Folder>, top: &Path| {
             let workspace = workspace.ok_or(io::Error::from_raw_os_error(libc::ENOENT))?;
             let mut described = Vec::new();

@@ -66,7 +66,7 @@ pub async fn call(
         if is_upstream {
             let outcome =
                 engine.call_tool_as(&caller, &Terms::default(), &name, arguments.into(), &gone).await;
-            return Ok(ToolOutput::of(outcome).await);
+            return Ok(ToolOutput::of(outcome, Audience::Program).await);
         }
         let progress = Progress::default();
         let call = ToolCall { name: &name, arguments, audience: Audience::Program, progress, output };

@@ -48,7 +48,9 @@ pub fn result_members(output: &ToolOutput, audience: Audience, version: Option<P
 
 /// Those of a run's files that a person is most likely to want: the nearest to the top that are not hidden.
 fn worth_linking(files: &[String]) -> Vec<&str> {
-    let is_hidden = |path: &str| path.split('/').any(|part| part.starts_with('.') || CACHES.contains(&part));
+    let is_hidden = |path: &str| {
+        path.split('/').any(|part| part.is_empty() || part.starts_with('.') || CACHES.contains(&part))
+    };
     let paths = files.iter().map(String::as_str);
     let mut shown = Vec::from_iter(paths.filter(|path| path.len() <= MAX_LINKED_PATH && !is_hidden(path)));
     shown.sort_by_key(|path| Path::new(path).components().count());

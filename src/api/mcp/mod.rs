@@ -63,6 +63,7 @@ impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_resources().build())
             .with_server_info(Implementation::new("sandboxd", env!("CARGO_PKG_VERSION")))
+            .with_instructions(tools::instructions(&self.engine, &self.caller))
     }
 
     async fn list_tools(

@@ -34,6 +34,8 @@ pub struct Grant {
     /// Imports for which nothing could be installed, so that the call does not try again.
     pub failed_imports: Vec<Requirement>,
     pub progress: Progress,
+    /// As in its request.
+    pub is_for_model: bool,
 }
 
 /// What a call is busy with, for a caller who is waiting.
@@ -88,6 +90,7 @@ impl Grant {
             transient: Locks::new(),
             failed_imports: Vec::new(),
             progress: Progress::default(),
+            is_for_model: false,
         })
     }
 

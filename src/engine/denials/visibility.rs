@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::languages::MNT_DATA;
 use crate::paths::{normalize, rebase};
 use crate::policy::{Policy, Writes};
 use crate::protocol::denials::{Place, Visibility};
@@ -16,7 +17,9 @@ pub fn visibility(policy: &Policy, plan: &Plan, cwd: &Path) -> Visibility {
         visibility.add("/dev/zero".as_ref(), Place::Uncounted);
     }
     for (path, entry) in &plan.tree {
-        visibility.add(path.as_ref(), place_of(entry, plan));
+        // The host may have a folder of that name too.
+        let is_alias = path == MNT_DATA && matches!(entry, Entry::Symlink(_));
+        visibility.add(path.as_ref(), if is_alias { Place::Scratch } else { place_of(entry, plan) });
     }
     for path in &policy.filesystem.read {
         visibility.add(&path.0, Place::Listed);

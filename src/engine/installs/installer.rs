@@ -10,7 +10,7 @@ use crate::blocking::blocking;
 use crate::engine::admission::Grant;
 use crate::engine::run::{HelperReport, SandboxHost, helper_policy, run_helper};
 use crate::engine::spec::Spec;
-use crate::engine::toolchains::{BuildCaches, Installed};
+use crate::engine::toolchains::{BuildCaches, BuildWait, Installed};
 use crate::engine::turns::CallerTurns;
 use crate::error::{Context, Error, Result};
 use crate::languages::{InstallJob, Manager, Requirement, Runtime, toolchain_of};
@@ -184,7 +184,8 @@ impl Installer {
             installer.runtime?.show(&[name], &mut spec.plan.tree);
         }
         let toolchain = toolchain_of(manager);
-        self.build_caches.build(grant.config().min_free_disk, |each, _| each == toolchain).await?;
+        let wait = BuildWait::new(grant.progress.clone());
+        self.build_caches.build(grant.config().min_free_disk, &wait, |each, _| each == toolchain).await?;
         let cache = self.build_caches.built(toolchain, runtime);
         spec.add_runtime(
             toolchain,

@@ -76,6 +76,7 @@ impl Ended {
             exit_code: Some(exit_code),
             denials: self.denials(policy, printed, error.is_some()),
             error,
+            left_running: self.ending.left_running && self.by_itself(),
             cpu_ms: milliseconds(self.ending.cpu_time),
             peak_memory_bytes: self.ending.peak_memory,
             ..Outcome::default()

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::ended::Ended;
+use crate::engine::request::Request;
 use crate::engine::spec::Spec;
 use crate::json;
 use crate::packages::Needs;
@@ -109,16 +110,26 @@ impl RunnerReply {
 
 pub async fn read_answer(
     ended: Ended,
-    captures: [Capture; 3],
-    handler: bool,
+    mut captures: [Capture; 3],
+    request: &Request,
     policy: &Policy,
     spec: &Spec,
 ) -> RunnerAnswer {
+    let handler = request.is_handler();
+    let mut redraws = 0;
+    if request.is_for_model {
+        redraws = captures[0].drop_redraws(!handler) + captures[1].drop_redraws(false);
+    }
     let size = captures.iter().map(Capture::size).sum();
     let by_itself = ended.by_itself();
     let max_error = policy.limits.output.0.max(4096);
     let output = json::offload(size, move || Decoded::decode(captures, handler, by_itself, max_error)).await;
-    interpret(ended, output, policy, spec)
+    let mut answer = interpret(ended, output, policy, spec);
+    if let (RunnerAnswer::Done(outcome), 1..) = (&mut answer, redraws) {
+        outcome
+            .add_notice(format!("{redraws} frames of output that a carriage return drew over are left out"));
+    }
+    answer
 }
 
 fn interpret(mut ended: Ended, output: Decoded, policy: &Policy, spec: &Spec) -> RunnerAnswer {

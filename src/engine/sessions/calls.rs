@@ -189,8 +189,7 @@ impl SessionCall {
         if request.is_handler() {
             stdout.prepend(std::mem::take(&mut stderr));
         }
-        let mut answer =
-            read_answer(ended, [stdout, stderr, reply], request.is_handler(), &grant.policy, spec).await;
+        let mut answer = read_answer(ended, [stdout, stderr, reply], request, &grant.policy, spec).await;
         if let RunnerAnswer::Done(outcome) = &mut answer {
             self.visit.install_requests().report(outcome);
             disk.note_change(disk_has_changed);

@@ -12,8 +12,8 @@ use crate::engine::admission::{Grant, Settings};
 use crate::engine::denials;
 use crate::error::Result;
 use crate::languages::{
-    self, Finder, Forking, Manager, OWN_DIR, Runner, RunnerSetup, Runtime, Runtimes, TOOLCHAINS, Toolchain,
-    Tree, WORKSPACE,
+    self, Finder, Forking, MNT_DATA, Manager, OWN_DIR, Runner, RunnerSetup, Runtime, Runtimes, TOOLCHAINS,
+    Toolchain, Tree, WORKSPACE,
 };
 use crate::packages::Environment;
 use crate::paths::{is_system_path, resolve};
@@ -86,6 +86,10 @@ impl Spec {
         tree.insert("/sys/devices/system/cpu/online".into(), Entry::file(format!("0-{}\n", threads - 1)));
         tree.insert("/sys/fs/cgroup/memory.max".into(), Entry::file(format!("{}\n", limits.memory)));
         tree.insert(WORKSPACE.into(), Entry::Scratch);
+        // A runtime may be installed there.
+        if !tree.keys().any(|path| Path::new(path).starts_with("/mnt")) {
+            tree.insert(MNT_DATA.into(), Entry::Symlink(WORKSPACE.into()));
+        }
         let names = |calls: &[SyscallName]| calls.iter().map(|call| call.0.clone()).collect();
         let syscalls =
             SyscallOverrides { allow: names(&policy.syscalls.allow), deny: names(&policy.syscalls.deny) };

@@ -4,15 +4,19 @@ use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use super::installed::Installed;
 use crate::blocking::blocking;
-use crate::engine::admission::Caller;
+use crate::engine::admission::{Caller, Progress};
 use crate::engine::run::{SandboxHost, helper_policy, run_helper};
 use crate::engine::spec::Spec;
 use crate::error::{Context, Error, Result};
 use crate::languages::{BuildCache, Runtime, Runtimes, TOOLCHAINS, Toolchain};
 use crate::policy::{Size, Span};
+use crate::protocol::{Outcome, RUNNING};
 use crate::sandbox::{Access, Owner};
 use crate::store::take_turn;
 
@@ -23,6 +27,25 @@ pub struct BuildCaches {
     host: Arc<SandboxHost>,
     installed: Arc<Installed>,
     folder: PathBuf,
+}
+
+/// Tells a caller why its call waits, and afterwards how long it did.
+#[derive(Default)]
+pub struct BuildWait {
+    progress: Progress,
+    notice: Mutex<Option<String>>,
+}
+
+impl BuildWait {
+    pub fn new(progress: Progress) -> Self {
+        Self { progress, notice: Mutex::default() }
+    }
+
+    pub fn add_notice(&self, outcome: &mut Outcome) {
+        if let Some(notice) = self.notice.lock().take() {
+            outcome.add_notice(notice);
+        }
+    }
 }
 
 impl BuildCaches {
@@ -45,6 +68,7 @@ impl BuildCaches {
     pub async fn build(
         &self,
         min_free: Size,
+        wait: &BuildWait,
         is_needed: impl Fn(&'static dyn Toolchain, &dyn BuildCache) -> bool,
     ) -> Result<()> {
         for toolchain in TOOLCHAINS {
@@ -53,11 +77,19 @@ impl BuildCaches {
             };
             let runtimes = self.installed.runtimes(Some(toolchain)).await;
             if runtimes.get(toolchain).is_ok_and(|runtime| self.built(toolchain, runtime).is_none()) {
+                wait.progress.say(format!("building {}, once; this can take a minute", cache.title()));
+                let started = Instant::now();
                 let own = self.clone();
                 let build = async move { own.build_once(toolchain, cache, &runtimes, min_free).await };
                 let built = self.host.tasks.spawn_until_closing(build).await.ok().flatten();
                 built
                     .ok_or_else(|| Error::new(format!("the build of {} was cut short", cache.title())))??;
+                wait.progress.say(RUNNING.into());
+                *wait.notice.lock() = Some(format!(
+                    "the call waited {} s for {} to be built. Later calls do not wait",
+                    started.elapsed().as_secs(),
+                    cache.title()
+                ));
             }
         }
         Ok(())

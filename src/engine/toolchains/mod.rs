@@ -5,7 +5,7 @@ mod installed;
 mod programs;
 mod startup_cache;
 
-pub use build_cache::BuildCaches;
+pub use build_cache::{BuildCaches, BuildWait};
 pub use installed::Installed;
 pub use programs::{MAX_PROGRAM, Programs};
 pub use startup_cache::StartupCaches;

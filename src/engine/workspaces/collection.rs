@@ -36,7 +36,8 @@ impl Collection {
     pub async fn written(&self) -> Result<Vec<OsString>> {
         let workspace = self.workspace.clone();
         let mark = self.mark.clone();
-        let search = move || workspace.changes.since(&mark, &workspace.folder()?, usize::MAX, Effort::Whole);
+        let search =
+            move || workspace.changes.since(&mark, &workspace.folder()?, usize::MAX, false, Effort::Whole);
         let written = blocking(search).await.cannot(|| "list the files that the run wrote")?;
         match written.omitted {
             0 => Ok(written.paths.into_iter().map(Into::into).collect()),

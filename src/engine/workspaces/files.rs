@@ -14,7 +14,7 @@ use super::in_session::{SessionFiles, inside, session_path};
 use crate::engine::admission::Grant;
 use crate::engine::disk;
 use crate::error::{Error, ErrorKind};
-use crate::languages::WORKSPACE;
+use crate::languages::{MNT_DATA, WORKSPACE};
 use crate::paths;
 use crate::protocol::{Denial, DenialKind, Failure, Verdict, denials};
 use crate::sandbox::Limit;
@@ -42,7 +42,8 @@ pub struct Files {
 pub fn workspace_path(given: &Path) -> Result<PathBuf, Failure> {
     check_no_nul(given)?;
     let whole = paths::normalize(&inside(given));
-    let path = whole.strip_prefix(WORKSPACE).map_err(|_| invalid_path(given, "is outside /workspace"))?;
+    let path = whole.strip_prefix(WORKSPACE).or_else(|_| whole.strip_prefix(MNT_DATA));
+    let path = path.map_err(|_| invalid_path(given, "is outside /workspace"))?;
     Ok(path.components().filter(|part| *part != Component::CurDir).collect())
 }
 

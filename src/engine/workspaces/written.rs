@@ -34,8 +34,8 @@ impl WriteLog {
         }
         // A brief engine is about to exit, and closing a watch would delay that.
         let effort = if grant.config().is_brief { Effort::Whole } else { Effort::Watching };
-        let Written { paths, omitted } =
-            find(leases, workspace, mark, effort).await.unwrap_or_else(|error| {
+        let Written { paths, generated, omitted } =
+            find(leases, workspace, mark, grant.is_for_model, effort).await.unwrap_or_else(|error| {
                 tracing::warn!(%error, "cannot list the files that a run wrote");
                 Written::default()
             });
@@ -46,6 +46,7 @@ impl WriteLog {
         };
         outcome.files = paths.iter().take_while(fits).map(|path| crate::paths::to_text(path)).collect();
         outcome.files_omitted = omitted + (paths.len() - outcome.files.len()) as u64;
+        outcome.files.extend(generated.iter().map(|folder| crate::paths::to_text(folder) + "/"));
     }
 }
 
@@ -53,6 +54,7 @@ async fn find(
     leases: &Leases,
     workspace: Arc<Workspace>,
     mark: Mark,
+    folds: bool,
     effort: Effort,
 ) -> nix::Result<Written> {
     let watched = workspace.changes.any_since(&mark);
@@ -60,7 +62,7 @@ async fn find(
         return Ok(Written::default());
     }
     let walked = workspace.clone();
-    let search = move |effort| walked.changes.since(&mark, &walked.folder()?, MAX_LISTED, effort);
+    let search = move |effort| walked.changes.since(&mark, &walked.folder()?, MAX_LISTED, folds, effort);
     if watched.is_none()
         && let Ok(written) = search(Effort::Within(TINY))
     {

@@ -117,6 +117,10 @@ impl Toolchain for Deno {
         Ok(JsonRequest { code: code.text, args: code.args, params: code.params, typescript }.encode(options))
     }
 
+    fn undefined_name<'a>(&self, error: &'a str) -> Option<&'a str> {
+        error.lines().find_map(|line| line.split_once("ReferenceError: ")?.1.strip_suffix(" is not defined"))
+    }
+
     fn warm_ups(&self) -> &'static [u64] {
         &[0, 60, 30, 20]
     }

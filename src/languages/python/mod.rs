@@ -13,7 +13,9 @@ pub use pip::Pip;
 use super::layout::{Variables, guest_path, set_all};
 use super::package_manager::{Manager, Requirement};
 use super::runner::{JsonRequest, RunnerOptions, guest_files};
-use super::toolchain::{Code, Dialect, Discovery, Forking, RunnerSetup, StartupCache, Toolchain};
+use super::toolchain::{
+    Code, Dialect, Discovery, Forking, RunnerSetup, StartupCache, Toolchain, starts_shell_job,
+};
 use crate::error::Result;
 use crate::sandbox::ResourceLimits;
 use installation::PythonInstallation;
@@ -50,6 +52,8 @@ impl Toolchain for Python {
 
     fn guest_files(&self) -> &'static [(&'static str, &'static str)] {
         guest_files!(
+            "_sandboxd/cells.py" "_sandboxd/charts.py" "_sandboxd/displays.py" "_sandboxd/fonts.py"
+            "_sandboxd/kinds.py" "_sandboxd/magics.py" "_sandboxd/notebook.py"
             "_sandboxd/__init__.py" "_sandboxd/ahead.py" "_sandboxd/ending.py" "_sandboxd/entry.py"
             "_sandboxd/frames.py" "_sandboxd/guard.py" "_sandboxd/hooks.py" "_sandboxd/imports.py"
             "_sandboxd/libraries.py" "_sandboxd/libraries.txt" "_sandboxd/pictures.py" "_sandboxd/script.py"
@@ -90,6 +94,14 @@ impl Toolchain for Python {
         let request =
             JsonRequest { code: code.text, args: code.args, params: code.params, typescript: false };
         Ok(request.encode(options))
+    }
+
+    fn undefined_name<'a>(&self, error: &'a str) -> Option<&'a str> {
+        error.lines().last()?.strip_prefix("NameError: name '")?.strip_suffix("' is not defined")
+    }
+
+    fn may_start_jobs(&self, code: &str) -> bool {
+        code.contains("Popen") || starts_shell_job(code)
     }
 
     fn warm_ups(&self) -> &'static [u64] {

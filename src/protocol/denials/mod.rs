@@ -11,7 +11,7 @@ mod visibility;
 pub use super::remedy::{Lack, OtherPolicy, PolicyEdit, PolicyFile, Reader, shell_word};
 pub use error_text::{MAX_SEARCHED, tail};
 pub use hints::{
-    allowing_helps, denial, disk_floor, limit, list_line, no_installs, not_installed_for_commands, reached,
+    allowing_helps, denial, disk_floor, limit, list_line, no_installs, not_installed_for_commands,
     reached_by, reached_with_files, stopped_at_limit, syscall, timed_out,
 };
 pub use visibility::{Place, Visibility};

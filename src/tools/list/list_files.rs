@@ -12,6 +12,7 @@ use crate::tools::annotations;
 use crate::tools::arguments::ArgumentRules;
 use crate::tools::definition::{Category, Dispatch, ResultShape, Tool, ToolContext};
 use crate::tools::files::{self, listing, unescape};
+use crate::tools::output::Audience;
 
 pub struct ListFiles;
 
@@ -54,7 +55,11 @@ impl Tool for ListFiles {
         context: ToolContext<'_>,
     ) -> Result<Dispatch> {
         let path = arguments.path.unwrap_or_default();
-        let scope = if arguments.recursive.unwrap_or(true) { Scope::Everything } else { Scope::Children };
+        let scope = match (arguments.recursive.unwrap_or(true), context.audience) {
+            (false, _) => Scope::Children,
+            (true, Audience::Program) => Scope::Everything,
+            (true, _) => Scope::Own,
+        };
         let from = unescape(&arguments.cursor.unwrap_or_default());
         let audience = context.audience;
         let listed = files::call(context, &path, arguments.session, &terms, |files, path| async move {

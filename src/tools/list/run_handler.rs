@@ -44,7 +44,7 @@ impl Tool for RunHandler {
             "Its return value, or else the last expression, is `result`; what is printed is `logs`.";
         match self.0 {
             Language::Python => format!(
-                "Run Python ({runtime}), then call `handler(params)` or `main(params)` if defined; async works. {returns} Plots come back as images."
+                "Run Python ({runtime}), then call `handler(params)` or `main(params)` if defined; async works. {returns} Plots come back as images. `!cmd` and `%magic` lines work."
             ),
             language => format!(
                 "Run {language:?} ({runtime}, with Node's built-in modules), then call `main(params)`, `handler(params)` or the default export if defined; async works. {returns}"

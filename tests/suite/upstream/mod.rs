@@ -2,6 +2,7 @@
 
 mod calls;
 mod config;
+mod first_attempt;
 mod guards;
 mod oddities;
 mod search;

@@ -49,14 +49,14 @@ fn our_list_stays_small_with_two_thousand_tools_and_can_be_trimmed() {
         "mock__filler_1999"
     );
     let all = client.tools();
-    assert!(size(&all) <= 9000, "{} bytes: {}", size(&all), json!(all));
+    assert!(size(&all) < 9000, "{} bytes: {}", size(&all), json!(all));
 
     home.config("tools = ['run_pyhton']");
     home.sandboxd(&["--check"]).run().fails(1, "unknown tool `run_pyhton`");
     home.config("tools = ['search_tools', 'run_python']");
     let mut client = home.mcp(&[]);
     let trimmed = client.tools();
-    assert!(trimmed.len() == 2 && size(&trimmed) <= 1800, "{} bytes: {}", size(&trimmed), json!(trimmed));
+    assert!(trimmed.len() == 2 && size(&trimmed) < 1500, "{} bytes: {}", size(&trimmed), json!(trimmed));
     let reply = client.request("tools/call", json!({ "name": "shell", "arguments": { "command": "true" } }));
     assert_has(&reply["error"]["message"], "the tools are run_python, search_tools");
 

@@ -7,6 +7,7 @@ mod scan;
 mod tree;
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 use self::host_path::HostView;
 use self::tree::{clear, enclosing, mask, pin_parents};
 use crate::error::{Error, Result};
-use crate::languages::{Tree, VAR_TMP, make_room_in_etc};
+use crate::languages::{MNT_DATA, Tree, VAR_TMP, make_room_in_etc};
 use crate::paths::resolve;
 use crate::policy::Policy;
 use crate::sandbox::{Access, Bind, Entry, Owner};
@@ -55,11 +56,16 @@ pub fn add(tree: &mut Tree, policy: &Policy, guarded: &Guarded) -> Result<Identi
     refuse_writable_symlinks(&views, relied_on, &guarded.writable)?;
 
     // Nothing can be mounted beneath a link.
-    if views
-        .iter()
-        .any(|view| view.inside.starts_with(VAR_TMP) || view.in_place && view.given.starts_with(VAR_TMP))
-    {
+    let is_used = |link| {
+        views
+            .iter()
+            .any(|view| view.inside.starts_with(link) || view.in_place && view.given.starts_with(link))
+    };
+    if is_used(VAR_TMP) {
         tree.insert(VAR_TMP.into(), Entry::Scratch);
+    }
+    if is_used("/mnt") && matches!(tree.get(OsStr::new(MNT_DATA)), Some(Entry::Symlink(_))) {
+        tree.remove(OsStr::new(MNT_DATA));
     }
     for view in &views {
         make_room_in_etc(tree, &view.inside);

@@ -20,7 +20,7 @@ import stat
 import sys
 from types import ModuleType
 
-from _sandboxd import ahead, ending, imports, script, values
+from _sandboxd import ahead, ending, imports, notebook, script, values
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,12 +47,13 @@ class Request:
         """Runs the code, or finds that it needs packages first. Returns the reply."""
         as_handler = self.header["mode"] == "handler"
         try:
-            code = script.Script(self.source, file, **options)
+            code = script.Script(self.source, file, as_handler, **options)
+            if as_handler:
+                notebook.prepare(self.source)
             needs = self.header["ask"] and imports.needs(self.source, code.tree, ahead.folder, self.header["have"])
             if needs:
                 return {"needs": needs}
-            if b".show(" in self.source:
-                __import__(PICTURES, fromlist=["_"]).catch_show()
+            notebook.watch_drawing(self.source)
             if as_handler:
                 return self.handle(code, scope)
             code.run(scope)
@@ -121,10 +122,14 @@ def complain(report: str) -> None:
 
 def add_pictures(reply: dict[str, Any]) -> None:
     if PICTURES in sys.modules or "matplotlib.pyplot" in sys.modules:
+        pictures = __import__(PICTURES, fromlist=["_"])
         try:
-            reply["images"] = __import__(PICTURES, fromlist=["_"]).take()
+            reply["images"] = pictures.take()
         except Exception as error:  # A figure that cannot be drawn must not cost the result.
             print(f"a figure could not be drawn: {error}", file=sys.stderr)
+        if pictures.notices:
+            reply["notice"] = "\n".join(filter(None, [reply.get("notice"), *pictures.notices]))
+            pictures.notices.clear()
 
 
 def as_line(reply: dict[str, Any]) -> bytes:

@@ -9,7 +9,7 @@ import os
 import sys
 from types import ModuleType
 
-from _sandboxd import pictures
+from _sandboxd import charts, fonts, pictures
 
 
 def save_figures() -> None:
@@ -17,6 +17,8 @@ def save_figures() -> None:
     for text in pictures.take():
         with open(next(name for name in names if not os.path.lexists(name)), "xb") as figure:
             figure.write(base64.b64decode(text))
+    for notice in pictures.notices:
+        print(notice, file=sys.stderr)
 
 
 def main() -> None:
@@ -25,6 +27,8 @@ def main() -> None:
     with open(file, "rb") as opened:
         source = opened.read()
     pictures.catch_show()
+    charts.catch_show()
+    fonts.watch()
     module = ModuleType("__main__")
     vars(module).update(__file__=file, __builtins__=builtins)
     sys.path[0] = os.path.dirname(file)

@@ -49,6 +49,21 @@ def _plain(value: Any) -> Any:
         return as_dict(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    # By name, so that no library is imported to ask.
+    bases = {base.__name__ for base in type(value).__mro__}
+    if "Enum" in bases:
+        return value.value
+    if bases & {"UUID", "datetime64"}:
+        return str(value)
+    if "Decimal" in bases:
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, (set, frozenset, range)):
+        return list(value)
+    for method in ("isoformat", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: getattr(value, name) for name in value.__dataclass_fields__}
     raise TypeError(f"a tool's arguments must be JSON, which {type(value).__name__} is not")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from .hooks import when_imported
@@ -17,12 +18,31 @@ MAX_SIDE = 2000
 
 # Each is a PNG in base64, with the figure that it came from, so that none is drawn twice.
 shown: list[tuple[object, str]] = []
+# For the result's `notice`.
+notices: list[str] = []
+# What other modules forget at the end of a call.
+when_taken: list[Callable[[], None]] = []
+
+
+def notify(notice: str) -> None:
+    if notice not in notices:
+        notices.append(notice)
+
+
+def is_fitting_png(data: bytes) -> bool:
+    sides = (int.from_bytes(data[at : at + 4], "big") for at in (16, 20))
+    is_whole = data.startswith(b"\x89PNG") and data[-8:-4] == b"IEND"
+    return is_whole and len(data) <= MAX_BYTES and all(0 < side <= MAX_SIDE for side in sides)
 
 
 def png(picture: Any) -> bytes:
     """Scaled down until it fits."""
+    if isinstance(picture, bytes) and is_fitting_png(picture):
+        return picture
     from PIL import Image
 
+    if isinstance(picture, bytes):
+        picture = Image.open(io.BytesIO(picture))
     if hasattr(picture, "savefig"):
         drawn = io.BytesIO()
         dpi = min(picture.dpi, MAX_SIDE / max(picture.get_size_inches()))
@@ -54,7 +74,7 @@ def show_figures() -> None:
 
 
 def show(picture: Any) -> str:
-    """Adds a figure or an image to the result, and returns its label."""
+    """Adds a figure, an image or the bytes of an image file to the result, and returns its label."""
     figure = picture if hasattr(picture, "savefig") else None
     # An image is told by its content, since it may be drawn on between two shows.
     text = next((text for other, text in shown if figure and other is figure), "")
@@ -78,6 +98,8 @@ def take() -> list[str]:
         show_figures()
     taken = [text for _, text in shown]
     shown.clear()
+    while when_taken:
+        when_taken.pop()()
     return taken
 
 

@@ -8,7 +8,7 @@ import os
 import sys
 from types import AsyncGeneratorType, CodeType, CoroutineType, FunctionType
 
-from . import hooks, values
+from . import hooks, notebook, values
 from .entry import FUNCTIONS, is_entry, statements
 
 TYPE_CHECKING = False
@@ -69,9 +69,23 @@ def run_coroutine(coroutine: Any) -> Any:
 class Script:
     """One call's code, parsed but not yet run."""
 
-    def __init__(self, source: bytes, file: str, run_async: Callable[[Any], Any] = run_coroutine) -> None:
+    def __init__(
+        self, source: bytes, file: str, may_be_cell: bool, run_async: Callable[[Any], Any] = run_coroutine
+    ) -> None:
         self.source, self.file, self.run_async = source, file, run_async
-        self.tree: Any = compile(source, file, "exec", AWAIT | _ast.PyCF_ONLY_AST, True)
+        try:
+            self.tree = self.parse(source)
+            return
+        except SyntaxError:
+            if not may_be_cell:
+                raise
+        from . import cells
+
+        # Code with no `!` or `%` line is unchanged, and fails as before.
+        self.tree = self.parse(cells.translate(source.decode()).encode())
+
+    def parse(self, source: bytes) -> Any:
+        return compile(source, self.file, "exec", AWAIT | _ast.PyCF_ONLY_AST, True)
 
     def run(self, scope: dict[str, Any]) -> Any:
         """Returns the value of the last expression."""
@@ -102,7 +116,10 @@ class Script:
         if self.source.count(b"main") > 1:
             watch_main(self.tree)
         earlier = {name: scope.get(name) for name in ("handler", "main")}
-        last = self.run(scope)
+        try:
+            last = self.run(scope)
+        finally:
+            notebook.end_cell()
         new = [name for name, old in earlier.items() if callable(scope.get(name)) and scope[name] is not old]
         if "handler" in new and is_entry("handler", self.tree.body, self.source, scope):
             return self.settle(call(scope["handler"], params))

@@ -10,6 +10,7 @@ import sys
 from itertools import islice
 
 from . import frames
+from .kinds import CHARTS, DISPLAY_OBJECTS, PICTURES, bases_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -140,14 +141,13 @@ def simpler(value: Any) -> Any:
         return text_of(bytes(value))
     if isinstance(value, type):
         return repr(value)
-    # By name, so that no library is imported to ask.
-    bases = {f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in kind.__mro__}
+    bases = bases_of(value)
     if "enum.Enum" in bases:
         return value.value
-    if "PIL.Image" in bases or "matplotlib.Figure" in bases:
-        from . import pictures
+    if not bases.isdisjoint(PICTURES | CHARTS | DISPLAY_OBJECTS):
+        from . import displays
 
-        return pictures.show(value)
+        return displays.show(value)
     for name, convert in frames.CONVERSIONS.items():
         if name in bases:
             return convert(value)
