@@ -62,7 +62,7 @@ pub fn describe_server(tools: &[&dyn DynTool], offer: &Offer) -> String {
     if has(Category::RunsCode) {
         lines.push(
             "Each call runs in a new sandbox. To keep variables, a background server or /tmp between calls, give \
-             each of them the same `session` name; it starts on first use.",
+             each of them, whatever its tool, the same `session` name; it starts on first use.",
         );
     }
     let keeps_files =

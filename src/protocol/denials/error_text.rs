@@ -131,7 +131,10 @@ fn named_paths(line: &str) -> Vec<&str> {
     const QUOTES: [char; 5] = ['\'', '"', '`', '‘', '’'];
     // The apostrophe of "can't" opens no quote.
     let rest = line.split_once("n't ").map_or(line, |(_, rest)| rest);
-    let mut parts: Vec<&str> = rest.split(QUOTES).collect();
+    // A name with an apostrophe is put in double quotes.
+    let is_double = rest.find(QUOTES).is_some_and(|at| rest[at..].starts_with('"'));
+    let has_apostrophe = is_double && rest.split('"').nth(1).is_some_and(|name| name.contains('\''));
+    let mut parts: Vec<&str> = rest.split(if has_apostrophe { &['"'][..] } else { &QUOTES }).collect();
     parts.pop();
     let mut paths: Vec<&str> = parts.into_iter().skip(1).step_by(2).collect();
     if paths.is_empty() {

@@ -22,7 +22,7 @@ pub struct HandlerArguments {
     /// The entry function's argument
     #[schemars(with = "Option<Map<String, Value>>")]
     params: Option<JsonText>,
-    /// Name of a lasting sandbox, shared by all tools. It keeps variables
+    /// Name of a lasting sandbox. It keeps variables
     session: Option<String>,
 }
 
@@ -40,11 +40,10 @@ impl Tool for RunHandler {
 
     fn description(&self, offer: &Offer) -> String {
         let runtime = runtime_of(self.0, offer);
-        let returns =
-            "Its return value, or else the last expression, is `result`; what is printed is `logs`.";
+        let returns = "Its value, or else the last expression, is `result`; what is printed is `logs`.";
         match self.0 {
             Language::Python => format!(
-                "Run Python ({runtime}), then call `handler(params)` or `main(params)` if defined; async works. {returns} Plots come back as images. `!cmd` and `%magic` lines work."
+                "Run Python ({runtime}), then call `handler(params)` or `main(params)` if defined; async works. {returns} Plots come back as images."
             ),
             language => format!(
                 "Run {language:?} ({runtime}, with Node's built-in modules), then call `main(params)`, `handler(params)` or the default export if defined; async works. {returns}"

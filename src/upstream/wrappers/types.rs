@@ -37,7 +37,7 @@ pub struct Field {
 
 impl Type {
     pub fn of(schema: &Value) -> Self {
-        Reader { root: schema, nodes: 0, text: 0, following: Vec::new() }.read(schema, 0)
+        SchemaReader { root: schema, nodes: 0, text: 0, following: Vec::new() }.read(schema, 0)
     }
 
     /// The members of an object of arguments.
@@ -66,14 +66,14 @@ impl Type {
     }
 }
 
-struct Reader<'a> {
+struct SchemaReader<'a> {
     root: &'a Value,
     nodes: usize,
     text: usize,
     following: Vec<&'a str>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> SchemaReader<'a> {
     fn read(&mut self, schema: &'a Value, depth: usize) -> Type {
         self.nodes += 1;
         if depth > MAX_DEPTH || self.nodes > MAX_NODES || self.text > MAX_TEXT {

@@ -19,8 +19,9 @@ fn lists_what_a_silent_command_was_refused() {
 
     let result = explain(&policy);
     let hints = result["denials"].as_array().unwrap().iter().map(|denial| denial["hint"].as_str().unwrap());
-    let mut hints: Vec<&str> =
-        hints.filter(|hint| hint.contains(&home.path("")) || hint.contains("ptrace")).collect();
+    let mut hints: Vec<&str> = hints
+        .filter(|hint| hint.starts_with(&format!("`{}", home.path(""))) || hint.contains("ptrace"))
+        .collect();
     hints.sort_by_key(|hint| line_in(hint));
     let lines: Vec<&str> = hints.iter().map(|hint| line_in(hint)).collect();
     let [read, write] =
