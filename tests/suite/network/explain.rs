@@ -6,7 +6,12 @@ use super::*;
 fn explain_names_the_line_even_with_no_network() {
     let world = World::allowing(&[]);
     let explain = || world.sandboxctl(&["exec", "--explain", "--", "curl", "-s", "a.test"]).run();
-    assert_has(&explain().exits(6).stderr, &format!("sandboxctl: {}\n", unlisted("a.test")));
+    let file = world.home.path(".config/sandboxd/policies/net.toml");
+    let way = format!("To allow it, add to `{file}`: network.allow = [\"a.test\"]");
+    assert_has(
+        &explain().exits(6).stderr,
+        &format!("sandboxctl: `a.test` was refused: {NOT_ALLOWED}. {way}\n"),
+    );
     assert_eq!(world.seen("request"), [""; 0]);
     world.allow(&["a.test"], "");
     let allowed = explain().exits(0);

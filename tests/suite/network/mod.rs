@@ -16,9 +16,9 @@ use crate::support::*;
 const NOT_ALLOWED: &str = "the policy does not allow it";
 const NOT_PUBLIC: &str = "its address is not public";
 
-/// The hint for a refusal under the policy `net` that `line` would lift.
+/// The hint for a refusal that `line` would lift, as [`hints`] gives it.
 fn hint(target: &str, reason: &str, line: &str) -> String {
-    format!("`{target}` was refused: {reason}. To allow it, add to policy `net`: {line}")
+    format!("`{target}` was refused: {reason}. To allow it: {line}")
 }
 
 /// The hint for a name, or a host and port, that `allow` lacks.
@@ -26,12 +26,16 @@ fn unlisted(target: &str) -> String {
     hint(target, NOT_ALLOWED, &format!("network.allow = [\"{target}\"]"))
 }
 
-/// The hints of a result's denials, which must all be the network's.
+/// The hints of a result's denials, which must all be the network's, without the place for a policy line.
 #[track_caller]
-fn hints(result: &Value) -> Vec<&str> {
+fn hints(result: &Value) -> Vec<String> {
     let denials = result["denials"].as_array().into_iter().flatten();
     assert!(denials.clone().all(|denial| denial["kind"] == "network"), "{result:#}");
-    denials.map(|denial| denial["hint"].as_str().unwrap()).collect()
+    let without_place = |hint: &str| match hint.split_once(". To allow it, ") {
+        Some((why, _)) => format!("{why}. To allow it: {}", line_in(hint)),
+        None => hint.into(),
+    };
+    denials.map(|denial| without_place(denial["hint"].as_str().unwrap())).collect()
 }
 
 /// The lines that a run printed, whether it was a command or a handler.

@@ -86,7 +86,7 @@ fn the_network_policy_reaches_only_public_addresses() {
     ];
     let refusals = refusals.map(|(target, address)| {
         let line = format!("network.allow_private = [\"{address}\"]");
-        hint(target, NOT_PUBLIC, &line).replace("`net`", "`network`")
+        hint(target, NOT_PUBLIC, &line)
     });
     assert_run(&result, &cases.map(|(_, outcome)| outcome), &refusals);
     assert_eq!(world.seen("open"), ["11.0.0.1", "11.0.0.2"]);

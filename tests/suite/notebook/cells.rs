@@ -40,6 +40,17 @@ fn shell_lines_and_magics_work_with_and_without_a_session() {
 }
 
 #[test]
+fn a_package_from_pip_is_imported_on_the_next_line() {
+    for (line, session) in [("%pip install -q alpha", None), ("!pip install alpha", Some("s"))] {
+        let registry = crate::packages::Registry::with("wheel('alpha', '1.0')");
+        let code = format!("{line}\n__import__('alpha').VERSION");
+        let got =
+            registry.home.mcp(&[]).call_for_model("run_python", json!({ "code": code, "session": session }));
+        assert_eq!(got["result"], "1.0", "{got:#}");
+    }
+}
+
+#[test]
 fn timing_magics_keep_the_value() {
     let home = Home::new();
     let mut client = home.mcp(&[]);
