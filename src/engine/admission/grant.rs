@@ -34,6 +34,8 @@ pub struct Grant {
     /// Imports for which nothing could be installed, so that the call does not try again.
     pub failed_imports: Vec<Requirement>,
     pub progress: Progress,
+    /// A person typed the command.
+    pub at_terminal: bool,
     /// As in its request.
     pub is_for_model: bool,
 }
@@ -90,6 +92,7 @@ impl Grant {
             transient: Locks::new(),
             failed_imports: Vec::new(),
             progress: Progress::default(),
+            at_terminal: pinned.at_terminal,
             is_for_model: false,
         })
     }

@@ -20,7 +20,7 @@ use crate::engine::workspaces::Leases;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::languages::{self, Manager, Requirement, Runtimes, Toolchain, toolchain_of};
 use crate::packages::{Cache, Environment, Guesses, Needs, preloads};
-use crate::policy::{Policy, WorkspaceMode};
+use crate::policy::WorkspaceMode;
 use crate::protocol::{Denial, DenialKind, Failure, Outcome, Verdict, denials};
 use crate::store::Store;
 
@@ -59,10 +59,10 @@ impl Provided {
     }
 
     /// A running program cannot declare a package, as a script can before it starts.
-    pub(super) fn hint_at_command(&mut self, manager: Manager, policy: &Policy) {
+    pub(super) fn hint_at_command(&mut self, manager: Manager, grant: &Grant) {
         for (name, error) in self.unfamiliar.iter_mut().filter(|(_, error)| error.kind != ErrorKind::Refused)
         {
-            let way = match policy.network.is_enabled() {
+            let way = match grant.policy.network.is_enabled() && !grant.at_terminal {
                 true => "add it with install_package".into(),
                 false => format!("run `{manager} install {name}` first"),
             };
@@ -268,8 +268,9 @@ impl Installs {
         }
         grant.failed_imports.extend(unfamiliar.keys().cloned());
         for (package, name) in unfamiliar {
-            let error =
-                rules::check_asked(config, &package).err().unwrap_or_else(|| not_guessed(manager, &name));
+            let error = rules::check_asked(config, &package)
+                .err()
+                .unwrap_or_else(|| not_guessed(manager, &name, grant.at_terminal));
             provided.unfamiliar.push((name, error));
         }
         Ok(provided)
@@ -388,11 +389,10 @@ impl Installs {
     }
 }
 
-fn not_guessed(manager: Manager, name: &str) -> Error {
+/// A person at a terminal has no tools.
+fn not_guessed(manager: Manager, name: &str, at_terminal: bool) -> Error {
+    let tool = if at_terminal { "" } else { "add it with install_package, or " };
     let other_way = manager.how_to_declare(name);
-    Error::new(format!("`{name}` is not one of the widely used packages that an import installs")).hint(
-        format!(
-            "if it is a package and not a module of your own, add it with install_package, or {other_way}"
-        ),
-    )
+    Error::new(format!("`{name}` is not one of the widely used packages that an import installs"))
+        .hint(format!("if it is a package and not a module of your own, {tool}{other_way}"))
 }

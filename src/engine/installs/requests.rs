@@ -193,7 +193,7 @@ impl InstallServer<'_> {
             Some(needs) => self.installs.provide(grant, manager, &needs).await?,
             None => self.installs.provide_named(grant, named(manager, &packages)?).await?,
         };
-        provided.hint_at_command(manager, &grant.policy);
+        provided.hint_at_command(manager, grant);
         let installed = provided.installed().to_vec();
         self.requests.0.lock().provided.merge(provided);
 

@@ -26,7 +26,7 @@ fn a_python_module_that_is_yet_to_be_written_is_not_fetched() {
         assert_failed(&client.call(tool, arguments), "error", "install_package");
     }
     registry.home.write("project/job.py", code);
-    registry.home.ctl(&["run", "job.py"]).fails(1, "install_package");
+    registry.home.ctl(&["run", "job.py"]).fails(1, "of your own, declare it in a `# /// script` block");
     let unrelated = python(&mut client, "def later(): import lib\n1 / 0");
     assert!(unrelated["error"].as_str().unwrap().ends_with("division by zero"), "{unrelated}");
 
