@@ -179,7 +179,7 @@ def send(reply: bytes) -> bool:
     return True
 
 
-def run_session(request: Request, scope: dict[str, Any], pipe: BinaryIO) -> int:
+def run_session(request: Request, scope: dict[str, Any], pipe: io.BufferedReader) -> int:
     from _sandboxd.session import Session
 
     session, pid = Session(), os.getpid()
