@@ -40,13 +40,13 @@ function parse(args: string[]): { options: Map<string, string>; specs: string[] 
 }
 
 /** The packages of a project that are to come from the registry, and its folders that are only linked. */
-function dependenciesOf(project: Project, withDev: boolean) {
+function dependenciesOf(project: Project | undefined, withDev: boolean) {
   const remote = new Map<string, string>();
   const local = new Map<string, string>();
-  for (const [name, range] of Object.entries(project.ranges(withDev))) {
+  for (const [name, range] of Object.entries(project?.ranges(withDev) ?? {})) {
     if (!/^(@\w[\w.-]*\/)?\w[\w.-]*$/.test(name)) throw new Refusal(`\`${name}\` is not a package's name`);
     if (isLocal(range)) local.set(name, range.replace(/^(file|link):/, ""));
-    else remote.set(name, project.lockedVersion(name, range) ?? range);
+    else remote.set(name, project?.lockedVersion(name, range) ?? range);
   }
   return { remote, local };
 }
@@ -60,7 +60,7 @@ async function install(args: string[]): Promise<number> {
   const project = prefix ? new Project(Deno.realPathSync(prefix)) : Project.find();
   const isGlobal = has("-g", "--global");
   const withDev = !has("--production") && options.get("--omit") !== "dev";
-  const { remote, local } = dependenciesOf(isGlobal ? new Project("/proc") : project, withDev);
+  const { remote, local } = dependenciesOf(isGlobal ? undefined : project, withDev);
   if (specs.length === 0 && remote.size === 0) return ALL_ON_DISK;
   if (!isGlobal) project.checkLock();
 

@@ -51,14 +51,15 @@ LIB = os.path.dirname(HERE)
 NEVER = {*getattr(sys, "stdlib_module_names", ()), "msvcrt", "nt", "winreg", "org", "usercustomize"}
 
 sys.path[:] = [entry for entry in sys.path if entry != HERE]
-sys.meta_path.append(MissingModules)
-if is_pip():
-    sys.meta_path.insert(0, PipCommand)
 
-# The one that this has hidden.
+# The one that this has hidden. It goes first, since Debian's probes for a module at every start.
 hidden = PathFinder.find_spec("sitecustomize")
 if hidden and hidden.loader:
     from _frozen_importlib import module_from_spec
 
     sys.modules["sitecustomize"] = module_from_spec(hidden)
     hidden.loader.exec_module(sys.modules["sitecustomize"])
+
+sys.meta_path.append(MissingModules)
+if is_pip():
+    sys.meta_path.insert(0, PipCommand)
