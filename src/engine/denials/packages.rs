@@ -25,9 +25,7 @@ pub fn missing_module(outcome: &Outcome) -> Option<String> {
 
 /// For a run that failed for want of a package, or because of one.
 pub fn of_packages(outcome: &Outcome, policy: &Policy, request: &Request) -> Option<Denial> {
-    if outcome.error.is_none() {
-        return None;
-    }
+    outcome.error.as_ref()?;
     let said = said(outcome);
     if let Some((manager, hint)) = managers().find_map(|it| Some((it, it.explain_failure(&said)?))) {
         return Some(Denial::new(DenialKind::Package, manager.to_string(), hint));
