@@ -103,7 +103,6 @@ fn publish(backend: &mut Backend, name: &str, (host_port, port): (u16, u16)) -> 
         }
         reply = receive(backend, &mut connection)?;
         if let Some((outside, inside)) = outside.zip(connection.fds.pop()) {
-            // If nothing listens inside, the connection just closes, as through any forwarded port.
             std::thread::spawn(move || forward(&outside, inside, port));
         }
     }
@@ -114,7 +113,10 @@ fn publish(backend: &mut Backend, name: &str, (host_port, port): (u16, u16)) -> 
 /// `socket` was made inside the session, and stays in its network.
 fn forward(outside: &TcpStream, socket: OwnedFd, port: u16) -> io::Result<()> {
     fcntl(&socket, F_SETFL(OFlag::empty()))?;
-    connect(socket.as_raw_fd(), &SockaddrIn::from(SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)))?;
+    connect(socket.as_raw_fd(), &SockaddrIn::from(SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)))
+        .inspect_err(|errno| {
+            note(format_args!("sandboxctl: cannot reach 127.0.0.1:{port} inside: {}", errno.desc()))
+        })?;
     let inside = &TcpStream::from(socket);
     outside.set_nodelay(true).and(inside.set_nodelay(true))?;
     let pass = |mut from: &TcpStream, mut to: &TcpStream| {

@@ -26,10 +26,17 @@ pub fn main(choice: &EngineChoice, WorkspaceArgs { action, caller }: WorkspaceAr
     backend.act_for(caller);
     match action {
         WorkspaceAction::List { json } => return list(backend, json),
-        WorkspaceAction::Rm { names } => names.into_iter().try_for_each(|name| {
-            backend.pin_workspace(name);
-            begin(backend, WorkspaceRequest::Remove).map(drop)
-        })?,
+        WorkspaceAction::Rm { names } => {
+            let mut status = 0;
+            for name in names {
+                backend.pin_workspace(name);
+                if let Err(error) = begin(backend, WorkspaceRequest::Remove) {
+                    super::output::note(format_args!("error: {error}"));
+                    status = 1;
+                }
+            }
+            return Ok(status);
+        }
         WorkspaceAction::Copy { from, to, .. } => {
             if from.contains(':') || to.contains(':') {
                 return Err(Error::new("`workspace copy` takes the names of two workspaces")

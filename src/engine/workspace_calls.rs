@@ -81,7 +81,7 @@ impl Engine {
     pub(crate) async fn remove_workspace(&self, caller: &Caller) -> Outcome {
         let name = Path::new(caller.pinned.workspace.as_deref().unwrap_or_default());
         let remove = async |files: Files| {
-            self.parts.sessions.close_workspace(&caller.name, files.name()).await;
+            let _pause = self.parts.sessions.close_workspace(&caller.name, files.name()).await;
             files.remove_workspace().await
         };
         self.file_call(caller, ("workspace rm", name), &Terms::default(), remove).await.0

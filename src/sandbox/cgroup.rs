@@ -136,6 +136,11 @@ impl Cgroup {
         move || Duration::from_micros(figure(&file, "usage_usec "))
     }
 
+    /// Gives it the least weight, or the usual one again. Without the cpu controller this does nothing.
+    pub fn set_background(&self, is_background: bool) {
+        let _ = fs::write(self.path.join("cpu.weight"), if is_background { "1" } else { "100" });
+    }
+
     /// What it holds, less the cache of files that the kernel can drop.
     pub fn memory_in_use(&self) -> u64 {
         let stat = self.path.join("memory.stat");

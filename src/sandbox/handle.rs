@@ -172,6 +172,13 @@ impl Sandbox {
         self.resources().cgroup.as_ref().map(Cgroup::cpu_clock)
     }
 
+    /// In a cgroup, has it give way to other runs, or stop doing so.
+    pub fn set_background(&self, is_background: bool) {
+        if let Some(cgroup) = &self.resources().cgroup {
+            cgroup.set_background(is_background);
+        }
+    }
+
     /// Kills init, and so everything, without waiting for its report.
     pub fn kill(&self) {
         self.resources().kill();

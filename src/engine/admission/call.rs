@@ -190,7 +190,7 @@ impl Call<'_> {
             max_slots: grant.quota.concurrent.map_or(usize::MAX, usize::from),
             memory: grant.policy.limits.memory.0,
             weight: 1 + (demand.bytes >> 20),
-            session: demand.session.map(|name| format!("{}/{}/{name}", grant.workspace, grant.policy.name)),
+            session: demand.session.map(|name| grant.session(name)),
         };
         let mut ticket = queue.join(claim).ok_or_else(|| {
             let max = capacity.queued;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::caller::Caller;
+use super::queue::SessionKey;
 use super::settings::Settings;
 use crate::config::{Config, Quota};
 use crate::error::{Error, ErrorKind};
@@ -102,6 +103,16 @@ impl Grant {
         let terms = |name: &str| Terms { policy: Some(name.into()), ..Terms::default() };
         let allowed = settings.allowed(caller).into_iter();
         allowed.filter_map(|name| Self::new(settings, caller, &terms(name)).ok()).collect()
+    }
+
+    /// Its session of this name.
+    pub fn session(&self, name: String) -> SessionKey {
+        SessionKey {
+            caller: self.caller.clone(),
+            workspace: self.workspace.clone(),
+            name,
+            policy: self.policy.name.clone(),
+        }
     }
 
     pub fn config(&self) -> &Config {

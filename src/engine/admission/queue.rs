@@ -28,7 +28,15 @@ pub struct Claim {
     pub memory: u64,
     pub weight: usize,
     /// A caller's claims with the same session are admitted one at a time.
-    pub session: Option<String>,
+    pub session: Option<SessionKey>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SessionKey {
+    pub caller: String,
+    pub workspace: String,
+    pub name: String,
+    pub policy: String,
 }
 
 #[derive(Clone)]
@@ -49,7 +57,10 @@ struct State {
 #[derive(Default)]
 struct CallerQueue {
     running: usize,
-    busy_sessions: Vec<String>,
+    /// Each with the number of the call that it is busy with.
+    busy_sessions: Vec<(SessionKey, u64)>,
+    /// Workspaces whose sessions' calls must wait.
+    paused: Vec<String>,
     last_admitted: u64,
     waiting: VecDeque<Waiter>,
 }
@@ -66,6 +77,13 @@ pub struct Ticket {
     claim: Claim,
     number: u64,
     admitted: oneshot::Receiver<()>,
+}
+
+/// Keeps the calls to one workspace's sessions waiting, until it is dropped.
+pub struct QueuePause {
+    queue: Queue,
+    caller: String,
+    workspace: String,
 }
 
 impl Queue {
@@ -110,6 +128,25 @@ impl Queue {
         state.admit();
     }
 
+    pub fn pause(&self, caller: &str, workspace: &str) -> QueuePause {
+        self.0.lock().callers.entry(caller.into()).or_default().paused.push(workspace.into());
+        QueuePause { queue: self.clone(), caller: caller.into(), workspace: workspace.into() }
+    }
+
+    /// Returns once the calls that the session has now, running or waiting, have ended.
+    pub async fn outwait(&self, session: &SessionKey) {
+        let now = self.0.lock().clock;
+        let has_earlier = |line: &CallerQueue| {
+            let waiting =
+                line.waiting.iter().filter_map(|each| Some((each.claim.session.as_ref()?, each.number)));
+            let busy = line.busy_sessions.iter().map(|(key, number)| (key, *number));
+            waiting.chain(busy).any(|(key, number)| key == session && number <= now)
+        };
+        while self.0.lock().callers.get(&session.caller).is_some_and(has_earlier) {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    }
+
     /// Calls waiting: one caller's, or everyone's.
     pub fn waiting(&self, caller: Option<&str>) -> usize {
         let state = self.0.lock();
@@ -121,13 +158,24 @@ impl Queue {
 impl CallerQueue {
     /// The place of the first call that waits for nothing but a slot.
     fn next(&self) -> Option<usize> {
-        let is_busy = |session: &String| self.busy_sessions.contains(session);
+        let is_busy = |session: &SessionKey| {
+            self.paused.contains(&session.workspace)
+                || self.busy_sessions.iter().any(|(busy, _)| busy == session)
+        };
         let place = self.waiting.iter().position(|each| !each.claim.session.as_ref().is_some_and(is_busy))?;
         (self.running < self.waiting[place].claim.max_slots).then_some(place)
     }
 }
 
 impl State {
+    fn tidy_and_admit(&mut self, caller: &str) {
+        let line = &self.callers[caller];
+        if line.running == 0 && line.waiting.is_empty() && line.paused.is_empty() {
+            self.callers.remove(caller);
+        }
+        self.admit();
+    }
+
     /// The caller with the fewest runs goes next, and among equals the one served longest ago.
     fn admit(&mut self) {
         let Capacity { slots, spare_slots, memory, spare_memory, .. } = self.capacity;
@@ -146,13 +194,13 @@ impl State {
             if !fits {
                 return;
             }
-            let Waiter { claim, admit, .. } = line.waiting.remove(place).expect("found above");
+            let Waiter { claim, admit, number } = line.waiting.remove(place).expect("found above");
             self.running += 1;
             self.memory = needed;
             self.clock += 1;
             line.running += 1;
             line.last_admitted = self.clock;
-            line.busy_sessions.extend(claim.session);
+            line.busy_sessions.extend(claim.session.map(|session| (session, number)));
             // A ticket leaves the line before its receiver is dropped.
             let _ = admit.send(());
         }
@@ -173,14 +221,21 @@ impl Drop for Ticket {
             line.waiting.remove(place);
         } else {
             line.running -= 1;
-            line.busy_sessions.retain(|session| Some(session) != self.claim.session.as_ref());
+            line.busy_sessions.retain(|(_, number)| *number != self.number);
             state.running -= 1;
             state.memory -= self.claim.memory;
         }
-        if line.running == 0 && line.waiting.is_empty() {
-            state.callers.remove(&self.claim.caller);
-        }
-        state.admit();
+        state.tidy_and_admit(&self.claim.caller);
+    }
+}
+
+impl Drop for QueuePause {
+    fn drop(&mut self) {
+        let state = &mut *self.queue.0.lock();
+        let paused = &mut state.callers.get_mut(&self.caller).expect("a pause keeps its line").paused;
+        let place = paused.iter().position(|workspace| *workspace == self.workspace);
+        paused.swap_remove(place.expect("it was added"));
+        state.tidy_and_admit(&self.caller);
     }
 }
 
@@ -196,6 +251,22 @@ mod tests {
 
     fn join(queue: &Queue, caller: &str, memory: u64) -> Option<Ticket> {
         queue.join(claim(caller, memory))
+    }
+
+    fn session_call(queue: &Queue) -> Ticket {
+        let session =
+            SessionKey { caller: "a".into(), workspace: "w".into(), name: "s".into(), policy: "p".into() };
+        queue.join(Claim { session: Some(session), ..claim("a", 1) }).unwrap()
+    }
+
+    #[test]
+    fn a_pause_holds_only_the_calls_to_its_workspaces_sessions() {
+        let queue = Queue::new(PLAIN);
+        let pauses = [queue.pause("a", "w"), queue.pause("b", "other")];
+        let [mut held, mut plain] = [session_call(&queue), join(&queue, "a", 1).unwrap()];
+        assert_eq!([&mut held, &mut plain].map(admitted), [false, true]);
+        drop(pauses);
+        assert!(admitted(&mut held));
     }
 
     fn admitted(ticket: &mut Ticket) -> bool {
@@ -241,7 +312,7 @@ mod tests {
     #[test]
     fn a_call_that_waits_for_its_session_holds_no_slot_and_keeps_its_order() {
         let queue = Queue::new(Capacity { slots: 2, ..PLAIN });
-        let call = || queue.join(Claim { session: Some("s".into()), ..claim("a", 1) }).unwrap();
+        let call = || session_call(&queue);
         let [first, mut second, mut third] = [call(), call(), call()];
         let mut other = join(&queue, "a", 1).unwrap();
         assert_eq!([&mut second, &mut third, &mut other].map(admitted), [false, false, true]);

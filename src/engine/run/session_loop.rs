@@ -37,6 +37,8 @@ pub struct SessionLoop {
     tasks: Tasks,
     state: Wakefulness,
     attendants: usize,
+    /// Its jobs hold no slot, so they get only the CPU time that calls leave.
+    is_background: bool,
     /// A call will take the output.
     has_listener: bool,
     /// Those who wait for a tally, each with whether it takes the output.
@@ -62,6 +64,7 @@ impl SessionLoop {
             tasks: host.tasks.clone(),
             state: Wakefulness::Awake,
             attendants: 0,
+            is_background: false,
             has_listener: false,
             tallies: VecDeque::new(),
             adopted: JoinSet::new(),
@@ -73,6 +76,7 @@ impl SessionLoop {
         // Also if this task is dropped with its runtime.
         let _ends = link.0.ended.clone().drop_guard();
         let ended = self.until_end(&mut mailbox).await;
+        self.set_background(false);
         self.supervisor.disk.measure_later(&self.tasks);
         let printed = self.take_output();
         *link.0.last.lock() =
@@ -138,6 +142,7 @@ impl SessionLoop {
             SessionMessage::Watch(disk) => self.supervisor.disk = disk,
             SessionMessage::Arrive => {
                 self.attendants += 1;
+                self.set_background(false);
                 if matches!(self.state, Wakefulness::Asleep(_)) {
                     self.supervisor.disk.resume();
                     self.wake()?;
@@ -173,7 +178,11 @@ impl SessionLoop {
     async fn note(&mut self, event: SessionEvent) -> Result<Option<Stop>> {
         match event {
             SessionEvent::Command(id, event) => self.pass_on(id, event).await,
-            SessionEvent::Memory(bytes) => drop(self.link.0.memory.send_replace(bytes)),
+            SessionEvent::Memory(bytes) => {
+                self.link.0.memory.send_replace(bytes);
+                // A cgroup's comes at each sample. Calls in quick succession then change no weight.
+                self.set_background(self.attendants == 0);
+            }
             SessionEvent::Asleep(_) if self.attendants > 0 => self.wake()?,
             SessionEvent::Asleep(sleep) => return Ok(self.fall_asleep(sleep).await),
         }
@@ -221,6 +230,12 @@ impl SessionLoop {
         self.supervisor.disk.measure_later(&self.tasks);
         self.supervisor.rest();
         breach.map(Stop::Disk)
+    }
+
+    fn set_background(&mut self, is_background: bool) {
+        if std::mem::replace(&mut self.is_background, is_background) != is_background {
+            self.supervisor.confined.sandbox.set_background(is_background);
+        }
     }
 
     fn wake(&mut self) -> Result<()> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::keeper::{Sessions, begin_closing};
 use super::registry::SessionKey;
 use super::session::Session;
-use crate::engine::admission::Caller;
+use crate::engine::admission::{Caller, QueuePause};
 use crate::protocol::{Failure, SessionSummary, Terms};
 
 /// A way into one session's network.
@@ -102,41 +102,53 @@ impl Sessions {
         registry.live().filter(|(key, _)| is_chosen(key)).map(|(_, entry)| entry.session.clone()).collect()
     }
 
-    /// Ends what [`Self::choose`] finds, once any call under way has ended. Returns how many there were.
+    /// Ends what [`Self::choose`] finds, once the calls that came earlier have ended. Returns how many there were.
     pub async fn close_in_workspace(
         &self,
         caller: &Caller,
         name: &str,
         terms: &Terms,
     ) -> Result<usize, Failure> {
-        Ok(self.close_where(&caller.name, self.choose(caller, name, terms)?, true).await)
+        Ok(self.close_where(&caller.name, self.choose(caller, name, terms)?).await)
     }
 
     /// The same for the caller's sessions in every workspace: all, or those of one `name`.
     pub async fn close(&self, caller: &str, name: Option<&str>) -> usize {
-        self.close_where(caller, |key| name.is_none_or(|name| name == key.name), true).await
+        self.close_where(caller, |key| name.is_none_or(|name| name == key.name)).await
     }
 
-    /// Ends a workspace's sessions, with the commands that they are running.
-    pub async fn close_workspace(&self, caller: &str, workspace: &str) {
-        self.close_where(caller, |key| key.workspace == workspace, false).await;
+    /// Ends a workspace's sessions with the commands that they are running, since it is about to be deleted. Calls
+    /// that wait for them go on once the result is dropped.
+    pub async fn close_workspace(&self, caller: &str, workspace: &str) -> QueuePause {
+        let pause = self.admission.queue.pause(caller, workspace);
+        let is_chosen = |key: &SessionKey| key.caller == caller && key.workspace == workspace;
+        for session in self.find(is_chosen) {
+            begin_closing(&mut self.registry.lock(), &session.key, Some("its workspace was deleted".into()));
+        }
+        self.await_closed(is_chosen).await;
+        pause
     }
 
-    async fn close_where(
-        &self,
-        caller: &str,
-        is_chosen: impl Fn(&SessionKey) -> bool,
-        awaits_call: bool,
-    ) -> usize {
+    async fn close_where(&self, caller: &str, is_chosen: impl Fn(&SessionKey) -> bool) -> usize {
         let is_chosen = |key: &SessionKey| key.caller == caller && is_chosen(key);
-        let live = self.find(is_chosen);
-        for session in &live {
-            let _turn = if awaits_call { Some(session.turn.lock().await) } else { None };
-            if !session.closing.is_cancelled() {
-                begin_closing(&mut self.registry.lock(), &session.key, None);
+        let keys = Vec::from_iter(self.find(is_chosen).iter().map(|session| session.key.clone()));
+        for key in &keys {
+            self.admission.queue.outwait(key).await;
+            // One of those calls may have ended it, and started another.
+            for session in self.find(|live| live == key) {
+                let _turn = session.turn.lock().await;
+                if !session.closing.is_cancelled() {
+                    begin_closing(&mut self.registry.lock(), key, None);
+                }
             }
         }
-        // Those that were closing already hold their workspace too.
+        self.await_closed(is_chosen).await;
+        self.registry.lock().forget_losses(caller, is_chosen);
+        keys.len()
+    }
+
+    /// Waits for those that are closing, which hold their workspace until they have.
+    async fn await_closed(&self, is_chosen: impl Fn(&SessionKey) -> bool) {
         let is_ending = |session: &&Arc<Session>| is_chosen(&session.key) && session.closing.is_cancelled();
         let ending = Vec::from_iter(
             self.registry.lock().entries.values().map(|it| &it.session).filter(is_ending).cloned(),
@@ -144,8 +156,6 @@ impl Sessions {
         for session in ending {
             session.closed.cancelled().await;
         }
-        self.registry.lock().forget_losses(caller, is_chosen);
-        live.len()
     }
 
     /// For the one session that [`Self::choose`] finds. It starts none.

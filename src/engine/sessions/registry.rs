@@ -5,16 +5,10 @@ use std::time::Instant;
 
 use hashlink::LruCache;
 
+pub use crate::engine::admission::SessionKey;
+
 /// For each caller, the sessions whose end its next call will be told of.
 const MAX_REMEMBERED: usize = 1024;
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct SessionKey {
-    pub caller: String,
-    pub workspace: String,
-    pub name: String,
-    pub policy: String,
-}
 
 pub struct Registry<S> {
     pub entries: HashMap<SessionKey, Registered<S>>,

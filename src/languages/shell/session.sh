@@ -6,7 +6,7 @@ compgen -e 2>/dev/null >|/code/.names && mapfile -t __given </code/.names
 # Bash's own variables, and ours.
 __own='@(BASH|BASHOPTS|BASHPID|BASH_!(ENV)|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD|IFS|LINENO|OPTIND|PIPESTATUS|PPID|RANDOM|SECONDS|SHELLOPTS|SRANDOM|UID|_|__@(start|given|own|command|status|name?(s)|saved))'
 __list() { builtin shopt -s extglob && builtin compgen -v -X "$__own" >|/code/.names && builtin mapfile -t __names </code/.names; }
-__dump() { for __name in "${__given[@]}"; do [[ -v $__name ]] || builtin echo "unset -v $__name"; done && builtin declare -p "${__names[@]}" && builtin unset -f __list __dump __save __is_done && builtin declare -f; }
+__dump() { for __name in "${__given[@]}"; do [[ -v $__name ]] || builtin echo "unset -v $__name"; done && builtin umask -p && builtin declare -p "${__names[@]}" && builtin unset -f __list __dump __save __is_done && builtin declare -f; }
 # Descriptor 5 is standard error here.
 __save() { __saved=1 && { [[ -d $PWD ]] || { builtin echo "bash: $PWD is gone, so the next command starts in $__start" >&5 && PWD=$__start; }; } && __list && __dump >|/code/.shell || builtin echo "bash: there is no room to keep this command's folder and variables" >&5; }
 # Whether nothing could tell that we have yet to exit: the trap is still ours, and the command has left no file open.

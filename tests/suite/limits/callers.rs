@@ -124,3 +124,20 @@ fn when_the_host_fills_the_disk_only_writers_are_stopped() {
     succeeded(client.call("shell", json!({ "command": "rm began", "workspace": "sleeps" })));
     assert_eq!(succeeded(client.finish(sleeper))["stdout"], "woke\n");
 }
+
+mod cgroup {
+    use super::*;
+
+    #[test]
+    fn a_sessions_jobs_give_way_between_its_calls() {
+        let (home, job) = (Home::new(), Sleeper::new());
+        let mut client = home.mcp_under("");
+        succeeded(client.call("shell", json!({ "command": format!("{} &", job.command()), "session": "s" })));
+        let membership = std::fs::read_to_string(format!("/proc/{}/cgroup", job.await_start())).unwrap();
+        let file = format!("/sys/fs/cgroup{}/cpu.weight", membership.trim().strip_prefix("0::").unwrap());
+        let weight = || std::fs::read_to_string(&file).unwrap();
+        eventually("it gives way", || weight() == "1\n");
+        client.begin("shell", json!({ "command": "sleep 600", "session": "s" }));
+        eventually("it has its share again", || weight() == "100\n");
+    }
+}

@@ -7,7 +7,7 @@ fn the_folder_variables_functions_and_temporary_files_last_only_in_a_session() {
     let home = Home::new();
     let mut client = home.mcp(&[]);
     let setup =
-        "mkdir -p 'a b'; cd 'a b'; export A=$'x\\n\\'\"y'; plain=(1 2); greet() { echo hi; }; unset USER
+        "mkdir -p 'a b'; cd 'a b'; export A=$'x\\n\\'\"y'; plain=(1 2); greet() { echo hi; }; unset USER; umask 077
         echo t >/tmp/t; echo h >~/h";
     let look =
         r#"pwd; printenv A; echo "${plain[1]} ${USER-unset}"; type -t greet; cat /tmp/t ~/h 2>&-; true"#;
@@ -17,7 +17,7 @@ fn the_folder_variables_functions_and_temporary_files_last_only_in_a_session() {
     for _ in 0..3 {
         assert_eq!(stdout(&mut client, look), "/workspace/a b\nx\n'\"y\n2 unset\nfunction\nt\nh\n");
     }
-    assert_eq!(stdout(&mut client, "cd -; unset A; unset -f greet"), "/workspace\n");
+    assert_eq!(stdout(&mut client, "cd -; unset A; unset -f greet; umask"), "/workspace\n0077\n");
     assert_eq!(
         stdout(
             &mut client,

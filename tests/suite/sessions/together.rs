@@ -73,6 +73,63 @@ fn an_interrupt_ends_what_this_call_started_and_no_earlier_job() {
 }
 
 #[test]
+fn an_asyncio_server_answers_between_calls() {
+    let home = Home::new();
+    let mut client = home.mcp(&[]);
+    let code = "import asyncio
+def greet(reader, writer): writer.write(b'hi\\n'); writer.close()
+server = await asyncio.start_server(greet, '127.0.0.1', 8000)";
+    succeeded(python(&mut client, "s", code));
+    for _ in 0..2 {
+        assert_eq!(stdout(&mut client, "cat </dev/tcp/127.0.0.1/8000"), "hi\n");
+        assert_eq!(python(&mut client, "s", "await asyncio.sleep(0.01, 'slept')")["result"], "slept");
+    }
+}
+
+#[test]
+fn an_edited_module_is_read_again_once_it_has_left_the_cache() {
+    let home = Home::new();
+    let mut client = home.mcp(&[]);
+    stdout(&mut client, "echo 'module.exports = 1' >m.js");
+    assert_eq!(javascript(&mut client, "require('./m.js')"), 1);
+    stdout(&mut client, "echo 'module.exports = 2' >m.js");
+    assert_eq!(javascript(&mut client, "require('./m.js')"), 1);
+    assert_eq!(
+        javascript(&mut client, "delete require.cache[require.resolve('./m.js')]; require('./m.js')"),
+        2
+    );
+}
+
+#[test]
+fn a_close_comes_after_earlier_calls_and_a_deletion_tells_those_that_wait() {
+    let home = Home::new();
+    let daemon = home.daemon();
+    let mut client = daemon.client();
+    let queue_two = |client: &mut Client, first: &str| {
+        stdout(client, "cd /tmp; touch /workspace/file");
+        let ids = [first, "pwd; ls /workspace"]
+            .map(|command| client.begin("shell", json!({ "command": command, "session": "s" })));
+        eventually("one waits", || home.status()["queued"] == 1);
+        ids
+    };
+    let [_, second] = queue_two(&mut client, "until rm /workspace/go 2>&-; do sleep 0.01; done");
+    let closing = client.begin("close_session", json!({ "session": "s" }));
+    client.shell("touch go");
+    assert_eq!(client.finish(second)["stdout"], "/tmp\nfile\n");
+    succeeded(client.finish(closing));
+    assert_eq!(home.status()["sessions"], json!([]));
+
+    let job = Sleeper::new();
+    let [first, second] = queue_two(&mut client, &job.command());
+    job.await_start();
+    home.ctl(&["workspace", "rm", "nonesuch", "default"]).fails(1, "nonesuch");
+    assert_has(&client.finish(first)["notice"], "session `s` has ended");
+    let result = client.finish(second);
+    assert_eq!(result["stdout"], "/workspace\n");
+    assert_has(&result["notice"], "its workspace was deleted");
+}
+
+#[test]
 fn programs_run_inside_it_and_each_is_its_own() {
     let home = Home::new();
     let mut client = home.mcp(&[]);

@@ -2,6 +2,7 @@
 
 import type { Request } from "./channel.ts";
 import {
+  builtin,
   type Callable,
   CODE_DIR,
   core,
@@ -357,10 +358,10 @@ export class Script {
       (id: string) => loadNode()(id.replace(/^npm:(@?[^@/]+(?:\/[^@/]+)?)(?:@[^/]*)?/, "$1")),
       {
         main: module,
-        cache: {},
         resolve: (...args: unknown[]) => loadNode().resolve(...args),
       },
     );
+    Object.defineProperty(require, "cache", { enumerable: true, get: () => builtin("module")._cache });
     Object.assign(module, { filename });
     Object.assign(globalThis, {
       require,

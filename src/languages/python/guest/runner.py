@@ -195,6 +195,7 @@ def run_session(request: Request, scope: dict[str, Any], pipe: io.BufferedReader
         add_pictures(reply)
         ending.flush_streams()
         write_all(REPLY, as_line(reply))
+        session.run_tasks_until_readable(REQUEST)
         if not pipe.peek(1):
             return close_session(scope)
         request = Request(pipe)

@@ -50,3 +50,13 @@ class Session:
             return self.loop.run_until_complete(task)
         finally:
             task.cancel()
+
+    def run_tasks_until_readable(self, descriptor: int) -> None:
+        """Between calls the loop goes on, so that its servers answer and its tasks make progress."""
+        if self.loop is None or self.loop.is_closed():
+            return
+        self.loop.add_reader(descriptor, self.loop.stop)
+        try:
+            self.loop.run_forever()
+        finally:
+            self.loop.remove_reader(descriptor)
