@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ffi::{CStr, OsStr};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -88,9 +88,13 @@ impl HostProgram {
         Ok(())
     }
 
-    fn supervise(&self) -> Result<Infallible> {
+    fn supervise(&self, parent: BorrowedFd) -> Result<Infallible> {
         self.cover()?;
         prctl::set_pdeathsig(Signal::SIGKILL).and(prctl::set_dumpable(false)).cannot(|| "set up pid 1")?;
+        // No signal comes for a parent that died before that call.
+        if poll(&mut [PollFd::new(parent, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1) {
+            process::exit(127);
+        }
         // With an empty bounding set, not even uid 0 has a capability after exec.
         follow(
             &Syscall::drop_privileges().into_iter().map(|call| (Step::Capabilities, call)).collect(),
@@ -135,8 +139,9 @@ fn enter() -> Result<Infallible> {
         map_ids(getpid(), &[(uid, uid)], &[(gid, gid)])
     };
     separate().cannot(|| "make its namespaces")?;
+    let myself = process::open_pidfd(getpid()).cannot(|| "open its own process")?;
     process::fork(CloneFlags::empty(), None, || {
-        let Err(error) = program.supervise();
+        let Err(error) = program.supervise(myself.as_fd());
         fail(&error)
     })
     .and_then(|_| process::wait_any(0))
