@@ -1,6 +1,7 @@
 //! Every flag and subcommand. Help, manual pages and completions all come from here.
 
 mod session;
+mod values;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -9,8 +10,10 @@ use clap::{Args, Parser, Subcommand, ValueHint};
 
 use self::session::parse_ports;
 pub use self::session::{SessionAction, SessionArgs};
+use self::values::{parse_hidden, parse_mount, parse_variable};
 use super::clients::{ConfigScope, McpClient};
-use crate::policy::{EnvName, EnvValue, Mount, Size, Span, Writes};
+use crate::policy::network::Rule;
+use crate::policy::{EnvName, EnvValue, HiddenPath, Mount, Size, Span};
 use crate::protocol::SearchDetail;
 
 /// Run code written by AI agents in fresh sandboxes, over MCP on a Unix socket
@@ -168,11 +171,20 @@ pub struct Options {
     /// Keep the writes to the current folder
     #[arg(long, requires = "here")]
     pub write: bool,
-    /// Set an environment variable
-    #[arg(long, value_name = "K=V", value_parser = parse_variable)]
-    pub env: Vec<(EnvName, EnvValue)>,
-    /// Wall time, such as 30s or 5m
-    #[arg(long, value_name = "T")]
+    /// Let the run reach this host; implies --local
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    pub allow_net: Vec<Rule>,
+    /// Hide a path, or what a pattern matches; implies --local
+    #[arg(long, value_name = "PATH", value_parser = parse_hidden, value_hint = ValueHint::AnyPath)]
+    pub hide: Vec<HiddenPath>,
+    /// Show a path that would be hidden, or one outside the view, read-only; implies --local
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub show: Vec<PathBuf>,
+    /// Set an environment variable, or pass on one of yours
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = parse_variable)]
+    pub env: Vec<(EnvName, Option<EnvValue>)>,
+    /// Wall time, such as 30s, 5m or none
+    #[arg(long, value_name = "T", value_parser = Span::parse_timeout)]
     pub timeout: Option<Span>,
     /// Memory, such as 512MiB
     #[arg(long, value_name = "SIZE")]
@@ -192,6 +204,9 @@ pub struct ExecArgs {
     /// Make a server inside reachable at 127.0.0.1 on the host; implies --local
     #[arg(long, value_name = "[HOST_PORT:]PORT", value_parser = parse_ports)]
     pub publish: Vec<(u16, u16)>,
+    /// Leave standard input alone, and give the command none
+    #[arg(long, short)]
+    pub no_stdin: bool,
     /// Collect the output, and print the result object
     #[arg(long)]
     pub json: bool,
@@ -262,6 +277,11 @@ pub enum PolicyAction {
     Check {
         #[arg(value_name = "NAME|FILE")]
         policies: Vec<String>,
+    },
+    /// Agree to what a project's policy file grants, until the file changes
+    Trust {
+        #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
+        file: PathBuf,
     },
     /// Print the JSON Schema of a policy file
     Schema,
@@ -455,26 +475,4 @@ pub enum TokenAction {
         #[arg(long)]
         purge: bool,
     },
-}
-
-fn parse_mount(text: &str) -> Result<Mount, String> {
-    let mut parts: Vec<&str> = text.split(':').collect();
-    let mode = if parts.len() > 1 {
-        parts.pop_if(|last| ["ro", "rw"].contains(&&*last.to_lowercase()))
-    } else {
-        None
-    };
-    let inside = match parts[..] {
-        [_] => None,
-        [_, inside] if inside.starts_with('/') => Some(inside.into()),
-        _ => return Err("expected HOST, then optionally :INSIDE, which starts with /, and :ro or :rw".into()),
-    };
-    let writes =
-        if mode.is_some_and(|mode| mode.eq_ignore_ascii_case("rw")) { Writes::Kept } else { Writes::Refused };
-    Ok(Mount { host: std::path::absolute(parts[0]).map_err(|error| error.to_string())?, inside, writes })
-}
-
-fn parse_variable(text: &str) -> Result<(EnvName, EnvValue), String> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    Ok((name.to_owned().try_into()?, value.parse()?))
 }

@@ -74,8 +74,10 @@ pub fn install(
         options.local_settings(choice.load_config()?)?;
     }
     let program = std::env::current_exe().cannot(|| "find this program's path")?;
-    let args = [vec!["mcp".into()], choice.to_args()?, options.to_args()?].concat();
+    let args = [vec!["mcp".into()], choice.to_args(scope)?, options.to_args(scope)?].concat();
     let program = program.to_str().ok_or("it is not UTF-8").cannot(|| "write this program's path")?;
+    // A project's file is shared, so there each machine finds its own copy on `PATH`.
+    let program = if scope == ConfigScope::Project { "sandboxctl" } else { program };
     let entry = ClientEntry::command(client, program, &args, options.timeout.map(|timeout| timeout.0));
     let file = clients::install(client, scope, &entry)?;
     print(format!("added sandboxd to {}; restart the client to use it\n", file.display()))

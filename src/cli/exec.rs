@@ -13,17 +13,21 @@ use super::backend::Backend;
 use super::connection::ControlConnection;
 use super::explain;
 use super::finished::Finished;
-use super::output::{OUR_FAILURE, note, print, printable};
+use super::output::{OUR_FAILURE, has_printed, note, print, printable};
 use super::session;
 use super::streams::{Pumps, StreamMode};
 use crate::error::{Context, Result};
-use crate::protocol::{ControlReply, ControlRequest, Exec, Outcome, Terminal};
+use crate::protocol::{ControlReply, ControlRequest, Exec, Outcome, Terminal, Verdict};
 use crate::sys::tty;
 
 const PASSED_ON: [Signal; 6] =
     [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
 
 pub fn main(choice: &EngineChoice, args: ExecArgs) -> Result<u8> {
+    if args.no_stdin {
+        let nothing = std::fs::File::open("/dev/null").cannot(|| "open /dev/null")?;
+        nix::unistd::dup2_stdin(nothing).cannot(|| "set standard input aside")?;
+    }
     let signals = catch_signals()?;
     let choice = EngineChoice { local: choice.local || !args.publish.is_empty(), ..choice.clone() };
     let mut backend = session::backend_for(args.session.as_deref(), &choice, &args.options)?;
@@ -57,6 +61,15 @@ pub fn run_and_report(backend: &mut Backend, signals: &SignalFd, exec: Exec, arg
     Ok(finished.outcome.exit_code.unwrap_or(OUR_FAILURE))
 }
 
+/// Prints the result object of a command that gave none, unless one has been printed.
+pub fn print_failure(verdict: Verdict, error: &dyn std::fmt::Display, status: u8) {
+    if !has_printed() {
+        let outcome = Outcome { exit_code: Some(status), ..Outcome::failed(verdict, error) };
+        // The error is on standard error too.
+        let _ = print(format!("{}\n", outcome.to_json()));
+    }
+}
+
 /// Says what was lost, such as a session's earlier state.
 pub fn note_notice(outcome: &Outcome) {
     for line in outcome.notice.as_deref().unwrap_or_default().lines() {
@@ -75,6 +88,7 @@ pub fn catch_signals() -> Result<SignalFd> {
 
 pub fn run(backend: &mut Backend, signals: &SignalFd, exec: Exec, mode: StreamMode) -> Result<Finished> {
     let is_merged = exec.merges_stderr;
+    let prints_result = exec.lists_files;
     let mut connection = backend.open(ControlRequest::Exec(exec))?;
     let mut pumps: Option<Pumps> = None;
     let mut visibility = None;
@@ -86,7 +100,12 @@ pub fn run(backend: &mut Backend, signals: &SignalFd, exec: Exec, mode: StreamMo
                 }
             }
             // Still in the queue: leaving cancels it.
-            Some(signal) if pumps.is_none() => crate::sys::process::exit(128 + signal as i32),
+            Some(signal) if pumps.is_none() => {
+                if mode == StreamMode::Collected && prints_result {
+                    print_failure(Verdict::Cancelled, &"the run was cancelled", 128 + signal as u8);
+                }
+                crate::sys::process::exit(128 + signal as i32)
+            }
             // A connection that has closed is noticed next.
             Some(signal) => drop(connection.send(&(signal as i32))),
             None => match (connection.receive()?, std::mem::take(&mut connection.fds).try_into()) {

@@ -87,15 +87,18 @@ pub fn host_path(refusal: &PathRefusal) -> Option<PathBuf> {
     Some(wanted.into())
 }
 
+/// Where our own `PATH` has `program`.
+pub fn on_search_path(program: &Path) -> Option<PathBuf> {
+    let search = std::env::var_os("PATH")?;
+    std::env::split_paths(&search).map(|folder| folder.join(program)).find(|file| file.is_file())
+}
+
 /// For a program that the host's PATH has, and the sandbox's lacks.
 fn program_hint(program: &Path, visibility: &Visibility) -> Option<String> {
     if program.components().count() != 1 {
         return None;
     }
-    let path = std::env::var_os("PATH")?;
-    let found =
-        std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())?;
-    let found = std::path::absolute(found).ok()?;
+    let found = std::path::absolute(on_search_path(program)?).ok()?;
     let word = shell_word(&found.to_string_lossy());
     Some(match visibility.shows(&found) {
         true => format!("the sandbox has a PATH of its own; run the program by its path, `{word}`"),

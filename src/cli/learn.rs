@@ -17,10 +17,12 @@ use super::streams::StreamMode;
 use super::{exec, explain};
 use crate::config::places;
 use crate::error::{Context, Error, Result};
+use crate::paths::normalize;
 use crate::policy::network::NetworkGrant;
-use crate::policy::{AbsolutePath, Catalog, Policy, SyscallName};
+use crate::policy::{AbsolutePath, Catalog, EnvName, EnvValue, Policy, SyscallName};
 use crate::protocol::Exec;
 use crate::protocol::denials::allowing_helps;
+use crate::sandbox::ProcessStatus;
 
 const MAX_RUNS: usize = 100;
 
@@ -39,6 +41,8 @@ const STARTUP_PROBES: [&str; 6] = [
 enum Need {
     Read(PathBuf),
     Write(PathBuf),
+    /// The command itself, in a folder of our `PATH`.
+    Command(PathBuf),
     Syscall(String),
     Network(NetworkGrant),
 }
@@ -54,9 +58,13 @@ pub fn main(choice: &EngineChoice, args: LearnArgs) -> Result<u8> {
     let config = choice.load_config()?;
     let private = config.private_paths()?;
     let base_name = args.options.policy.as_deref().unwrap_or("strict");
-    let base = Catalog { folders: &config.policy_dirs() }.load(base_name)?;
+    let mut base = args.options.load_policy(base_name, &config)?;
     let mut policy = base.clone();
-    args.options.apply(&mut policy)?;
+    args.options.apply(&mut policy, &config)?;
+    // The value of a variable that is passed on is the user's own, and may be a secret.
+    for (name, _) in args.options.env.iter().filter(|(_, value)| value.is_none()) {
+        base.env.extend(policy.env.get(name).map(|value| (name.clone(), value.clone())));
+    }
 
     let mut considered = Vec::new();
     until_settled(|| {
@@ -75,6 +83,7 @@ pub fn main(choice: &EngineChoice, args: LearnArgs) -> Result<u8> {
 
         let before = policy.clone();
         let mut new = needs(&finished);
+        new.extend(own_path(&finished, args.command[0].as_ref()));
         new.retain(|need| !considered.contains(need) && need.is_proposable(&private));
         // These are a last resort, for a command that fails with nothing else to ask for.
         if finished.outcome.success || !new.iter().all(Need::is_startup_probe) {
@@ -87,12 +96,10 @@ pub fn main(choice: &EngineChoice, args: LearnArgs) -> Result<u8> {
             }
         }
         if policy == before {
-            let extends = if Catalog::is_path(base_name) {
-                places::absolute(base_name.as_ref())?.display().to_string()
-            } else {
-                base_name.into()
-            };
-            print(render(&extends, &base, &policy))?;
+            let anchors = anchors();
+            let file = base.sources.first().filter(|_| Catalog::is_path(base_name));
+            let extends = file.map_or(base_name.into(), |file| portable(&file.to_string_lossy(), &anchors));
+            print(render(&extends, &base, &policy, &anchors))?;
             return Ok(Some(conclude(&finished)));
         }
         Ok(None)
@@ -145,10 +152,25 @@ fn needs(finished: &Finished) -> Vec<Need> {
         .collect()
 }
 
+/// A command that could not be started was refused nothing yet, so its own path is looked for on the host.
+fn own_path(finished: &Finished, program: &Path) -> Option<Need> {
+    if !matches!(finished.trace.status, Some(ProcessStatus::NotExecuted(_))) {
+        return None;
+    }
+    if program.components().count() > 1 {
+        return program
+            .canonicalize()
+            .ok()
+            .and(places::absolute(program).ok())
+            .map(|it| Need::Read(normalize(&it)));
+    }
+    explain::on_search_path(program).filter(|file| file.is_absolute()).map(Need::Command)
+}
+
 impl Need {
     fn path(&self) -> Option<&Path> {
         match self {
-            Self::Read(path) | Self::Write(path) => Some(path),
+            Self::Read(path) | Self::Write(path) | Self::Command(path) => Some(path),
             Self::Syscall(_) | Self::Network(_) => None,
         }
     }
@@ -184,6 +206,7 @@ impl Need {
         match self {
             Self::Read(path) => format!("reading {}", shown(path)),
             Self::Write(path) => format!("writing {}", shown(path)),
+            Self::Command(path) => format!("running {}", shown(path)),
             Self::Syscall(name) => format!("the system call {name}"),
             Self::Network(grant) => format!("the network: {grant}"),
         }
@@ -194,14 +217,19 @@ impl Need {
         match self {
             Self::Network(grant) => policy.network.apply(&grant),
             Self::Syscall(name) => policy.syscalls.allow.push(SyscallName(name)),
+            Self::Command(path) => {
+                let search = policy.env.entry(EnvName("PATH".into())).or_insert(EnvValue("$PATH".into()));
+                search.0.insert_str(0, &format!("{}:", path.parent().unwrap_or(&path).display()));
+                Self::Read(path).grant(policy);
+            }
             Self::Read(path) => {
-                files.read.retain(|other| !other.0.starts_with(&path));
-                files.read.push(AbsolutePath(path));
+                files.read.retain(|other| !other.path.starts_with(&path));
+                files.read.push(path.into());
             }
             Self::Write(path) => {
-                files.read.retain(|other| other.0 != path);
-                files.write.retain(|other| !other.0.starts_with(&path));
-                files.write.push(AbsolutePath(path));
+                files.read.retain(|other| other.path != path);
+                files.write.retain(|other| !other.path.starts_with(&path));
+                files.write.push(path.into());
             }
         }
     }
@@ -241,13 +269,46 @@ impl Consent {
     }
 }
 
+/// The folders that `./` and `~/` will stand for. The policy is saved where our output goes, or else here.
+fn anchors() -> Vec<(&'static str, PathBuf)> {
+    let output =
+        std::fs::read_link("/proc/self/fd/1").ok().filter(|file| file.is_absolute() && file.is_file());
+    let folder = output.and_then(|file| file.parent().map(PathBuf::from)).or(std::env::current_dir().ok());
+    let own = folder.filter(|folder| !holds_a_home(folder)).map(|folder| (".", folder));
+    own.into_iter()
+        .chain(places::home().filter(|home| home.parent().is_some()).map(|home| ("~", home)))
+        .collect()
+}
+
+fn portable(path: &str, anchors: &[(&str, PathBuf)]) -> String {
+    let from = |(mark, folder): &(&str, PathBuf)| {
+        Some(format!("{mark}/{}", Path::new(path).strip_prefix(folder).ok()?.display()))
+    };
+    anchors.iter().find_map(from).unwrap_or_else(|| path.into())
+}
+
 /// What `learned` changes of `base`, as a policy file.
-fn render(extends: &str, base: &Policy, learned: &Policy) -> String {
+fn render(extends: &str, base: &Policy, learned: &Policy, anchors: &[(&str, PathBuf)]) -> String {
     let [base, learned] = [base, learned].map(|policy| Table::try_from(policy).expect("a policy is a table"));
     let mut file = Table::from_iter([("extends".to_owned(), Value::from(extends))]);
     for (name, table) in learned {
         let Value::Table(mut table) = table else { continue };
         table.retain(|key, value| base.get(&name).and_then(|old| old.get(key)) != Some(value));
+        for (key, value) in &mut table {
+            match (&*name, &**key, value) {
+                ("filesystem", _, Value::Array(paths)) => {
+                    *paths = paths
+                        .iter()
+                        .filter_map(Value::as_str)
+                        .map(|it| portable(it, anchors).into())
+                        .collect();
+                }
+                ("env", "PATH", Value::String(search)) if search.contains("$PATH") => {
+                    *search = search.split(':').map(|it| portable(it, anchors)).collect::<Vec<_>>().join(":");
+                }
+                _ => {}
+            }
+        }
         if !table.is_empty() {
             file.insert(name, table.into());
         }

@@ -8,6 +8,7 @@ mod bridge;
 mod cache;
 mod clients;
 mod connection;
+mod consent;
 mod copies;
 mod doctor;
 mod event_loop;
@@ -23,6 +24,7 @@ mod policies;
 mod remote;
 mod reports;
 mod run;
+mod screen;
 mod script;
 mod session;
 mod setup;
@@ -45,6 +47,7 @@ pub use args::{Control, Daemon};
 use crate::config::Overrides;
 use crate::daemon::{self, ConfigSource};
 use crate::error::Result;
+use crate::protocol::Verdict;
 use args::{CliCommand, McpAction, PolicyAction};
 use event_loop::block_on;
 use output::{OUR_FAILURE, note, print};
@@ -67,6 +70,11 @@ pub fn control_main() -> ExitCode {
     }
     let failure =
         if matches!(action, CliCommand::Exec { .. } | CliCommand::Run { .. }) { OUR_FAILURE } else { 1 };
+    let wants_json = match &action {
+        CliCommand::Exec(args) => args.json,
+        CliCommand::Run(args) => args.json,
+        _ => false,
+    };
     let done = match action {
         CliCommand::Exec(command) => exec::main(&engine, command),
         CliCommand::Run(code) => run::main(&engine, code),
@@ -80,6 +88,7 @@ pub fn control_main() -> ExitCode {
         CliCommand::Policy(PolicyAction::List) => policies::list(&engine),
         CliCommand::Policy(PolicyAction::Show { policy }) => policies::show(&engine, &policy),
         CliCommand::Policy(PolicyAction::Check { policies }) => policies::check(&engine, &policies),
+        CliCommand::Policy(PolicyAction::Trust { file }) => policies::trust(&engine, &file),
         CliCommand::Policy(PolicyAction::Schema) => print(crate::policy::Policy::json_schema()),
         CliCommand::Policy(PolicyAction::Learn(lesson)) => learn::main(&engine, lesson),
         CliCommand::Workspace(args) => workspace::main(&engine, args),
@@ -96,6 +105,9 @@ pub fn control_main() -> ExitCode {
         CliCommand::Status { json } => reports::status(&engine, json),
         CliCommand::History { json, limit } => reports::history(&engine, json, limit),
     };
+    if let Some(error) = done.as_ref().err().filter(|_| wants_json) {
+        exec::print_failure(Verdict::SetupFailed, error, OUR_FAILURE);
+    }
     finish(done, failure)
 }
 

@@ -1,14 +1,23 @@
 //! What the commands print, and the status of their own failure.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{Context, Result};
 
 /// The status of a failure that is ours and not the code's.
 pub const OUR_FAILURE: u8 = 125;
 
+static HAS_PRINTED: AtomicBool = AtomicBool::new(false);
+
+/// Whether [`print`] has been used.
+pub fn has_printed() -> bool {
+    HAS_PRINTED.load(Ordering::Relaxed)
+}
+
 /// Writes a result to standard output. A reader that has left is not an error.
 pub fn print(text: impl AsRef<[u8]>) -> Result<u8> {
+    HAS_PRINTED.store(true, Ordering::Relaxed);
     match io::stdout().write_all(text.as_ref()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(error).cannot(|| "write to standard output")

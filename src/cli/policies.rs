@@ -1,7 +1,12 @@
-//! `sandboxctl policy list`, `show` and `check`.
+//! `sandboxctl policy list`, `show`, `check` and `trust`.
+
+use std::path::Path;
 
 use super::args::EngineChoice;
+use super::consent;
+use super::options::project_around;
 use super::output::{note, print, table};
+use crate::config::places;
 use crate::error::Result;
 use crate::packages::preloads;
 use crate::policy::Catalog;
@@ -25,6 +30,17 @@ pub fn list(choice: &EngineChoice) -> Result<u8> {
 
 pub fn show(choice: &EngineChoice, policy: &str) -> Result<u8> {
     print(Catalog { folders: &choice.load_config()?.policy_dirs() }.load(policy)?.to_toml())
+}
+
+pub fn trust(choice: &EngineChoice, file: &Path) -> Result<u8> {
+    let config = choice.load_config()?;
+    let file = places::absolute(file)?;
+    let policy = Catalog { folders: &config.policy_dirs() }.load(&file.to_string_lossy())?;
+    consent::give(&policy, &config)?;
+    let folder = crate::paths::resolve(file.parent().unwrap_or(&file));
+    let grants = consent::summary(&policy, project_around(&folder).unwrap_or(&folder), true);
+    let grants = if grants.is_empty() { String::new() } else { format!(". It lets a run:\n{grants}") };
+    print(format!("{} is trusted until it changes{grants}\n", file.display()))
 }
 
 pub fn check(choice: &EngineChoice, policies: &[String]) -> Result<u8> {

@@ -27,13 +27,13 @@ fn language(args: &RunArgs) -> Option<Language> {
 /// Parses all of `sandboxctl`'s arguments. What follows a script is its own, but what follows a language is ours.
 pub fn parse_command_line() -> Control {
     let mut line: Vec<OsString> = std::env::args_os().collect();
-    let mut control = Control::parse();
+    let mut control = Control::try_parse().unwrap_or_else(|error| exit_for_usage(&error));
     let CliCommand::Run(args) = &control.action else { return control };
     let has_language = language(args).is_some();
     if has_language {
         let place = line.len() - args.words.len();
         line[place..].rotate_left(1);
-        control = Control::parse_from(line);
+        control = Control::try_parse_from(line).unwrap_or_else(|error| exit_for_usage(&error));
     }
     let CliCommand::Run(args) = &control.action else { return control };
     let has_code = args.file.is_some() || args.code.is_some();
@@ -47,11 +47,17 @@ pub fn parse_command_line() -> Control {
         return control;
     };
     let mut command = Control::command();
-    command
-        .find_subcommand_mut("run")
-        .expect("it was just parsed")
-        .error(ErrorKind::ArgumentConflict, mistake)
-        .exit()
+    let run = command.find_subcommand_mut("run").expect("it was just parsed");
+    exit_for_usage(&run.error(ErrorKind::ArgumentConflict, mistake))
+}
+
+/// One who asked for a result object gets one even for a wrong command line.
+fn exit_for_usage(error: &clap::Error) -> ! {
+    let has = |word: &str| std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == word);
+    if error.use_stderr() && has("--json") && (has("exec") || has("run")) {
+        exec::print_failure(Verdict::Refused, &error.to_string().trim_end(), error.exit_code() as u8);
+    }
+    error.exit()
 }
 
 pub fn main(choice: &EngineChoice, args: RunArgs) -> Result<u8> {

@@ -107,6 +107,7 @@ impl Script {
             options: args.options.clone(),
             session: args.session.clone(),
             explain: false,
+            no_stdin: false,
             publish: Vec::new(),
             json: args.json,
             command: argv.clone(),

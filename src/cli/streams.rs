@@ -11,6 +11,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::pipe2;
 
+use parking_lot::Mutex;
+
+use super::screen::ScreenModes;
 use crate::protocol::Capture;
 use crate::protocol::denials::MAX_SEARCHED;
 
@@ -30,8 +33,8 @@ pub enum StreamMode {
 
 pub struct Pumps {
     output: [JoinHandle<Capture>; 2],
-    /// The terminal's master, and our own terminal's settings to restore.
-    terminal: Option<(OwnedFd, Termios)>,
+    /// The terminal's master, and our own terminal.
+    terminal: Option<(OwnedFd, RawTerminal)>,
     /// Closed once the command has ended.
     running: OwnedFd,
 }
@@ -47,7 +50,9 @@ impl Pumps {
     ) -> io::Result<Self> {
         let ours = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
         let on_terminal = output.is_terminal();
-        let terminal = on_terminal.then(|| io::Result::Ok((output.try_clone()?, make_raw()?))).transpose()?;
+        let terminal =
+            on_terminal.then(|| io::Result::Ok((output.try_clone()?, RawTerminal::enter()?))).transpose()?;
+        let modes = terminal.as_ref().map(|(_, ours)| ours.modes.clone());
         if mode != StreamMode::Aside {
             let mut source = ours(&io::stdin())?;
             // Never joined: it may be blocked on input that the command did not want.
@@ -64,9 +69,9 @@ impl Pumps {
         };
         let (ended, running) = pipe2(OFlag::O_CLOEXEC)?;
         let ended = Arc::new(ended);
-        let pump = |from: OwnedFd, mut to: Option<File>, watched: bool| {
+        let pump = |from: OwnedFd, mut to: Option<File>, watched: bool, modes| {
             let mut from =
-                CommandOutput { stream: from.into(), ended: ended.clone(), left_after_end: MAX_PIPE };
+                CommandOutput { stream: from.into(), ended: ended.clone(), left_after_end: MAX_PIPE, modes };
             spawn(move || {
                 let mut capture = Capture::new(kept);
                 copy(&mut from, to.as_mut(), watched.then_some(&mut capture));
@@ -74,7 +79,7 @@ impl Pumps {
             })
         };
         let watch_output = on_terminal || is_merged || mode == StreamMode::Collected;
-        let output = [pump(output, to_output, watch_output), pump(errors, to_errors, true)];
+        let output = [pump(output, to_output, watch_output, modes), pump(errors, to_errors, true, None)];
         Ok(Self { output, terminal, running })
     }
 
@@ -90,12 +95,7 @@ impl Pumps {
     /// Waits for the last of the output, and returns what was kept of each stream.
     pub fn finish(self) -> [(String, u64); 2] {
         drop(self.running);
-        let kept = self.output.map(|pump| pump.join().map(Capture::finish).unwrap_or_default());
-        if let Some((_, settings)) = self.terminal {
-            // Our terminal may have hung up.
-            let _ = tcsetattr(io::stdin(), SetArg::TCSADRAIN, &settings);
-        }
-        kept
+        self.output.map(|pump| pump.join().map(Capture::finish).unwrap_or_default())
     }
 }
 
@@ -104,6 +104,7 @@ struct CommandOutput {
     stream: File,
     ended: Arc<OwnedFd>,
     left_after_end: usize,
+    modes: Option<Arc<Mutex<ScreenModes>>>,
 }
 
 impl Read for CommandOutput {
@@ -116,6 +117,9 @@ impl Read for CommandOutput {
             return Ok(0);
         }
         let count = self.stream.read(buffer)?;
+        if let Some(modes) = &self.modes {
+            modes.lock().watch(&buffer[..count]);
+        }
         if has_ended {
             self.left_after_end = self.left_after_end.saturating_sub(count);
         }
@@ -129,13 +133,30 @@ impl AsFd for CommandOutput {
     }
 }
 
-/// Keys then reach the command's own terminal untouched, Ctrl-C among them.
-fn make_raw() -> io::Result<Termios> {
-    let usual = tcgetattr(io::stdin())?;
-    let mut raw = usual.clone();
-    cfmakeraw(&mut raw);
-    tcsetattr(io::stdin(), SetArg::TCSADRAIN, &raw)?;
-    Ok(usual)
+/// Our terminal while a command has it. It is put back as it was when this is dropped.
+struct RawTerminal {
+    usual: Termios,
+    modes: Arc<Mutex<ScreenModes>>,
+}
+
+impl RawTerminal {
+    /// Keys then reach the command's own terminal untouched, Ctrl-C among them.
+    fn enter() -> io::Result<Self> {
+        let usual = tcgetattr(io::stdin())?;
+        let mut raw = usual.clone();
+        cfmakeraw(&mut raw);
+        tcsetattr(io::stdin(), SetArg::TCSADRAIN, &raw)?;
+        Ok(Self { usual, modes: Arc::default() })
+    }
+}
+
+impl Drop for RawTerminal {
+    fn drop(&mut self) {
+        // Our terminal may have hung up.
+        let screen = io::stdout().as_fd().try_clone_to_owned().map(File::from);
+        let _ = screen.and_then(|mut screen| write_all(&mut screen, self.modes.lock().undo().as_bytes()));
+        let _ = tcsetattr(io::stdin(), SetArg::TCSADRAIN, &self.usual);
+    }
 }
 
 /// Copies until either side closes. Dropping `from` then gives the writer the broken pipe that it expects.

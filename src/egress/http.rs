@@ -90,7 +90,12 @@ impl HttpConnection {
     async fn respond(&mut self, request: Request<Incoming>) -> hyper::Result<Response<Body>> {
         let (mut head, body) = request.into_parts();
         if let Err(problem) = self.prepare(&mut head).await {
-            return Ok(self.explain(problem));
+            let mut response = self.explain(problem);
+            // At this status, and no other, Codex turns to plain HTTP without retrying.
+            if self.secrets.is_some() && is_websocket(&head.headers) {
+                *response.status_mut() = StatusCode::UPGRADE_REQUIRED;
+            }
+            return Ok(response);
         }
         let inside = head.extensions.remove::<OnUpgrade>();
         let wants_websocket = is_websocket(&head.headers);

@@ -52,8 +52,10 @@ impl Secrets {
     }
 
     fn load(secrets: &[Secret]) -> Result<Self> {
-        let read = |Secret { env, file, .. }: &Secret| {
-            read_value(file.as_ref()).cannot(|| format!("read the secret `{env}`"))
+        let read = |secret: &Secret| {
+            let from_variable = || checked_value(&secret.variable().unwrap_or_default(), "variable");
+            let value = secret.file().map_or_else(from_variable, read_value);
+            value.cannot(|| format!("read the secret `{}`", secret.env))
         };
         let values = secrets.iter().map(read).collect::<Result<Vec<_>>>()?;
         let placeholders: Vec<_> = secrets.iter().map(placeholder).collect();
@@ -138,9 +140,15 @@ pub fn read_value(path: &Path) -> io::Result<String> {
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     let mut text = String::new();
     file.take(MAX_SECRET as u64 + 1).read_to_string(&mut text)?;
+    checked_value(&text, "file")
+}
+
+fn checked_value(text: &str, holder: &str) -> io::Result<String> {
     let value = text.trim_start_matches('\u{feff}').trim_ascii();
     if text.len() > MAX_SECRET || value.is_empty() || !value.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-        return Err(io::Error::other("its file must hold one line of printable ASCII, of at most 8 KiB"));
+        return Err(io::Error::other(format!(
+            "its {holder} must hold one line of printable ASCII, of at most 8 KiB"
+        )));
     }
     Ok(value.into())
 }

@@ -172,6 +172,7 @@ async fn run_once(
     if let RunnerAnswer::Done(outcome) = &mut answer {
         requests.report(outcome);
         writes.end(&parts.planner.leases, grant, run.disk(), outcome).await;
+        spec.name_created_files(outcome).await;
     }
     run.release(spec);
     Ok(answer)

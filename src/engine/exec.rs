@@ -69,6 +69,13 @@ pub async fn run(
     });
     let demand = Demand { bytes: files.len(), session: None };
     let (mut grant, _slot) = call.admit(&Terms::default(), demand, build_caches).await?;
+    let limits = &grant.policy.limits;
+    if exec.terminal.is_some()
+        && call.caller.pinned.timeout.is_none()
+        && let Some(timeout) = limits.terminal_timeout
+    {
+        grant.timeout = timeout.min(limits.max_timeout);
+    }
     for (host, covered) in exec.covers.clone() {
         Arc::make_mut(&mut grant.policy).mounts.push(Mount {
             host,
@@ -152,6 +159,7 @@ impl StreamedJob<'_> {
         if let Some(writes) = writes {
             writes.end(&planner.leases, grant, run.disk(), &mut outcome).await;
         }
+        spec.name_created_files(&mut outcome).await;
         Ok((ended, outcome))
     }
 

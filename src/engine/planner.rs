@@ -63,7 +63,8 @@ impl Planner {
         let mut spec = Spec::new(self.host.machine, &grant.caller, policy, runtimes.tree.clone());
         spec.plan.is_session = session.is_some();
         spec.may_fork = grant.may_park && session.is_none();
-        if policy.network.is_enabled() {
+        // Even a relay that allows nothing learns which hosts a build wants.
+        if policy.network.is_enabled() || policy.filesystem.toolchains {
             self.host.add_network(&mut spec, &policy.network).await?;
         }
         for (toolchain, runtime) in runtimes.available() {
@@ -92,13 +93,15 @@ impl Planner {
             spec.add_startup_cache(&cached);
             spec.add_runner(runner, runtimes.get(runner.toolchain)?);
         }
+        let toolchains = spec.add_user_toolchains(policy).await;
+        spec.add_home(policy).await?;
         spec.add_variables(policy);
         installs::offer_installs(&mut spec, policy, &runtimes);
         if let Some(access) = self.upstream.access(grant) {
             spec.add_tools(access).await?;
         }
-        if policy.views().next().is_some() {
-            spec.add_views(grant, runtimes, self.installed.finder()).await?;
+        if policy.needs_views() {
+            spec.add_views(grant, runtimes, self.installed.finder(), toolchains).await?;
         }
         let disk = self.leases.watch_disk(grant, workspace, &mut spec).await?;
         Ok((spec, disk))

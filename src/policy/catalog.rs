@@ -8,12 +8,17 @@ use toml::{Table, Value};
 
 use super::Policy;
 use super::document::{Document, nearest};
+use super::paths::{anchor_all, anchored, extend_search_path, search_path};
 use crate::error::{Context, Error, Result};
 
-const BUILT_IN: [(&str, &str); 3] = [
+const BUILT_IN: [(&str, &str); 7] = [
     ("strict", include_str!("../../policies/strict.toml")),
     ("standard", include_str!("../../policies/standard.toml")),
     ("network", include_str!("../../policies/network.toml")),
+    ("dev", include_str!("../../policies/dev.toml")),
+    ("claude-code", include_str!("../../policies/claude-code.toml")),
+    ("codex", include_str!("../../policies/codex.toml")),
+    ("gemini", include_str!("../../policies/gemini.toml")),
 ];
 
 /// A run makes these between installing its filter and its exec.
@@ -48,10 +53,11 @@ impl Catalog<'_> {
         BUILT_IN.iter().any(|(built_in, _)| *built_in == name)
     }
 
-    /// From the one that grants least.
+    /// Those that show nothing of the host, from the one that grants least.
     pub fn built_in() -> &'static [Policy] {
         static LOADED: LazyLock<[Policy; 3]> = LazyLock::new(|| {
-            BUILT_IN.map(|(name, _)| Catalog { folders: &[] }.load(name).expect("a built-in policy is valid"))
+            let load = |name| Catalog { folders: &[] }.load(name).expect("a built-in policy is valid");
+            ["strict", "standard", "network"].map(load)
         });
         &*LOADED
     }
@@ -86,6 +92,7 @@ impl Catalog<'_> {
     /// `from` is the policy that asks. A file may extend the built-in that it replaces.
     fn find(&self, argument: &str, base: &Path, from: Option<&Source>) -> Result<Source> {
         if Self::is_path(argument) {
+            let argument = if argument.starts_with("~/") { &anchored(argument, base)? } else { argument };
             return std::path::absolute(base.join(argument))
                 .map(Source::File)
                 .cannot(|| format!("find {argument}"));
@@ -118,6 +125,8 @@ impl Catalog<'_> {
         let mut table: Table = document.parse()?;
         check(&own, &document)?;
         table.remove("extends");
+        anchor_all(&mut table, folder.unwrap_or(Path::new("/")))
+            .map_err(|(key, error)| document.error_at_key(&key, &error))?;
         chain.push(source.clone());
 
         let mut merged = Table::new();
@@ -140,6 +149,9 @@ impl Catalog<'_> {
         }
         let inherited: Policy = merged.clone().try_into().cannot(|| format!("merge {}", document.label))?;
         reconcile_timeouts(&mut table, &own, &inherited, &document)?;
+        if let Some((own, inherited)) = search_path(&mut table).zip(search_path(&mut merged)) {
+            *own = extend_search_path(own, inherited);
+        }
         merge(&mut merged, table);
         Ok((merged, document))
     }
@@ -152,10 +164,10 @@ fn check(policy: &Policy, document: &Document) -> Result<()> {
         return Err(error.hint("remove it from `deny`"));
     }
     let filesystem = &policy.filesystem;
-    let read: BTreeSet<&PathBuf> = filesystem.read.iter().map(|path| &path.0).collect();
-    if let Some(path) = filesystem.write.iter().find(|path| read.contains(&path.0)) {
+    let read: BTreeSet<&PathBuf> = filesystem.read.iter().map(|shown| &shown.path).collect();
+    if let Some(shown) = filesystem.write.iter().find(|shown| read.contains(&shown.path)) {
         let error = document
-            .error_at_key(&["filesystem", "write"], &format!("`{}` is also in `read`", path.0.display()));
+            .error_at_key(&["filesystem", "write"], &format!("`{}` is also in `read`", shown.path.display()));
         return Err(error.hint("keep it in `write` to make it writable, or in `read` to keep it read-only"));
     }
     Ok(())
@@ -171,6 +183,9 @@ fn reconcile_timeouts(
     let Some(Value::Table(limits)) = table.get_mut("limits") else { return Ok(()) };
     let own = &own.limits;
     let inherited = &inherited.limits;
+    if limits.contains_key("timeout") && inherited.terminal_timeout.is_some() {
+        limits.entry("terminal_timeout").or_insert(own.timeout.to_string().into());
+    }
     let (key, value) = match (limits.contains_key("timeout"), limits.contains_key("max_timeout")) {
         (true, false) => ("max_timeout", own.timeout.max(inherited.max_timeout)),
         (false, true) => ("timeout", own.max_timeout.min(inherited.timeout)),

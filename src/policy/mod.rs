@@ -3,6 +3,9 @@
 mod catalog;
 pub(crate) mod document;
 pub mod network;
+mod paths;
+pub(crate) mod project;
+pub(crate) mod toolchains;
 mod tools;
 mod values;
 
@@ -14,6 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use catalog::{Catalog, is_plain_name};
+pub use paths::{HiddenPath, PathMatch, PathPattern, ShownPath, anchored, extend_search_path};
 pub use tools::Tools;
 pub use values::{AbsolutePath, Cores, EnvName, EnvValue, Size, Span, SyscallName};
 
@@ -34,7 +38,7 @@ pub struct Policy {
     pub syscalls: Syscalls,
     pub packages: Packages,
     pub tools: Tools,
-    /// Variables added to the run's otherwise clean environment.
+    /// Variables added to the run's otherwise clean environment. In `PATH`, `$PATH` is what it would have been.
     pub env: BTreeMap<EnvName, EnvValue>,
 
     #[serde(skip)]
@@ -48,6 +52,12 @@ pub struct Policy {
     /// Where code starts, if not in `/workspace`.
     #[serde(skip)]
     pub start_in: Option<PathBuf>,
+    /// Real paths that a person has asked to see, though they would be hidden.
+    #[serde(skip)]
+    pub shown: Vec<PathBuf>,
+    /// The host folder that is the run's home, where that lasts.
+    #[serde(skip)]
+    pub home: Option<PathBuf>,
     /// The folder of the draft that takes the writes to its [`Writes::Drafted`] mounts.
     #[serde(skip)]
     pub draft: Option<PathBuf>,
@@ -58,13 +68,17 @@ pub struct Policy {
 #[serde(default, deny_unknown_fields)]
 pub struct Filesystem {
     /// Readable. One inside a writable folder stays read-only.
-    pub read: Vec<AbsolutePath>,
+    pub read: Vec<ShownPath>,
     /// Writable, apart from any `.git` inside that is not itself listed.
-    pub write: Vec<AbsolutePath>,
+    pub write: Vec<ShownPath>,
     /// Kept out of every view above.
-    pub hide: Vec<AbsolutePath>,
+    pub hide: Vec<HiddenPath>,
     /// Whether `/workspace` outlasts the run.
     pub workspace: WorkspaceMode,
+    /// Whether the run's home outlasts it, with a local engine. Each project and policy has its own.
+    pub home: WorkspaceMode,
+    /// Show the user's toolchains read-only, without their credentials, and keep the order of `PATH`.
+    pub toolchains: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -83,9 +97,17 @@ pub enum WorkspaceMode {
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     /// Wall time, for a call that names none.
+    #[serde(with = "values::timeout")]
+    #[schemars(with = "Span")]
     pub timeout: Span,
     /// The most wall time that a call may ask for.
+    #[serde(with = "values::timeout")]
+    #[schemars(with = "Span")]
     pub max_timeout: Span,
+    /// In place of `timeout`, for a command at a terminal. Each of the three may be "none".
+    #[serde(with = "values::optional_timeout", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Span>")]
+    pub terminal_timeout: Option<Span>,
     /// Memory, with the files in `/tmp` and other temporary folders.
     pub memory: Size,
     /// Processes and threads.
@@ -112,6 +134,7 @@ impl Default for Limits {
         Self {
             timeout: Span::seconds(30),
             max_timeout: Span::seconds(120),
+            terminal_timeout: None,
             memory: Size(512 << 20),
             processes: count(128),
             open_files: count(4096),
@@ -166,12 +189,19 @@ pub enum Writes {
 impl Policy {
     /// Every host view: the file's, then the command line's.
     pub fn views(&self) -> impl Iterator<Item = Mount> {
-        let listed = |paths: &'_ [AbsolutePath], writes| {
-            paths.iter().map(|path| Mount { host: path.0.clone(), inside: None, writes }).collect::<Vec<_>>()
+        let listed = |paths: &'_ [ShownPath], writes| {
+            let present = paths.iter().filter(|shown| !shown.is_optional || shown.path.exists());
+            present.map(|shown| Mount { host: shown.path.clone(), inside: None, writes }).collect::<Vec<_>>()
         };
         let read = listed(&self.filesystem.read, Writes::Refused);
         let write = listed(&self.filesystem.write, Writes::Kept);
         [read, write, self.mounts.clone()].into_iter().flatten()
+    }
+
+    /// Whether a run sees anything that must be looked for on the host first.
+    pub fn needs_views(&self) -> bool {
+        let files = &self.filesystem;
+        files.toolchains || files.hide.iter().any(HiddenPath::is_pattern) || self.views().next().is_some()
     }
 
     pub fn to_toml(&self) -> String {

@@ -48,7 +48,10 @@ impl Network {
                  hosts = { \"host.internal\" = \"127.0.0.1\" } and allow_private = [\"127.0.0.1\"]",
             ));
         }
-        for (index, Secret { env, host, .. }) in self.secrets.iter().enumerate() {
+        for (index, Secret { env, host, file, from_env }) in self.secrets.iter().enumerate() {
+            if file.is_some() == from_env.is_some() {
+                return Err(Error::new(format!("the secret `{env}` needs one of `file` and `from_env`")));
+            }
             if host.port == HTTP_PORT {
                 return Err(Error::new(format!("the secret `{env}` is for `{host}`, a port without TLS"))
                     .hint("remove the port"));

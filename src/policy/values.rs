@@ -104,6 +104,18 @@ written_as_text!(Span, "A time, such as \"30s\" or \"5m\"; a bare number is seco
 impl Span {
     const MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 
+    /// What a timeout of "none" stands for.
+    pub const UNLIMITED: Self = Self(Self::MAX);
+
+    /// Reads a time, or "none".
+    pub fn parse_timeout(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("none") { Ok(Self::UNLIMITED) } else { text.parse() }
+    }
+
+    pub fn to_timeout_text(self) -> String {
+        if self == Self::UNLIMITED { "none".into() } else { self.to_string() }
+    }
+
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
@@ -131,6 +143,32 @@ impl fmt::Display for Span {
             0 => write!(f, "{}s", self.0.as_secs()),
             _ => write!(f, "{}ms", self.0.as_millis()),
         }
+    }
+}
+
+/// A [`Span`] that may be "none".
+pub(super) mod timeout {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(span: &Span, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&span.to_timeout_text())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
+        Span::parse_timeout(&deserializer.deserialize_any(Scalar { fractions: true })?)
+            .map_err(D::Error::custom)
+    }
+}
+
+pub(super) mod optional_timeout {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(span: &Option<Span>, serializer: S) -> Result<S::Ok, S::Error> {
+        span.map(Span::to_timeout_text).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Span>, D::Error> {
+        timeout::deserialize(deserializer).map(Some)
     }
 }
 
@@ -189,7 +227,6 @@ impl TryFrom<PathBuf> for AbsolutePath {
         {
             Err(format!("`{text}` must be a path that starts with / and has no `..`"))
         } else if text.contains('*') {
-            // Taken literally, a pattern in `hide` would hide nothing.
             Err(format!("`{text}` looks like a pattern; name each path in full"))
         } else {
             Ok(Self(path.components().collect()))

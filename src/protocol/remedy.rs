@@ -30,6 +30,8 @@ pub enum Lack {
     Read(PathBuf),
     Write(PathBuf),
     Network,
+    /// An entry of `network.allow`, in work on a project.
+    Host(String),
     Installs,
     LastingFiles,
     Memory(Size),
@@ -88,7 +90,7 @@ impl OtherPolicy {
 
     fn gives(&self, lack: &Lack) -> bool {
         match lack {
-            Lack::Network => self.reaches_any_host,
+            Lack::Network | Lack::Host(_) => self.reaches_any_host,
             Lack::Installs => self.installs,
             Lack::LastingFiles => self.keeps_files,
             Lack::Memory(wanted) => self.memory >= *wanted,
@@ -150,6 +152,7 @@ impl Remedy {
         };
         match &self.lack {
             Lack::Read(path) => mount(path, ""),
+            Lack::Host(host) => Some(format!("--allow-net {}", shell_word(host))),
             Lack::Write(path) => mount(path, ":rw"),
             Lack::Time(wanted) => (reader.has_own_engine
                 || reader.max_timeout.is_some_and(|max| *wanted <= max))

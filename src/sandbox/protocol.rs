@@ -16,6 +16,8 @@ pub enum Order {
     Start(Command),
     /// Pass this signal to the payload.
     Signal(i32),
+    /// Sends SIGTERM to every process.
+    Terminate,
     /// The answer to [`SandboxReport::Connect`].
     Connect {
         address: SocketAddr,

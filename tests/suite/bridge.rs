@@ -92,7 +92,12 @@ fn install_writes_a_command_that_works_for_each_client() {
         let entry = &serde_json::from_str::<Value>(&home.read(file)).unwrap()[key]["sandboxd"];
         let args: Vec<String> = serde_json::from_value(entry["args"].clone()).unwrap();
         let mut command = home.command(entry["command"].as_str().unwrap());
-        let mut client = Client::over_stdio(command.args(args).current_dir("/")).initialized();
+        if scope == "project" {
+            command.env("PATH", format!("{}:/usr/bin:/bin", places::program("").display()));
+        } else {
+            command.current_dir("/");
+        }
+        let mut client = Client::over_stdio(command.args(args)).initialized();
         assert_eq!(client.shell("echo $FROM"), "own policy\n");
     }
 }

@@ -52,7 +52,7 @@ fn prints_the_narrowest_policy_under_which_the_command_works() {
     let out = home.folder("data/out");
     let script = format!("set -e; next=$(<{first}); text=$(<$next); echo $text >{out}/new");
     let policy = learn(&home, "data", &script).ok();
-    assert_policy(&policy, &format!("[filesystem]\nread = ['{first}', '{second}']\nwrite = ['{out}']"));
+    assert_policy(&policy, "[filesystem]\nread = ['~/data/first', '~/data/second']\nwrite = ['~/data/out']");
 
     fs::remove_file(format!("{out}/new")).unwrap();
     home.bash(&["--policy", &home.write("learned.toml", policy)], &script).ok();
@@ -98,7 +98,7 @@ fn a_person_decides_each_widening() {
     let (ran, questions) =
         learn_at_terminal(&home, &script, |asked| asked.ends_with("wanted") || asked.ends_with("ptrace"));
     assert!(!ran.stderr.contains("canary"), "{}", ran.stderr);
-    assert_policy(&ran.ok(), &format!("filesystem.read = ['{wanted}']\nsyscalls.allow = ['ptrace']"));
+    assert_policy(&ran.ok(), "filesystem.read = ['~/data/wanted']\nsyscalls.allow = ['ptrace']");
     assert_eq!(
         questions,
         [format!("reading {secret}"), format!("reading {wanted}"), "the system call ptrace".into()]

@@ -25,6 +25,7 @@ mod daemon;
 #[cfg(feature = "http")]
 mod dashboard;
 mod denials;
+mod dev;
 mod docs;
 mod doctor;
 mod endings;

@@ -125,7 +125,8 @@ async fn a_request_that_could_carry_the_value_elsewhere_is_refused() {
     ] {
         let (mut program, mut server) = vault.pair().await;
         send(&mut program, &format!("GET / HTTP/1.1\r\n{header}\r\nX-Key: {KEY}\r\n\r\n")).await;
-        assert!(read_head(&mut program).await.starts_with("HTTP/1.1 403 "));
+        let status = if header.starts_with("Upgrade") { 426 } else { 403 };
+        assert!(read_head(&mut program).await.starts_with(&format!("HTTP/1.1 {status} ")));
         // It is a reset if the relay closes with the server's session tickets unread.
         let end = soon(server.read_u8()).await.unwrap_err().kind();
         assert!(matches!(end, ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset), "{end}");

@@ -79,13 +79,16 @@ impl Settings {
         }
         let servers = config.servers()?;
         for policy in policies.values_mut() {
-            servers.tighten(&mut Arc::make_mut(policy).limits);
+            let policy = Arc::make_mut(policy);
+            servers.tighten(&mut policy.limits);
+            policy.network.secrets.retain(|secret| secret.file.is_some() || secret.variable().is_some());
         }
 
         let mut private_paths = config.private_paths()?;
         private_paths.extend_from_slice(&servers.sources);
         let secrets = policies.values().flat_map(|policy| &policy.network.secrets);
-        let secret_files: Vec<PathBuf> = secrets.map(|secret| secret.file.as_ref().to_owned()).collect();
+        let secret_files: Vec<PathBuf> =
+            secrets.filter_map(|secret| secret.file().map(PathBuf::from)).collect();
         for file in secret_files.iter().map(|file| resolve(file)).filter(|file| is_system_path(file)) {
             // A mask would come off when the file is replaced.
             if !private_paths.iter().any(|folder| file.starts_with(resolve(folder))) {

@@ -21,8 +21,8 @@ pub fn visibility(policy: &Policy, plan: &Plan, cwd: &Path) -> Visibility {
         let is_alias = path == MNT_DATA && matches!(entry, Entry::Symlink(_));
         visibility.add(path.as_ref(), if is_alias { Place::Scratch } else { place_of(entry, plan) });
     }
-    for path in &policy.filesystem.read {
-        visibility.add(&path.0, Place::Listed);
+    for shown in &policy.filesystem.read {
+        visibility.add(&shown.path, Place::Listed);
     }
     for mount in policy.mounts.iter().filter(|mount| mount.writes == Writes::Refused) {
         visibility.add(&normalize(mount.inside.as_ref().unwrap_or(&mount.host)), Place::Mounted);

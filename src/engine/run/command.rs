@@ -11,7 +11,7 @@ use super::ended::{Ended, RUNNER_START, Stop, killed_from_outside, slow_start};
 use super::pipes::{Output, feed, has_no_reader};
 use super::reply::output_limits;
 use super::session_link::{LeftoverOutput, SessionLink, SessionMessage};
-use super::supervisor::{FLUSH_WITHIN, REPORT_WITHIN, Watch};
+use super::supervisor::{FLUSH_WITHIN, REPORT_WITHIN, TERMINATE_WITHIN, Watch};
 use crate::engine::live_output::LiveOutput;
 use crate::error::{Context, Error};
 use crate::protocol::{Capture, Failure};
@@ -310,6 +310,13 @@ impl CommandState {
             // At this signal a runner writes out an unfinished line, or just ends.
             self.order(CommandOrder::SignalTree { own: libc::SIGPWR, others: libc::SIGKILL, spares_earlier });
             let _ = timeout(FLUSH_WITHIN, self.until_end()).await;
+        } else if cause == Stop::Timeout {
+            self.order(CommandOrder::SignalTree {
+                own: libc::SIGTERM,
+                others: libc::SIGTERM,
+                spares_earlier,
+            });
+            let _ = timeout(TERMINATE_WITHIN, self.until_end()).await;
         }
         self.order(CommandOrder::kill(spares_earlier));
         if timeout(REPORT_WITHIN, self.until_end()).await.is_err() {

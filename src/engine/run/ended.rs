@@ -141,7 +141,7 @@ impl Ended {
         let calls = calls
             .filter(|refusal| !refusal.probe || error_text::of_missing_feature(printed))
             .map(|refusal| denials::syscall(&policy.name, &policy.syscalls.deny, refusal));
-        limits.chain(stop).chain(calls).chain(of_network(&policy.name, &self.network, failed)).collect()
+        limits.chain(stop).chain(calls).chain(of_network(policy, &self.network, failed)).collect()
     }
 
     /// For a runner that kept its own time.

@@ -22,6 +22,9 @@ pub(super) const REPORT_WITHIN: Duration = Duration::from_secs(2);
 /// How long a runner that has timed out gets to write out what it holds.
 pub(super) const FLUSH_WITHIN: Duration = Duration::from_millis(50);
 
+/// How long a command that has timed out gets between SIGTERM and SIGKILL.
+pub(super) const TERMINATE_WITHIN: Duration = Duration::from_secs(2);
+
 /// What a run is held to.
 pub struct Watch<'a> {
     pub policy: &'a Policy,
@@ -73,7 +76,14 @@ impl Supervisor {
 
     pub async fn until_end(&mut self, mut watch: Watch<'_>) -> Result<Ended> {
         let first = self.race(&mut watch, std::future::pending::<()>()).await?;
-        Ok(self.end(&watch, first).await)
+        if !matches!(first, First::Stop(Stop::Timeout)) || watch.signals.is_none() {
+            return Ok(self.end(&watch, first).await);
+        }
+        // A streamed command may tidy up, within its other limits.
+        self.confined.sandbox.order(&Order::Terminate).await;
+        let mut grace = Watch::new(watch.policy, Span(TERMINATE_WITHIN), watch.cancel);
+        let last = self.race(&mut grace, std::future::pending::<()>()).await?;
+        Ok(Ended { stop: Some(Stop::Timeout), ..self.end(&watch, last).await })
     }
 
     /// For an idle run, which is left going if it is `wanted` first. An end that has begun is seen through, or its

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::view::{self, Guarded, Identities};
+use super::view::{self, Guarded, Identities, ViewGuards};
 use crate::blocking::blocking;
 use crate::egress::{Relay, STAND_INS};
 use crate::engine::admission::{Grant, Settings};
@@ -18,7 +18,8 @@ use crate::languages::{
 use crate::packages::Environment;
 use crate::paths::{is_system_path, resolve};
 use crate::policy::network::Network;
-use crate::policy::{Policy, SyscallName, Writes};
+use crate::policy::toolchains::UserToolchains;
+use crate::policy::{Policy, SyscallName, Writes, extend_search_path};
 use crate::protocol::denials::Visibility;
 use crate::sandbox::seccomp::SyscallOverrides;
 use crate::sandbox::{Access, Bind, Command, Entry, Metering, Owner, Plan, ResourceLimits, SessionCommand};
@@ -51,6 +52,7 @@ pub struct Spec {
     /// In a session, the files for the command to start with, since the tree is made already.
     startup_files: Vec<(OsString, Arc<[u8]>)>,
     identities: Identities,
+    pub(super) guards: ViewGuards,
     pub network: Option<Arc<Network>>,
     pub tools: Option<upstream::ToolAccess>,
     /// Held, so that the cache keeps them.
@@ -102,6 +104,7 @@ impl Spec {
             command: Command { env: languages::environment(&limits, threads), cwd, ..Command::default() },
             startup_files: Vec::new(),
             identities: Vec::new(),
+            guards: ViewGuards::default(),
             network: None,
             tools: None,
             environments: Vec::new(),
@@ -230,7 +233,13 @@ impl Spec {
 
     /// Adds the policy's variables, which come after ours.
     pub fn add_variables(&mut self, policy: &Policy) {
-        self.command.env.extend(policy.env.iter().map(|(name, value)| (name.0.clone(), value.0.clone())));
+        let env = &mut self.command.env;
+        for (name, value) in &policy.env {
+            let inherited = env.get("PATH").filter(|_| name.0 == "PATH");
+            let value =
+                inherited.map_or(value.0.clone(), |inherited| extend_search_path(&value.0, inherited));
+            env.insert(name.0.clone(), value);
+        }
         if let Some(toolchain) = self.runner {
             toolchain.finish_runner_variables(&mut self.command.env);
         }
@@ -253,6 +262,7 @@ impl Spec {
         grant: &Grant,
         runtimes: Arc<Runtimes>,
         finder: Arc<Finder>,
+        toolchains: UserToolchains,
     ) -> Result<()> {
         let mut tree = std::mem::take(&mut self.plan.tree);
         let settings = grant.settings.clone();
@@ -270,9 +280,10 @@ impl Spec {
                 secrets: &settings.secret_files,
                 writable: views.filter(|view| view.writes == Writes::Kept).map(|view| view.host).collect(),
             };
-            view::add(&mut tree, &policy, &guarded).map(|identities| (tree, identities))
+            view::add(&mut tree, &policy, &toolchains, &guarded).map(|found| (tree, found))
         };
-        let (tree, identities) = blocking(add).await?;
+        let (tree, (identities, guards)) = blocking(add).await?;
+        self.guards = guards;
         self.plan.tree = tree;
         self.identities.extend(identities);
         Ok(())
@@ -314,7 +325,9 @@ impl Spec {
     }
 
     pub fn visibility(&self, policy: &Policy) -> Visibility {
-        denials::visibility(policy, &self.plan, Path::new(&self.command.cwd))
+        let mut visibility = denials::visibility(policy, &self.plan, Path::new(&self.command.cwd));
+        self.guards.places.iter().for_each(|(path, place)| visibility.add(path, *place));
+        visibility
     }
 }
 

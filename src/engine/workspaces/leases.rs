@@ -131,7 +131,12 @@ impl Leases {
             None => false,
         };
         let kept = grant.policy.views().filter(|mount| mount.writes == Writes::Kept).map(|mount| mount.host);
-        let mut watch = DiskWatch::new(workspace, kept.collect(), limit, self.floor(grant, &grant.caller));
+        let mut watch = DiskWatch::new(
+            workspace,
+            kept.chain(grant.policy.home.clone()).collect(),
+            limit,
+            self.floor(grant, &grant.caller),
+        );
         if watch.has_full_folder() {
             let error =
                 format!("a writable folder's disk has less than {} free", grant.config().min_free_disk);

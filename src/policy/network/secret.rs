@@ -18,8 +18,29 @@ pub struct Secret {
     pub env: Variable,
     /// The HTTPS host that gets the real value: `api.example.com`, or `api.example.com:8443`.
     pub host: Endpoint,
-    /// The absolute path of the file that holds the value.
-    pub file: SecretFile,
+    /// The file that holds the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<SecretFile>,
+    /// In place of `file`: the variable of the engine's own that holds it. If that is not set, the entry is left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_env: Option<Variable>,
+}
+
+impl Secret {
+    pub fn file(&self) -> Option<&Path> {
+        self.file.as_ref().map(AsRef::as_ref)
+    }
+
+    /// The value of `from_env`, if it has one.
+    pub fn variable(&self) -> Option<String> {
+        std::env::var(&self.from_env.as_ref()?.0).ok().filter(|value| !value.trim().is_empty())
+    }
+
+    /// Where the value is kept, in words.
+    pub fn origin(&self) -> String {
+        let variable = self.from_env.iter().map(|name| format!("${name}"));
+        self.file.iter().map(SecretFile::to_string).chain(variable).collect()
+    }
 }
 
 /// An environment variable's name.
@@ -44,7 +65,7 @@ impl fmt::Display for Variable {
     }
 }
 
-/// An absolute path: a relative one would depend on where the daemon was started.
+/// An absolute path, once its policy is loaded: a relative one would depend on where the daemon was started.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SecretFile(PathBuf);
 
@@ -58,7 +79,7 @@ impl FromStr for SecretFile {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.starts_with('/') {
+        if text.starts_with('/') || crate::policy::paths::is_portable(text) {
             return Ok(Self(text.into()));
         }
         Err(format!("`{text}` is a relative path: start it with `/`"))

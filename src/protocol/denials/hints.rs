@@ -56,6 +56,11 @@ impl Denial {
     }
 }
 
+/// Whether a person chose the policy on a command line, for a project, and so can add a flag there.
+pub fn takes_flags(policy: &Policy) -> bool {
+    policy.start_in.is_some() || policy.home.is_some()
+}
+
 pub fn limit(policy: &str, key: &str, why: &str, wanted: &str) -> Denial {
     let value = if wanted.parse::<u64>().is_ok() { wanted.into() } else { format!("\"{wanted}\"") };
     denial(DenialKind::Limit, key, why, policy, &format!("limits.{key} = {value}"))

@@ -12,6 +12,6 @@ pub use super::remedy::{Lack, OtherPolicy, PolicyEdit, PolicyFile, Reader, shell
 pub use error_text::{MAX_SEARCHED, tail};
 pub use hints::{
     allowing_helps, denial, disk_floor, limit, list_line, no_installs, not_installed_for_commands,
-    reached_by, reached_with_files, stopped_at_limit, syscall, timed_out,
+    reached_by, reached_with_files, stopped_at_limit, syscall, takes_flags, timed_out,
 };
 pub use visibility::{Place, Visibility};

@@ -23,6 +23,7 @@ pub struct Visibility {
     cwd: PathBuf,
     /// With one, its own report is exact.
     has_relay: bool,
+    takes_flags: bool,
     /// Of two at one path, the later counts.
     places: Vec<(String, Place)>,
     pub reader: Reader,
@@ -43,6 +44,10 @@ pub enum Place {
     /// A workspace that is over its limit.
     Full,
     Hidden,
+    /// A project's `.env` file or private key.
+    Secret,
+    /// Read-only, since a tool of the host would run it.
+    HostRun,
     /// `/dev/zero`, under the watchdog.
     Uncounted,
 }
@@ -56,6 +61,7 @@ impl Visibility {
             denied_calls: policy.syscalls.deny.clone(),
             cwd: cwd.into(),
             has_relay,
+            takes_flags: hints::takes_flags(policy),
             places: Vec::new(),
             reader: Reader::default(),
         }
@@ -72,7 +78,7 @@ impl Visibility {
 
     /// Whether the run finds the host's own file at `path`.
     pub fn shows(&self, path: &Path) -> bool {
-        !matches!(self.place(path), Place::Outside | Place::Scratch | Place::Hidden)
+        !matches!(self.place(path), Place::Outside | Place::Scratch | Place::Hidden | Place::Secret)
     }
 
     /// The file and network refusals that `output` complains of.
@@ -113,7 +119,7 @@ impl Visibility {
     ) -> Option<Denial> {
         let path = normalize(&self.cwd.join(path));
         let caused = match (error, self.place(&path)) {
-            (_, Place::Hidden) => true,
+            (_, Place::Hidden | Place::Secret) | (FileError::ReadOnly, Place::HostRun) => true,
             (FileError::ReadOnly, place) => {
                 matches!(place, Place::Outside | Place::Readable | Place::Listed | Place::Mounted)
             }
@@ -165,6 +171,14 @@ impl Visibility {
         let repository = path.ancestors().find(|folder| folder.ends_with(".git")).and_then(Path::parent);
         match (self.place(path), repository) {
             (Place::Hidden, _) => change("is hidden", "take it out of `filesystem.hide`"),
+            (Place::Secret, _) => advise(&format!(
+                "is hidden, as it may hold secrets. To show it, add `--show {}`",
+                shell_word(&path.strip_prefix(&self.cwd).unwrap_or(path).to_string_lossy())
+            )),
+            (Place::HostRun, _) if write => advise(&format!(
+                "is read-only, since a tool on the host may run it unasked. To allow it, add `--mount {}`",
+                shell_word(&format!("{}:rw", self.surely_on_host(path).display()))
+            )),
             (Place::Full, _) => change(
                 "cannot be written: the workspace is over its limit, or the host's disk is nearly full. \
                  Delete files to write again",
@@ -210,7 +224,11 @@ impl Visibility {
             &self.policy,
             &line,
         )
-        .lacking(Lack::Network)
+        .lacking(if self.takes_flags {
+            Lack::Host(host.unwrap_or("HOST").into())
+        } else {
+            Lack::Network
+        })
     }
 
     pub fn syscall(&self, refusal: &SyscallRefusal) -> Denial {

@@ -216,6 +216,8 @@ impl InitLoop<'_> {
             Some((Order::Namespaces, _)) => super::namespaces::lend(self.control)?,
             Some((Order::Socket, _)) => network::lend_socket(self.control)?,
             Some((Order::Signal(number), _)) => pass_signal(self.payload, number),
+            // Fails if no process is left.
+            Some((Order::Terminate, _)) => drop(kill(Pid::from_raw(-1), Signal::SIGTERM)),
             Some((Order::Command(id, order), _)) => self.session()?.commands.obey(id, order)?,
             Some((Order::Rest, _)) => self.session()?.may_rest = true,
             Some((Order::Drain, _)) => {

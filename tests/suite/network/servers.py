@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import gzip
 import os
+import runpy
 import socket
 import socketserver
 import ssl
@@ -65,7 +66,11 @@ class Web(BaseHTTPRequestHandler):
         if key.startswith("Basic "):
             key = base64.b64decode(key[6:]).decode()
         note("request", host, self.path, key)
-        if self.path.startswith("/private/") and key == "-":
+        if os.path.exists("api.py"):
+            note("key", key, self.headers.get("X-Api-Key"), self.headers.get("X-Goog-Api-Key"))
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.reply(*runpy.run_path("api.py")["answer"](self.path, body))
+        elif self.path.startswith("/private/") and key == "-":
             self.reply(401, b"", {"WWW-Authenticate": "Basic"})
         elif ".git/" in self.path:
             self.git()

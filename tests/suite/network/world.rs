@@ -150,7 +150,9 @@ fn certificates(name: &str) -> (String, String) {
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate().unwrap()).unwrap();
-    let names = ["a.test", "b.test", "far.test", "public.test", "192.0.2.1"].map(String::from);
+    let own = ["a.test", "b.test", "far.test", "public.test", "192.0.2.1"];
+    let mocked = ["api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com"];
+    let names = Vec::from_iter(own.into_iter().chain(mocked).map(String::from));
     let (mut server, key) = (CertificateParams::new(names).unwrap(), KeyPair::generate().unwrap());
     server.use_authority_key_identifier_extension = true;
     let server = server.signed_by(&key, &ca).unwrap();

@@ -3,8 +3,10 @@
 mod host_path;
 mod links;
 mod mounts;
+mod project;
 mod scan;
 mod tree;
+mod walk;
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -13,11 +15,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use self::host_path::HostView;
+pub use self::project::ViewGuards;
 use self::tree::{clear, enclosing, mask, pin_parents};
 use crate::error::{Error, Result};
-use crate::languages::{MNT_DATA, Tree, VAR_TMP, make_room_in_etc};
-use crate::paths::resolve;
-use crate::policy::Policy;
+use crate::languages::{HOME, MNT_DATA, Tree, VAR_TMP, make_room_in_etc};
+use crate::paths::{is_system_path, resolve};
+use crate::policy::toolchains::UserToolchains;
+use crate::policy::{Mount, Policy, Writes};
 use crate::sandbox::{Access, Bind, Entry, Owner};
 
 /// Copies of a host's files may take one part in so many of the run's temporary space.
@@ -41,10 +45,16 @@ pub struct Guarded<'a> {
 pub type Identities = Vec<(u64, u64)>;
 
 /// Adds the views of `policy` to `tree`. Reads the host's folders, so it blocks.
-pub fn add(tree: &mut Tree, policy: &Policy, guarded: &Guarded) -> Result<Identities> {
+pub fn add(
+    tree: &mut Tree,
+    policy: &Policy,
+    toolchains: &UserToolchains,
+    guarded: &Guarded,
+) -> Result<(Identities, ViewGuards)> {
     let private: Vec<PathBuf> = guarded.private.iter().map(|path| resolve(path)).collect();
     let mut views =
         policy.views().map(|mount| HostView::open(&mount, &private)).collect::<Result<Vec<_>>>()?;
+    add_toolchains(tree, &mut views, toolchains, &private);
     views.sort_by_key(|view| view.inside.components().count());
     let hide = || policy.filesystem.hide.iter().map(|path| &path.0).chain(guarded.secrets);
     let relied_on = guarded
@@ -82,7 +92,16 @@ pub fn add(tree: &mut Tree, policy: &Policy, guarded: &Guarded) -> Result<Identi
         }
     }
 
-    let hidden: BTreeSet<PathBuf> = hide().map(|path| resolve(path)).collect();
+    let credentials = toolchains.credentials.iter().map(|path| resolve(path));
+    let credentials = credentials.filter(|path| !policy.shown.contains(path));
+    let mut hidden: BTreeSet<PathBuf> = hide().map(|path| resolve(path)).chain(credentials).collect();
+    let mut guards = ViewGuards::default();
+    for path in guards.add(tree, &views, policy)? {
+        if is_system_path(&path) {
+            mask(tree, &path, &path);
+        }
+        hidden.insert(path);
+    }
     let trusted: Vec<PathBuf> = policy
         .sources
         .iter()
@@ -94,7 +113,7 @@ pub fn add(tree: &mut Tree, policy: &Policy, guarded: &Guarded) -> Result<Identi
     for view in &views {
         if view.access == Access::Write {
             let inside_view = trusted.iter().filter(|path| path.starts_with(&view.source) && path.exists());
-            for path in scan::dangerous_to_write(&view.source)?.iter().chain(inside_view) {
+            for path in inside_view {
                 // An entry that is already there is one that the policy names outright.
                 tree.entry(view.place(path).into()).or_insert_with(|| view.entry(path, Access::Read));
             }
@@ -124,7 +143,25 @@ pub fn add(tree: &mut Tree, policy: &Policy, guarded: &Guarded) -> Result<Identi
     let shown: BTreeSet<&Path> = views.iter().map(|view| &*view.source).collect();
     let in_views = |path: &&PathBuf| path.ancestors().any(|folder| shown.contains(folder));
     let masked = masked_files(hidden.iter().chain(&private).filter(in_views).chain(&copied));
-    Ok(sources.map(|file| (file.dev(), file.ino())).chain(masked).collect())
+    Ok((sources.map(|file| (file.dev(), file.ino())).chain(masked).collect(), guards))
+}
+
+/// Adds what the policy's own views do not cover. A folder that cannot be shown is left out, as no one named it.
+fn add_toolchains(tree: &mut Tree, views: &mut Vec<HostView>, found: &UserToolchains, private: &[PathBuf]) {
+    for (link, target) in &found.links {
+        let is_ours = ["/proc", "/dev", "/etc"].iter().any(|top| link.starts_with(top));
+        let is_needed =
+            views.iter().any(|view| view.inside.starts_with(link)) || Path::new(HOME).starts_with(link);
+        if !is_ours && !is_needed && enclosing(tree, link).is_none() {
+            clear(tree, link);
+            tree.insert(link.into(), Entry::Symlink(target.into()));
+        }
+    }
+    let uncovered =
+        found.shown.iter().filter(|path| !views.iter().any(|view| path.starts_with(&view.inside)));
+    let mounts = uncovered.map(|path| Mount { host: path.clone(), inside: None, writes: Writes::Refused });
+    let opened: Vec<HostView> = mounts.filter_map(|mount| HostView::open(&mount, private).ok()).collect();
+    views.extend(opened);
 }
 
 /// Replacing a file takes its mask off in every sandbox, so those that are parked must go stale, as they must
