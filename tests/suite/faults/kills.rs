@@ -138,7 +138,11 @@ impl World {
                     self.family.named("session-job").into_iter().filter_map(status).map(|job| job.ppid);
                 with_descendants(inits.collect()).collect()
             }
-            Upstream => with_descendants(self.family.named("sandboxd-host")).collect(),
+            // Not what the server starts: it may be a shim, whose helpers come and go.
+            Upstream => {
+                let hosts = self.family.named("sandboxd-host").into_iter();
+                hosts.flat_map(|host| [vec![host], children_of(host)].concat()).collect()
+            }
         }
     }
 
@@ -149,9 +153,8 @@ impl World {
         std::thread::sleep(span.mul_f64(share));
         let found = self.find(victim);
         let Some(&pid) = self.random.choice(&found) else { return false };
-        let mut doomed =
-            [vec![pid], if victim == Launcher { descendants_of(pid) } else { Vec::new() }].concat();
-        doomed.extend(found.iter().filter(|_| victim == Upstream));
+        let takes_descendants = matches!(victim, Launcher | Upstream);
+        let doomed = [vec![pid], if takes_descendants { descendants_of(pid) } else { Vec::new() }].concat();
         let has_struck = kill(Pid::from_raw(pid), Signal::SIGKILL).is_ok();
         if victim == Daemon {
             self.family.await_end();
