@@ -1,7 +1,7 @@
 //! A file on its way into a workspace. It has no name until it is whole, so an interruption leaves nothing.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IoSlice, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -83,12 +83,23 @@ impl Upload {
 
 impl Write for Upload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = bytes.len() as u64;
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    /// Writes all the pieces. One large write costs the kernel less than several small ones.
+    fn write_vectored(&mut self, pieces: &[IoSlice]) -> io::Result<usize> {
+        let count = pieces.iter().map(|piece| piece.len() as u64).sum();
         self.size += count;
         self.workspace.arriving.fetch_add(count, Ordering::Relaxed);
         self.check_room(0)?;
         self.allowance.check_floor(self.workspace.home(), count)?;
-        self.file.write_all(bytes).map(|()| bytes.len())
+        let mut rest = &mut pieces.to_vec()[..];
+        IoSlice::advance_slices(&mut rest, 0);
+        while !rest.is_empty() {
+            let written = self.file.write_vectored(rest)?;
+            IoSlice::advance_slices(&mut rest, written);
+        }
+        Ok(count as usize)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,5 +1,4 @@
-//! A session's packages. Its mounts cannot change, so it sees folders of its own, which get links to each new
-//! environment's files.
+//! A session's packages. It sees folders of its own, which get links to each new environment's files.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};

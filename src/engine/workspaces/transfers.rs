@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IoSlice, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -187,7 +187,10 @@ impl Files {
             }
             let batch = std::mem::take(&mut arrivals.batch);
             arrivals.bytes = 0;
-            let write = move || batch.iter().try_for_each(|piece| upload.write_all(piece)).map(|()| upload);
+            let write = move || {
+                let pieces = Vec::from_iter(batch.iter().map(|piece| IoSlice::new(piece)));
+                upload.write_vectored(&pieces).map(|_| upload)
+            };
             upload = tokio::select! {
                 biased;
                 written = self.attempt("write", &path, write) => written?,
