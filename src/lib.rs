@@ -32,6 +32,7 @@ pub mod cli;
 mod config;
 mod connections;
 mod daemon;
+mod drafts;
 mod egress;
 mod engine;
 mod error;

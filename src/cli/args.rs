@@ -1,5 +1,6 @@
 //! Every flag and subcommand. Help, manual pages and completions all come from here.
 
+mod changes;
 mod session;
 mod values;
 
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueHint};
 
+pub use self::changes::{ChangesAction, ChosenChanges};
 use self::session::parse_ports;
 pub use self::session::{SessionAction, SessionArgs};
 use self::values::{parse_hidden, parse_mount, parse_variable};
@@ -102,6 +104,9 @@ pub enum CliCommand {
     /// Have the configured model carry out a request, by running code in sandboxes
     #[cfg(feature = "http")]
     Ask(AskArgs),
+    /// List, show, apply and discard what --review has kept for the current folder
+    #[command(subcommand)]
+    Changes(ChangesAction),
     /// List, show, check and learn policies
     #[command(subcommand)]
     Policy(PolicyAction),
@@ -171,6 +176,9 @@ pub struct Options {
     /// Keep the writes to the current folder
     #[arg(long, requires = "here")]
     pub write: bool,
+    /// Keep the writes to the current folder in a draft, for `sandboxctl changes`
+    #[arg(long, requires = "here", conflicts_with = "write")]
+    pub review: bool,
     /// Let the run reach this host; implies --local
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     pub allow_net: Vec<Rule>,
@@ -207,6 +215,9 @@ pub struct ExecArgs {
     /// Leave standard input alone, and give the command none
     #[arg(long, short)]
     pub no_stdin: bool,
+    /// Keep what the command writes to /workspace in this folder; with --here, also what it writes to that subfolder
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub out: Option<PathBuf>,
     /// Collect the output, and print the result object
     #[arg(long)]
     pub json: bool,

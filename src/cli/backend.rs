@@ -12,6 +12,7 @@ use super::args::{EngineChoice, Options};
 use super::connection::{ControlConnection, RpcError};
 use super::local::{EngineLifetime, LocalEngine};
 use super::output::note;
+use super::review::Reviewed;
 use crate::config::places;
 use crate::error::{Context, Error, Result};
 use crate::protocol::{
@@ -24,6 +25,8 @@ pub struct Backend {
     pinned: Terms,
     /// The caller that an admin acts for.
     on_behalf: Option<String>,
+    /// It comes after the engine, which must stop before the summary.
+    _review: Option<Reviewed>,
 }
 
 enum BackendKind {
@@ -37,8 +40,10 @@ impl Backend {
         if let Some(daemon) = Self::daemon(choice, options)? {
             return Ok(daemon);
         }
-        let engine = LocalEngine::start(options.local_settings(choice.load_config()?)?, lifetime)?;
-        Ok(Self::local(engine, options.terms_for_local()))
+        let mut settings = options.local_settings(choice.load_config()?)?;
+        let review = options.review.then(|| Reviewed::begin(&mut settings)).transpose()?;
+        let engine = LocalEngine::start(settings, lifetime)?;
+        Ok(Self { _review: review, ..Self::local(engine, options.terms_for_local()) })
     }
 
     /// `None` if there is no daemon, or if the arguments call for a local engine.
@@ -52,11 +57,12 @@ impl Backend {
             kind: BackendKind::Daemon(socket, Some(stream)),
             pinned: options.terms_for_daemon(),
             on_behalf: None,
+            _review: None,
         }))
     }
 
     pub fn local(engine: LocalEngine, pinned: Terms) -> Self {
-        Self { kind: BackendKind::Local(engine), pinned, on_behalf: None }
+        Self { kind: BackendKind::Local(engine), pinned, on_behalf: None, _review: None }
     }
 
     /// The daemon's socket, or `None` for a local engine.

@@ -13,6 +13,7 @@ use super::backend::Backend;
 use super::connection::ControlConnection;
 use super::explain;
 use super::finished::Finished;
+use super::out::{self, Out};
 use super::output::{OUR_FAILURE, has_printed, note, print, printable};
 use super::session;
 use super::streams::{Pumps, StreamMode};
@@ -23,21 +24,29 @@ use crate::sys::tty;
 const PASSED_ON: [Signal; 6] =
     [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
 
-pub fn main(choice: &EngineChoice, args: ExecArgs) -> Result<u8> {
+pub fn main(choice: &EngineChoice, mut args: ExecArgs) -> Result<u8> {
     if args.no_stdin {
         let nothing = std::fs::File::open("/dev/null").cannot(|| "open /dev/null")?;
         nix::unistd::dup2_stdin(nothing).cannot(|| "set standard input aside")?;
     }
     let signals = catch_signals()?;
     let choice = EngineChoice { local: choice.local || !args.publish.is_empty(), ..choice.clone() };
+    if let Some(folder) = args.out.as_ref().filter(|_| args.options.here && !args.options.write) {
+        args.options.mount.extend(out::view_in_project(folder)?);
+    }
     let mut backend = session::backend_for(args.session.as_deref(), &choice, &args.options)?;
+    let out = args.out.as_ref().map(|folder| Out::begin(&mut backend, folder)).transpose()?;
     let exec = Exec {
         argv: args.command.clone(),
         explain: args.explain,
         publish: args.publish.clone(),
         ..Exec::default()
     };
-    run_and_report(&mut backend, &signals, exec, &args)
+    let status = run_and_report(&mut backend, &signals, exec, &args)?;
+    let Some(out) = out else { return Ok(status) };
+    // There is no command to pass Ctrl-C to any more.
+    SigSet::all().thread_unblock().cannot(|| "unblock signals")?;
+    out.finish(&mut backend, &[]).map(|()| status)
 }
 
 /// Runs a command on our streams or for its result object, says what it was refused, and returns its status.

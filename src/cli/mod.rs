@@ -6,6 +6,7 @@ mod ask;
 mod backend;
 mod bridge;
 mod cache;
+mod changes;
 mod clients;
 mod connection;
 mod consent;
@@ -23,6 +24,7 @@ mod output;
 mod policies;
 mod remote;
 mod reports;
+mod review;
 mod run;
 mod screen;
 mod script;
@@ -91,6 +93,7 @@ pub fn control_main() -> ExitCode {
         CliCommand::Policy(PolicyAction::Trust { file }) => policies::trust(&engine, &file),
         CliCommand::Policy(PolicyAction::Schema) => print(crate::policy::Policy::json_schema()),
         CliCommand::Policy(PolicyAction::Learn(lesson)) => learn::main(&engine, lesson),
+        CliCommand::Changes(action) => changes::main(&engine, action),
         CliCommand::Workspace(args) => workspace::main(&engine, args),
         CliCommand::Session(args) => session::main(&engine, args),
         CliCommand::Tools(args) => tools::tools(&engine, args),

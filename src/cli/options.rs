@@ -104,11 +104,17 @@ impl Options {
     /// The rest is in the local engine's policies.
     pub fn terms_for_local(&self) -> Terms {
         Terms {
-            workspace: self.workspace.clone(),
+            workspace: self.workspace.clone().or_else(|| self.own_workspace()),
             timeout: self.timeout,
             memory: self.memory,
             ..Terms::default()
         }
+    }
+
+    /// Under `--here`, each project has a workspace that no other sees.
+    fn own_workspace(&self) -> Option<String> {
+        let folder = self.here.then(std::env::current_dir)?.ok()?;
+        Some(format!("project-{}", crate::drafts::project_id(&folder)))
     }
 
     pub fn local_settings(&self, config: Config) -> Result<Settings> {
@@ -228,7 +234,7 @@ impl Options {
             );
         }
         args.extend(
-            [("--here", self.here), ("--write", self.write)]
+            [("--here", self.here), ("--write", self.write), ("--review", self.review)]
                 .into_iter()
                 .filter(|(_, on)| *on)
                 .map(|(flag, _)| flag.into()),

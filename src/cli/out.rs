@@ -1,4 +1,4 @@
-//! `sandboxctl run --out DIR`.
+//! `--out DIR`.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -8,7 +8,23 @@ use super::connection::ControlConnection;
 use super::copies::{Destination, begin, next_reply};
 use super::output::note;
 use crate::error::{Context, Error, Result};
+use crate::paths::normalize;
+use crate::policy::{Mount, Writes};
 use crate::protocol::{Image, WorkspaceReply, WorkspaceRequest};
+
+/// A writable view of `folder`, if it is a subfolder of the current one, which is made if it is new.
+pub fn view_in_project(folder: &Path) -> Result<Option<Mount>> {
+    let action = || format!("make {}", folder.display());
+    std::fs::create_dir_all(folder).cannot(action)?;
+    let project = std::env::current_dir().cannot(action)?;
+    let host = normalize(&project.join(folder));
+    let is_within = host != project && host.starts_with(&project);
+    // The project may be a stranger's, whose symlink must not choose what a run can write.
+    if is_within && host.canonicalize().cannot(action)? != host {
+        return Err(Error::new(format!("--out {} is a symlink in the project", folder.display())));
+    }
+    Ok(is_within.then_some(Mount { host, inside: None, writes: Writes::Kept }))
+}
 
 /// The engine notes what is written in the workspace for as long as this lasts.
 pub struct Out {

@@ -104,6 +104,7 @@ impl Script {
         let argv = [&self.toolchain.script_command(args.out.is_some()), &[file.into()][..], &args.words[1..]]
             .concat();
         let shown = ExecArgs {
+            out: None,
             options: args.options.clone(),
             session: args.session.clone(),
             explain: false,

@@ -103,6 +103,9 @@ impl Planner {
         if policy.needs_views() {
             spec.add_views(grant, runtimes, self.installed.finder(), toolchains).await?;
         }
+        if let Some(draft) = &grant.draft {
+            spec.add_draft(draft);
+        }
         let disk = self.leases.watch_disk(grant, workspace, &mut spec).await?;
         Ok((spec, disk))
     }

@@ -52,28 +52,42 @@ impl Engine {
     }
 
     /// As [`Self::file_call`], with the files that the session `name` sees, and with its rights. A new one is started.
+    /// Without a name, it is a session of its own, which ends with the call.
     pub(crate) async fn session_file_call<T>(
         &self,
         caller: &Caller,
         (tool, subject): (&str, &Path),
         terms: &Terms,
-        name: &str,
+        name: Option<&str>,
         work: impl AsyncFnOnce(Files) -> Result<T, Failure>,
     ) -> (Outcome, Option<T>) {
-        let call = self.open_call(caller, tool, subject.as_os_str().as_bytes());
-        let may_start = call.check_open();
+        let mut call = self.open_call(caller, tool, subject.as_os_str().as_bytes());
+        let ready = async {
+            call.check_open()?;
+            let mut grant = call.grant(terms)?;
+            call.use_draft(&mut grant).await.map(|()| grant)
+        };
+        let ready: Result<_, Failure> = ready.await;
+        let own_name = format!("files-{:x}", crate::store::fresh_id());
         let mut notice = None;
         let enter = async |files: Files| {
-            may_start?;
-            let mut grant = files.grant().clone();
+            let mut grant = ready?;
             let Entered { visit, spec, disk } =
-                Box::pin(self.parts.sessions.enter(&mut grant, name, None)).await?;
+                Box::pin(self.parts.sessions.enter(&mut grant, name.unwrap_or(&own_name), None)).await?;
             notice = visit.take_notice();
             let visibility = spec.visibility(&grant.policy);
-            let session = SessionFiles::new(visit.link().files(), disk.workspace().cloned(), visibility);
+            let session = SessionFiles::new(
+                visit.link().files(),
+                disk.workspace().cloned(),
+                visibility,
+                name.is_some(),
+            );
             work(files.in_session(session)).await
         };
         let (outcome, value) = self.conclude_file_call(call, terms, enter).await;
+        if name.is_none() {
+            self.parts.sessions.close(&caller.name, Some(&own_name)).await;
+        }
         (Outcome { notice, ..outcome }, value)
     }
 

@@ -15,6 +15,8 @@ mod async_wire;
 mod cgroup;
 mod client;
 mod confinement;
+mod draft_client;
+mod draft_server;
 mod failure;
 mod handle;
 mod host_program;
@@ -32,12 +34,14 @@ mod wire;
 
 pub use cgroup::Cgroups;
 pub use client::Launcher;
+pub use draft_client::DraftLink;
+pub use draft_server::{DraftLayer, DraftPlan, start_draft_server};
 pub use handle::{CommandEvent, Event, Sandbox, SessionEvent, Template};
 pub use host_program::HostProgram;
 pub use late_views::SandboxNamespaces;
 pub use plan::{
-    Access, Bind, Command, Entry, Metering, Owner, Plan, ResourceLimits, SessionCommand, TemplatePlan,
-    USER_ID,
+    Access, Bind, Command, DraftMount, Entry, Metering, Owner, Plan, ResourceLimits, SessionCommand,
+    TemplatePlan, USER_ID,
 };
 pub use protocol::{
     CommandId, CommandOrder, Ending, Limit, Order, PathRefusal, ProcessStatus, SyscallRefusal,

@@ -32,6 +32,8 @@ pub struct Plan {
     /// The payload is a [`Spawner`](super::Spawner), which starts any number of commands.
     pub is_session: bool,
     pub draft: Option<DraftMount>,
+    /// Have init rename the folders that an overlay would refuse to.
+    pub renames_folders: bool,
 }
 
 /// Where to get the views of a draft.

@@ -13,6 +13,7 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
+use super::draft_client::DraftLink;
 use super::failure::{During, SetupFailure, Step};
 use super::plan::{Access, Bind, Owner, Plan};
 use crate::sys::{mount, process};
@@ -29,12 +30,18 @@ impl Views {
     /// One tree for each of [`Plan::binds`].
     pub fn open(&mut self, plan: &Plan) -> Result<Vec<OwnedFd>, SetupFailure> {
         let open = |(_, bind): (_, &Bind)| {
-            self.open_one(bind, plan.host_id).during(Step::open_view(Path::new(&bind.source)))
+            let opened = match plan.draft.as_ref().filter(|_| bind.access == Access::Draft) {
+                Some(draft) => {
+                    DraftLink::connect(draft.socket.as_ref()).and_then(|link| link.view(&bind.source))
+                }
+                None => self.open_one(bind, plan.host_id),
+            };
+            opened.during(Step::open_view(Path::new(&bind.source)))
         };
         plan.binds().map(open).collect()
     }
 
-    fn open_one(&mut self, bind: &Bind, host_id: Option<u32>) -> io::Result<OwnedFd> {
+    pub fn open_one(&mut self, bind: &Bind, host_id: Option<u32>) -> io::Result<OwnedFd> {
         let how =
             OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
         let tree = mount::clone_tree(openat2(AT_FDCWD, Path::new(&bind.source), how)?.as_fd())?;

@@ -7,6 +7,7 @@
 //! workspaces/.transient          those being removed or copied, and those lent to `run --out`
 //! history.db                     one record a run; the newest may wait in history.spool
 //! skills/CALLER/NAME             what `save_skill` kept
+//! drafts/ID                      the changes that `--review` keeps for one folder
 //! tokens/HASH                    the name of a token for HTTP; `http-token` has the first in the clear
 //! daemon.sock                    a link to the socket of the user's daemon
 //! damaged/TIME-RANDOM            something that could not be read, kept for the operator
@@ -55,6 +56,6 @@ pub use tokens::{Token, Tokens, no_such_token, random_text, read_token};
 pub use turn::take_turn;
 pub use upload::{Precondition, Upload};
 pub use usage::Usage;
-pub use walk::MAX_DEPTH;
+pub use walk::{MAX_DEPTH, path_of, unlocked};
 pub use workspace::{Lease, PACKAGE_RECORD, Workspace};
 pub use workspaces::{NOBODY, Workspaces, fresh_id};

@@ -45,6 +45,10 @@ impl Store {
         &self.root
     }
 
+    pub fn drafts(&self) -> PathBuf {
+        self.root.join("drafts")
+    }
+
     pub fn runtimes(&self) -> PathBuf {
         self.root.join("runtimes")
     }

@@ -94,6 +94,20 @@ pub fn attribute(path: &Path, name: &std::ffi::CStr) -> nix::Result<Vec<u8>> {
     Ok(value[..Errno::result(length)? as usize].to_vec())
 }
 
+/// Sets an extended attribute, or removes it.
+pub fn set_attribute(path: &Path, name: &std::ffi::CStr, value: Option<&[u8]>) -> nix::Result<()> {
+    // SAFETY: both strings end in NUL, and the kernel reads only `value.len()` bytes.
+    let done = path.with_nix_path(|path| unsafe {
+        match value {
+            Some(value) => {
+                libc::setxattr(path.as_ptr(), name.as_ptr(), value.as_ptr().cast(), value.len(), 0)
+            }
+            None => libc::removexattr(path.as_ptr(), name.as_ptr()),
+        }
+    })?;
+    Errno::result(done).map(drop)
+}
+
 /// The length of the list of a file's extended attributes.
 pub fn attribute_names_length(file: BorrowedFd) -> nix::Result<u64> {
     // SAFETY: with a size of 0 the kernel writes nothing.

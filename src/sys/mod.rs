@@ -4,6 +4,7 @@
 
 pub mod entry;
 pub mod fd;
+pub mod glob;
 pub mod memory;
 pub mod mount;
 pub mod net;

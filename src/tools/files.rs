@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 use super::definition::{Dispatch, ToolContext};
 use super::output::{Audience, Picture, ToolOutput};
-use crate::engine::Files;
+use crate::engine::{Files, Offer};
+use crate::languages::WORKSPACE;
 use crate::protocol::{Failure, Terms};
 use crate::store::{FileKind, Page};
 use crate::{json, paths};
@@ -63,13 +64,21 @@ pub(super) async fn call<F: Future<Output = Result<FileOutput, Failure>>>(
         let resolved = files.resolve(&path)?;
         work(files, resolved).await
     };
-    let (outcome, done) = match session {
-        Some(name) => engine.session_file_call(caller, (tool.name(), &path), terms, &name, work).await,
-        None => engine.file_call(caller, (tool.name(), &path), terms, work).await,
+    let is_in_sandbox =
+        session.is_some() || engine.files(caller, terms).is_ok_and(|it| it.needs_sandbox(&path));
+    let (outcome, done) = match is_in_sandbox {
+        true => engine.session_file_call(caller, (tool.name(), &path), terms, session.as_deref(), work).await,
+        false => engine.file_call(caller, (tool.name(), &path), terms, work).await,
     };
     let (own, picture) = done.unwrap_or_default();
     let size = own["content"].as_str().map_or(0, str::len);
     Dispatch::Done(json::offload(size, || ToolOutput::with_keys(outcome, own, picture)).await)
+}
+
+/// The folder that relative paths start from, for a tool's description.
+pub(super) fn start(offer: &Offer) -> String {
+    let project = offer.policies.iter().find_map(|policy| policy.start_in.as_deref());
+    project.map_or(WORKSPACE.into(), paths::to_text)
 }
 
 /// A path as part of a URI or as a cursor, which keeps a name that is not UTF-8.

@@ -28,6 +28,7 @@ mod denials;
 mod dev;
 mod docs;
 mod doctor;
+mod drafts;
 mod endings;
 mod examples;
 mod exec;

@@ -15,6 +15,8 @@ use super::queue::{Capacity, Claim, Queue, Ticket};
 use super::reader::reader;
 use super::recorder::Recorder;
 use super::settings::Settings;
+use crate::blocking::blocking;
+use crate::drafts::{DraftKeeper, DraftUse};
 use crate::error::Result;
 use crate::policy::Size;
 use crate::protocol::denials::Reader;
@@ -36,6 +38,7 @@ pub struct Admission {
     calls: TaskTracker,
     /// Cancels every call.
     stopping: CancellationToken,
+    draft: Arc<DraftKeeper>,
 }
 
 /// One call, from its arrival.
@@ -50,6 +53,7 @@ pub struct Call<'a> {
     pub in_session: bool,
     since: Instant,
     admission: &'a Admission,
+    draft_use: Option<DraftUse>,
     _open: TaskTrackerToken,
 }
 
@@ -72,6 +76,7 @@ impl Admission {
             running: Mutex::default(),
             calls: TaskTracker::new(),
             stopping: CancellationToken::new(),
+            draft: Arc::default(),
         }
     }
 
@@ -111,6 +116,7 @@ impl Admission {
             in_session: false,
             since: Instant::now(),
             admission: self,
+            draft_use: None,
             _open: self.calls.token(),
         }
     }
@@ -202,8 +208,21 @@ impl Call<'_> {
         self.record.queued_ms = milliseconds(self.since.elapsed());
         self.since = Instant::now();
         self.unless_cancelled(preparation).await??;
+        self.use_draft(&mut grant).await?;
         self.admission.running.lock().push(self.as_running());
         Ok((grant, ticket))
+    }
+
+    /// Readies the policy's draft, if it has one, and keeps it from being applied or discarded during the call.
+    pub async fn use_draft(&mut self, grant: &mut Grant) -> Result<(), Failure> {
+        let Some(home) = grant.policy.draft.clone() else { return Ok(()) };
+        let keeper = self.admission.draft.clone();
+        let payload_uid = grant.config().payload_uid.get();
+        let (view, held) =
+            self.unless_cancelled(blocking(move || keeper.begin(&home, payload_uid))).await??;
+        grant.draft = Some(view);
+        self.draft_use = Some(held);
+        Ok(())
     }
 
     /// For a call that only makes other calls. It takes no slot, but its caller may have at most `max` of its kind.

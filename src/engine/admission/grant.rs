@@ -8,6 +8,7 @@ use super::caller::Caller;
 use super::queue::SessionKey;
 use super::settings::Settings;
 use crate::config::{Config, Quota};
+use crate::drafts::DraftView;
 use crate::error::{Error, ErrorKind};
 use crate::languages::Requirement;
 use crate::packages::Locks;
@@ -39,6 +40,8 @@ pub struct Grant {
     pub at_terminal: bool,
     /// As in its request.
     pub is_for_model: bool,
+    /// Set once a call has readied its policy's draft.
+    pub draft: Option<DraftView>,
 }
 
 /// What a call is busy with, for a caller who is waiting.
@@ -95,6 +98,7 @@ impl Grant {
             progress: Progress::default(),
             at_terminal: pinned.at_terminal,
             is_for_model: false,
+            draft: None,
         })
     }
 

@@ -1,5 +1,6 @@
 //! The limits on disk: a workspace's own, and the host's floor of free space.
 
+mod draft;
 mod floor;
 mod watch;
 

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, F2FS_SUPER_MAGIC, XFS_SUPER_MAGIC, statfs};
 
+use super::draft::DraftMeter;
 use super::floor::Floor;
 use crate::blocking::blocking;
 use crate::engine::tasks::Tasks;
@@ -37,6 +38,7 @@ pub struct DiskWatch {
     workspace: Option<Lease>,
     /// The workspace's place is first.
     places: Vec<WritableFolder>,
+    draft: Option<DraftMeter>,
     limit: Usage,
     floor: Floor,
     next_walk: Instant,
@@ -113,12 +115,18 @@ impl DiskWatch {
         Self {
             workspace,
             places,
+            draft: None,
             limit,
             floor: floor.into(),
             next_walk: Instant::now() + WALK_ANYWAY,
             changed: false,
             last_writes: None,
         }
+    }
+
+    /// Also holds a draft's `layers`, which must be among its folders, to the limit.
+    pub fn with_draft(self, layers: Option<PathBuf>) -> Self {
+        Self { draft: layers.map(|layers| DraftMeter::new(layers, self.limit)), ..self }
     }
 
     /// For a run that can write no disk.
@@ -209,6 +217,11 @@ impl DiskWatch {
             return Some(Breach::Floor);
         }
 
+        if let Some(draft) = &mut self.draft
+            && let Some(limit) = draft.check().await
+        {
+            return Some(Breach::Workspace(limit));
+        }
         let workspace = self.workspace.as_ref()?;
         if !workspace.estimate().exceeds(self.limit) && Instant::now() < self.next_walk {
             return None;

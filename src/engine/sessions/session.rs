@@ -19,6 +19,7 @@ use crate::engine::spec::Spec;
 use crate::packages::Environment;
 use crate::policy::Policy;
 use crate::protocol::Failure;
+use crate::sandbox::DraftMount;
 use crate::upstream::ToolAccess;
 
 /// At a close, the time that interpreters get to exit, and then the time that other processes get after SIGTERM.
@@ -50,6 +51,7 @@ struct Basis {
     tools: Option<ToolAccess>,
     workspace: Option<(u64, u64)>,
     workspace_can_grow: bool,
+    draft: Option<DraftMount>,
 }
 
 /// A call takes out the one that it uses.
@@ -91,6 +93,7 @@ impl Session {
             tools: spec.tools.clone(),
             workspace: None,
             workspace_can_grow: spec.workspace_can_grow(),
+            draft: spec.plan.draft.clone(),
         };
         let mut run = Run::start(&planner.host, spec, None, false).await?;
         let install_port = Mutex::new(run.take_install_port());
@@ -125,6 +128,7 @@ impl Session {
         let basis = &self.basis;
         self.has_policy_of(grant)
             && basis.tools == spec.tools
+            && basis.draft == spec.plan.draft
             && basis.workspace == identity(disk)
             && (basis.workspace_can_grow || !spec.workspace_can_grow())
     }

@@ -1,5 +1,6 @@
 //! From a grant to the plan and command of its sandbox. Nothing here starts a process.
 
+mod draft;
 mod project;
 mod sandbox_spec;
 mod template;

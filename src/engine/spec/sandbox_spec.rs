@@ -121,6 +121,10 @@ impl Spec {
                 host_id: machine.host_id,
                 is_session: false,
                 draft: None,
+                renames_folders: policy
+                    .mounts
+                    .iter()
+                    .any(|it| matches!(it.writes, Writes::Discarded | Writes::Drafted)),
             },
         }
     }

@@ -11,11 +11,13 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::file_work::FileWork;
 use super::in_session::{SessionFiles, inside, session_path};
+use crate::drafts::layers_of;
 use crate::engine::admission::Grant;
 use crate::engine::disk;
 use crate::error::{Error, ErrorKind};
 use crate::languages::{MNT_DATA, WORKSPACE};
 use crate::paths;
+use crate::policy::{Mount, Writes};
 use crate::protocol::{Denial, DenialKind, Failure, Verdict, denials};
 use crate::sandbox::Limit;
 use crate::store::{
@@ -102,13 +104,52 @@ impl Files {
     /// The form of a caller's path that the other methods take, and that results show.
     pub fn resolve(&self, given: &Path) -> Result<PathBuf, Failure> {
         match self.session {
-            Some(_) => check_no_nul(given).map(|()| session_path(given)),
+            Some(_) => {
+                check_no_nul(given).map(|()| session_path(given, self.grant.policy.start_in.as_deref()))
+            }
             None => workspace_path(given),
         }
     }
 
-    pub fn grant(&self) -> &Grant {
-        &self.grant
+    /// Under `--here` a path starts in the project, which only a sandbox sees as the code does.
+    pub fn needs_sandbox(&self, given: &Path) -> bool {
+        self.grant.policy.start_in.is_some() && !given.starts_with(WORKSPACE)
+    }
+
+    /// Refuses a write that the next call would not see, or that a draft has no room for.
+    async fn check_project_write(
+        &self,
+        session: &SessionFiles,
+        path: &Path,
+        bytes: u64,
+    ) -> Result<(), Failure> {
+        let policy = &self.grant.policy;
+        let whole = paths::normalize(&inside(path));
+        let place = |view: &Mount| view.inside.clone().unwrap_or_else(|| view.host.clone());
+        let views = policy.views().filter(|view| whole.starts_with(place(view)));
+        let writes = views.max_by_key(place).map_or(Writes::Discarded, |view| view.writes);
+        if writes == Writes::Discarded && !session.is_lasting && !whole.starts_with(WORKSPACE) {
+            let error = Error::new(format!(
+                "a write to `{:.200}` would be discarded with this call",
+                paths::to_text(path)
+            ));
+            let hint = "name a `session`, or write to /workspace; the user can keep the project's changes with --review";
+            return Err(Failure::refused(error.hint(hint)));
+        }
+        let Some(layers) = policy.draft.as_deref().filter(|_| writes == Writes::Drafted).map(layers_of)
+        else {
+            return Ok(());
+        };
+        let allowance = self.allowance().await;
+        let check = move || {
+            let after = Usage::of(&layers)?.plus(Usage { bytes, inodes: 1 });
+            if after.exceeds(allowance.limit) {
+                let lack = if after.bytes > allowance.limit.bytes { NoRoom::Bytes } else { NoRoom::Inodes };
+                return Err(io::Error::other(lack));
+            }
+            allowance.check_floor(&layers, bytes)
+        };
+        self.attempt("write", path, check).await
     }
 
     pub fn name(&self) -> &str {
@@ -265,6 +306,7 @@ impl Files {
     ) -> Result<bool, Failure> {
         if let Some(session) = &self.session {
             check_depth(path)?;
+            self.check_project_write(session, path, content.len() as u64).await?;
             let allowance = self.allowance().await;
             let write =
                 move |tree: &SessionTree, path: &Path| tree.write(path, &content, precondition, allowance);

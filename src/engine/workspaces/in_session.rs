@@ -13,11 +13,13 @@ use crate::store::{Lease, SessionTree};
 pub struct SessionFiles {
     pub(super) tree: SessionTree,
     visibility: Visibility,
+    /// The session outlasts the call.
+    pub(super) is_lasting: bool,
 }
 
 impl SessionFiles {
-    pub fn new(fs: SessionFs, workspace: Option<Lease>, visibility: Visibility) -> Self {
-        Self { tree: SessionTree { fs, workspace, workspace_at: WORKSPACE.as_ref() }, visibility }
+    pub fn new(fs: SessionFs, workspace: Option<Lease>, visibility: Visibility, is_lasting: bool) -> Self {
+        Self { tree: SessionTree { fs, workspace, workspace_at: WORKSPACE.as_ref() }, visibility, is_lasting }
     }
 
     /// The refusal behind a failure at `path`, if the policy caused it.
@@ -35,8 +37,9 @@ impl SessionFiles {
 /// The path as results show it: relative if it is plainly within `/workspace`, and else absolute.
 ///
 /// Only the session can tell where a `..` leads, since a symlink may come before it.
-pub(super) fn session_path(given: &Path) -> PathBuf {
-    let whole = given.strip_prefix("~").map_or_else(|_| inside(given), |rest| Path::new(HOME).join(rest));
+pub(super) fn session_path(given: &Path, start: Option<&Path>) -> PathBuf {
+    let start = start.unwrap_or(WORKSPACE.as_ref());
+    let whole = given.strip_prefix("~").map_or_else(|_| start.join(given), |rest| Path::new(HOME).join(rest));
     let is_plain = whole.components().all(|part| part != Component::ParentDir);
     whole.strip_prefix(WORKSPACE).ok().filter(|_| is_plain).unwrap_or(&whole).components().collect()
 }

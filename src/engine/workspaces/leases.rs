@@ -131,12 +131,10 @@ impl Leases {
             None => false,
         };
         let kept = grant.policy.views().filter(|mount| mount.writes == Writes::Kept).map(|mount| mount.host);
-        let mut watch = DiskWatch::new(
-            workspace,
-            kept.chain(grant.policy.home.clone()).collect(),
-            limit,
-            self.floor(grant, &grant.caller),
-        );
+        let draft = grant.policy.draft.as_deref().map(crate::drafts::layers_of);
+        let folders = kept.chain(grant.policy.home.clone()).chain(draft.clone()).collect();
+        let mut watch =
+            DiskWatch::new(workspace, folders, limit, self.floor(grant, &grant.caller)).with_draft(draft);
         if watch.has_full_folder() {
             let error =
                 format!("a writable folder's disk has less than {} free", grant.config().min_free_disk);

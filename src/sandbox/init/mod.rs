@@ -13,6 +13,7 @@ mod network;
 mod notify;
 mod payload;
 mod processes;
+mod renames;
 mod root;
 mod sockets;
 mod spawner;

@@ -6,6 +6,7 @@ use nix::errno::Errno;
 
 use super::meter::Watchdog;
 use super::network::Connects;
+use super::renames::{Renames, Renaming};
 use super::trace;
 use crate::sandbox::protocol::{Ending, PathRefusal, SyscallRefusal};
 use crate::sandbox::seccomp::{Action, SyscallTable};
@@ -20,6 +21,8 @@ pub struct Notifier<'a> {
     table: &'a SyscallTable,
     connects: Connects<'a>,
     listener: OwnedFd,
+    pub renames: Renames,
+    traces_paths: bool,
 }
 
 impl AsFd for Notifier<'_> {
@@ -29,8 +32,13 @@ impl AsFd for Notifier<'_> {
 }
 
 impl<'a> Notifier<'a> {
-    pub fn new(table: &'a SyscallTable, connects: Connects<'a>, listener: OwnedFd) -> Self {
-        Self { table, connects, listener }
+    pub fn new(
+        table: &'a SyscallTable,
+        connects: Connects<'a>,
+        listener: OwnedFd,
+        traces_paths: bool,
+    ) -> Self {
+        Self { table, connects, listener, renames: Renames::default(), traces_paths }
     }
 
     /// Whether further calls must wait until the engine has answered for some.
@@ -42,6 +50,14 @@ impl<'a> Notifier<'a> {
     pub fn release(&mut self, address: std::net::SocketAddr, permitted: bool) -> nix::Result<()> {
         let (calls, verdict) = self.connects.release(address, permitted);
         calls.into_iter().try_for_each(|id| unless_gone(seccomp::answer(self.as_fd(), id, verdict)))
+    }
+
+    pub fn continue_renames(&mut self) -> nix::Result<()> {
+        match self.renames.step() {
+            None => Ok(()),
+            Some((id, Ok(()))) => unless_gone(seccomp::answer_done(self.as_fd(), id)),
+            Some((id, failed)) => unless_gone(seccomp::answer(self.as_fd(), id, failed)),
+        }
     }
 
     pub fn answer_next(&mut self, meter: &mut Watchdog, ending: &mut Ending) -> nix::Result<()> {
@@ -83,6 +99,16 @@ impl<'a> Notifier<'a> {
                 note_paths(ending, || trace::refused(call.pid, name, &args));
                 Ok(())
             }
+            Action::RenameFolder => match self.renames.begin(call, name) {
+                Renaming::Done => return seccomp::answer_done(self.as_fd(), call.id),
+                Renaming::Begun => return Ok(()),
+                Renaming::NotOurs => {
+                    if self.traces_paths {
+                        note_paths(ending, || trace::refused(call.pid, name, &args));
+                    }
+                    Ok(())
+                }
+            },
             Action::GiveMemfd => match self.give_memfd(call, meter) {
                 Ok(()) => return Ok(()),
                 failed => failed,

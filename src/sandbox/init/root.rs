@@ -58,9 +58,20 @@ pub fn build(plan: &Plan, views: Vec<OwnedFd>, with_proc: bool) -> Result<Root, 
     let mut views = views.into_iter();
     for (path, entry) in &plan.tree {
         let path = Path::new(path);
-        tree.add(path, entry, &mut views).during(Step::place(path))?;
+        match tree.add(path, entry, &mut views) {
+            Err(error) if is_gone_from_draft(plan, path, &error) => {}
+            added => added.during(Step::place(path))?,
+        }
     }
     Ok(Root { writable: tree.enter().during(Step::Root)?, meminfo })
+}
+
+/// A draft may have deleted or replaced what the host has at `path`, and then there is nothing to cover.
+fn is_gone_from_draft(plan: &Plan, path: &Path, error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR))
+        && plan
+            .binds()
+            .any(|(top, bind)| bind.access == Access::Draft && path != top && path.starts_with(top))
 }
 
 struct RootBuilder<'a> {

@@ -47,7 +47,12 @@ pub fn run(
     links: Links,
 ) -> Result<(), SetupFailure> {
     let mut supervisor = InitLoop {
-        notifier: Notifier::new(table, Connects::new(links.control, plan.relay), links.listener),
+        notifier: Notifier::new(
+            table,
+            Connects::new(links.control, plan.relay),
+            links.listener,
+            plan.trace_paths,
+        ),
         meter: Watchdog::new(plan, links.timer, links.memory_info),
         control: links.control,
         gate: Some(links.gate),
@@ -115,6 +120,7 @@ impl InitLoop<'_> {
             if call {
                 self.notifier.answer_next(&mut self.meter, &mut self.ending)?;
             }
+            self.notifier.continue_renames()?;
             if tick && let Some(limit) = self.meter.tick(&mut self.ending)? {
                 self.ending.killed_for = Some(limit);
                 return Ok(ProcessStatus::Killed);
@@ -155,7 +161,8 @@ impl InitLoop<'_> {
         let sources =
             [gate, Some(self.control.as_fd()), Some(self.signals.as_fd()), Some(self.meter.timer()), calls];
         let mut polled = sources.map(|fd| PollFd::new(fd.unwrap_or(self.control.as_fd()), PollFlags::POLLIN));
-        match poll(&mut polled, PollTimeout::NONE) {
+        let patience = if self.notifier.renames.is_busy() { PollTimeout::ZERO } else { PollTimeout::NONE };
+        match poll(&mut polled, patience) {
             Err(Errno::EINTR) => return Ok([false; 5]),
             other => other?,
         };

@@ -15,8 +15,16 @@ use crate::sandbox::seccomp::{PATH_CALLS, PathArg, Use};
 
 /// The paths of this call that the sandbox will not let it use.
 pub fn refused(thread: u32, syscall: &str, args: &[u64; 6]) -> Vec<PathRefusal> {
-    let path_args = PATH_CALLS.iter().filter(|(names, _)| names.contains(&syscall)).map(|(_, arg)| arg);
-    path_args.filter_map(|arg| judge(resolve(thread, arg, args)?, arg.usage, args)).collect()
+    path_args(syscall).filter_map(|arg| judge(resolve(thread, arg, args)?, arg.usage, args)).collect()
+}
+
+/// The paths of this call, made absolute but otherwise as they were given.
+pub fn given_paths(thread: u32, syscall: &str, args: &[u64; 6]) -> impl Iterator<Item = Option<PathBuf>> {
+    path_args(syscall).map(move |arg| given_path(thread, arg, args))
+}
+
+fn path_args(syscall: &str) -> impl Iterator<Item = &'static PathArg> {
+    PATH_CALLS.iter().filter(move |(names, _)| names.contains(&syscall)).map(|(_, arg)| arg)
 }
 
 /// Copies up to `length` bytes out of a held thread, stopping at the first unmapped page.
@@ -35,7 +43,7 @@ pub fn read_memory(thread: u32, address: u64, length: usize) -> Option<Vec<u8>> 
     Some(bytes)
 }
 
-fn resolve(thread: u32, arg: &PathArg, args: &[u64; 6]) -> Option<PathBuf> {
+fn given_path(thread: u32, arg: &PathArg, args: &[u64; 6]) -> Option<PathBuf> {
     let bytes = read_memory(thread, args[arg.path], libc::PATH_MAX as usize)?;
     let given =
         Path::new(OsStr::from_bytes(bytes.split(|byte| *byte == 0).next().filter(|path| !path.is_empty())?));
@@ -44,7 +52,11 @@ fn resolve(thread: u32, arg: &PathArg, args: &[u64; 6]) -> Option<PathBuf> {
         libc::AT_FDCWD => std::fs::read_link(format!("/proc/{thread}/cwd")).ok()?,
         fd => std::fs::read_link(format!("/proc/{thread}/fd/{fd}")).ok()?,
     };
-    let path = normalize(&base.join(given));
+    Some(base.join(given))
+}
+
+fn resolve(thread: u32, arg: &PathArg, args: &[u64; 6]) -> Option<PathBuf> {
+    let path = normalize(&given_path(thread, arg, args)?);
     // These mean something else to init, and no policy line changes them.
     (path.is_absolute() && !path.starts_with("/proc") && !path.starts_with("/dev")).then_some(path)
 }

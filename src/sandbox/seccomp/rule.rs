@@ -21,6 +21,8 @@ pub enum Action {
     AllowWithinProcess,
     /// Init looks at the path, then lets the call go on.
     TracePath,
+    /// Init renames a folder that an overlay would refuse to, and lets any other call go on.
+    RenameFolder,
     /// Init asks the engine about the destination.
     AskEngine,
 }

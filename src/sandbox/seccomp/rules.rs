@@ -26,6 +26,13 @@ pub const DENIED_BY_POLICY: SyscallRule = rule(&[], &[], Refuse(EPERM), "`syscal
 pub const ALLOWED_BY_POLICY: SyscallRule = rule(&[], &[], Allow, "`syscalls.allow` lists it");
 pub const TRACED: SyscallRule = rule(&[], &[], TracePath, "its path is to be explained");
 
+pub const RENAMES: SyscallRule = rule(
+    &["rename", "renameat", "renameat2"],
+    &[],
+    Action::RenameFolder,
+    "an overlay cannot rename a host's folder",
+);
+
 pub const RELAYED: SyscallRule =
     rule(&[], &[], Action::AskEngine, "the relay must listen at its destination first");
 

@@ -21,6 +21,11 @@ impl SyscallTable {
         if plan.relay.is_some() && !plan.syscalls.deny.iter().any(|name| name == "connect") {
             table.calls.extend(table.arch.number("connect").map(|number| (number, vec![&rules::RELAYED])));
         }
+        let renames =
+            rules::RENAMES.calls.iter().filter(|name| !plan.syscalls.deny.iter().any(|it| it == *name));
+        for name in renames.filter(|_| plan.renames_folders) {
+            table.calls.extend(table.arch.number(name).map(|number| (number, vec![&rules::RENAMES])));
+        }
         table
     }
 

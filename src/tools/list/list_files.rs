@@ -36,8 +36,8 @@ impl Tool for ListFiles {
         "list_files"
     }
 
-    fn description(&self, _: &Offer) -> String {
-        "List /workspace or a folder in it, recursively by default.".into()
+    fn description(&self, offer: &Offer) -> String {
+        format!("List {} or a folder in it, recursively by default.", files::start(offer))
     }
 
     fn annotations(&self, _: &Offer) -> ToolAnnotations {

@@ -59,8 +59,11 @@ impl Tool for ReadFile {
         "read_file"
     }
 
-    fn description(&self, _: &Offer) -> String {
-        "Read a file in /workspace, by lines (from 1) or bytes. A long one comes in parts. Images are shown; binary is base64.".into()
+    fn description(&self, offer: &Offer) -> String {
+        format!(
+            "Read a file in {}, by lines (from 1) or bytes. A long one comes in parts. Images are shown; binary is base64.",
+            files::start(offer)
+        )
     }
 
     fn annotations(&self, _: &Offer) -> ToolAnnotations {

@@ -43,8 +43,8 @@ impl Tool for WriteFile {
         "write_file"
     }
 
-    fn description(&self, _: &Offer) -> String {
-        "Create or replace a file in /workspace.".into()
+    fn description(&self, offer: &Offer) -> String {
+        format!("Create or replace a file in {}.", files::start(offer))
     }
 
     fn annotations(&self, _: &Offer) -> ToolAnnotations {

@@ -80,6 +80,13 @@ pub fn add(tree: &mut Tree, view: &HostView, mut budget: u64) -> Result<Vec<Path
     Ok(copied)
 }
 
+/// A draft is one overlay, which would show what lies beneath a mount.
+pub fn refuse_in_draft(view: &HostView) -> Result<()> {
+    let Some((point, _)) = mounts_inside(&view.source)?.pop_first() else { return Ok(()) };
+    let error = format!("cannot keep a draft of `{}`: {} is a mount point", view.given.display(), point.display());
+    Err(Error::new(error).hint("use --review in a folder without one, or --here alone"))
+}
+
 /// The entries of each folder that has a mount inside, but for such folders and what `tree` has already.
 fn entries_on_the_way(tree: &Tree, view: &HostView, mounts: &Mounts) -> Result<Vec<(PathBuf, Metadata)>> {
     let has_mount_inside =

@@ -1,0 +1,211 @@
+//! `sandboxctl changes`, which needs no engine.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::args::{ChangesAction, ChosenChanges, EngineChoice};
+use super::output::{note, print, printable, table};
+use crate::drafts::{ChangeKind, Draft, FileChange, Hold, NodeKind, RefChange, Review, Selection};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::paths::{normalize, to_text};
+use crate::store::Store;
+
+pub fn main(choice: &EngineChoice, action: ChangesAction) -> Result<u8> {
+    let folder = std::env::current_dir().cannot(|| "find the current folder")?;
+    let store = Store::open(&choice.load_config()?.state_dir()?)?;
+    let Some(draft) = Draft::find(&store, &folder)? else {
+        let above = folder.ancestors().find(|above| matches!(Draft::find(&store, above), Ok(Some(_))));
+        note(match above {
+            Some(above) => format!("this folder has no draft, but {} has one", name(above)),
+            None => "this folder has no draft; `sandboxctl exec --here --review` starts one".into(),
+        });
+        let is_json = matches!(action, ChangesAction::List { json: true, .. });
+        return if is_json { print(listing(&folder, Vec::new(), &[], &[])) } else { Ok(0) };
+    };
+    let select = |ChosenChanges { paths, ignored }| {
+        let paths = paths.iter().map(|path| within(&folder, path)).collect::<Result<_>>()?;
+        Ok::<_, Error>(Selection { paths, ignored })
+    };
+    match action {
+        ChangesAction::List { json, chosen } => list(&draft, &Review::open(&draft, select(chosen)?)?, json),
+        ChangesAction::Diff(chosen) => diff(&Review::open(&draft, select(chosen)?)?),
+        ChangesAction::Apply { force, chosen } => {
+            apply(matching(Review::open_exclusive(&draft, select(chosen)?)?)?, force)
+        }
+        ChangesAction::Discard { paths } => {
+            let review =
+                matching(Review::open_exclusive(&draft, select(ChosenChanges { paths, ignored: false })?)?)?;
+            print(format!("discarded {}\n", count(review.discard()?, "change")))
+        }
+    }
+}
+
+fn within(folder: &Path, path: &Path) -> Result<PathBuf> {
+    let whole = normalize(&folder.join(path));
+    let inner = whole.strip_prefix(folder).map(Path::to_owned);
+    inner.map_err(|_| {
+        Error::new(format!("{} is outside this folder", name(path))).or_kind(ErrorKind::InvalidInput)
+    })
+}
+
+fn matching(review: Review) -> Result<Review> {
+    match review.unmatched() {
+        None => Ok(review),
+        Some(path) => {
+            let error = Error::new(format!("the draft has no change at {}", name(path)));
+            Err(error.hint("`sandboxctl changes list` shows what it has").or_kind(ErrorKind::NotFound))
+        }
+    }
+}
+
+fn list(draft: &Draft, review: &Review, as_json: bool) -> Result<u8> {
+    if as_json {
+        let changes = review.changes().map(|change| to_json(review, change)).collect();
+        return print(listing(draft.folder(), changes, &review.refs(), &review.left_out));
+    }
+    let files = review.changes().map(|change| file_row(review, change));
+    print(table(files.chain(review.refs().iter().map(ref_row)).collect()))?;
+    note_left_out(&review.left_out);
+    Ok(0)
+}
+
+fn listing(folder: &Path, changes: Vec<Value>, refs: &[RefChange], left_out: &[PathBuf]) -> String {
+    let whole =
+        json!({ "folder": to_text(folder), "changes": changes, "refs": refs, "ignored": left_out.len() });
+    format!("{whole}\n")
+}
+
+fn to_json(review: &Review, change: &FileChange) -> Value {
+    let [old_mode, mode] = change.modes().map(|mode| mode.map(|mode| format!("{mode:03o}")));
+    let mut object = json!({
+        "path": to_text(change.path()),
+        "status": change.kind(),
+        "type": change.node_kind(),
+        "from": change.old_path().map(to_text),
+        "mode": mode,
+        "old_mode": old_mode,
+        "target": review.target(change).as_deref().map(to_text),
+        "held": change.hold,
+        "ignored": change.is_ignored.then_some(true),
+    });
+    object.as_object_mut().expect("made above").retain(|_, value| !value.is_null());
+    object
+}
+
+pub fn file_row(review: &Review, change: &FileChange) -> Vec<String> {
+    let status = match change.kind() {
+        ChangeKind::Added => "added",
+        ChangeKind::Modified => "modified",
+        ChangeKind::Deleted => "deleted",
+        ChangeKind::Renamed => "renamed",
+    };
+    let mut text =
+        change.old_path().map(|old| format!("{} => ", name(old))).unwrap_or_default() + &name(change.path());
+    if change.node_kind() == NodeKind::Folder {
+        text.push('/');
+    }
+    if let Some(target) = review.target(change) {
+        text += &format!(" -> {}", name(&target));
+    }
+    if let [Some(old), Some(new)] = change.modes()
+        && old != new
+    {
+        text += &format!(" (mode {old:03o} to {new:03o})");
+    }
+    text.extend(change.hold.map(|hold| format!(" ({})", reason(hold))));
+    vec![status.into(), text]
+}
+
+pub fn ref_row(change: &RefChange) -> Vec<String> {
+    let short = |value: &str| value.strip_prefix("ref: ").map_or_else(|| value[..10].to_owned(), escape);
+    let old = change.old.as_deref().map_or("new".into(), short);
+    let conflict = if change.conflict { " (the host has moved it too)" } else { "" };
+    vec!["git".into(), format!("{}: {old} => {}{conflict}", escape(&change.name), short(&change.new))]
+}
+
+fn reason(hold: Hold) -> &'static str {
+    match hold {
+        Hold::Repository => "a git folder is never applied",
+        Hold::Special => "a FIFO, a socket or a path this deep is never applied",
+        Hold::Conflict => "the host has changed it too",
+        Hold::RunsUnasked => "host tools run it unasked, so it is applied only when named",
+    }
+}
+
+fn note_left_out(paths: &[PathBuf]) {
+    if !paths.is_empty() {
+        let names = Vec::from_iter(paths.iter().take(3).map(|path| name(path))).join(", ");
+        let more = if paths.len() > 3 { ", ..." } else { "" };
+        note(format_args!(
+            "left out {} that git ignores ({names}{more}); --ignored adds them",
+            count(paths.len(), "path")
+        ));
+    }
+}
+
+fn diff(review: &Review) -> Result<u8> {
+    let is_watched = io::stdout().is_terminal();
+    let mut status = 0;
+    for change in review.changes() {
+        match review.patch(change) {
+            // On a terminal, a file's own escape sequences could hide its lines.
+            Ok(patch) if is_watched => {
+                let line = |line: &str| Vec::from_iter(line.split('\t').map(escape)).join("\t");
+                print(Vec::from_iter(String::from_utf8_lossy(&patch).split('\n').map(line)).join("\n"))?
+            }
+            Ok(patch) => print(patch)?,
+            Err(error) => {
+                note(format_args!("error: cannot show {}: {error}", name(change.path())));
+                status = 1;
+                continue;
+            }
+        };
+    }
+    Ok(status)
+}
+
+fn apply(review: Review, force: bool) -> Result<u8> {
+    let left_out = review.left_out.clone();
+    let applied = review.apply(force)?;
+    print(format!("applied {}\n", count(applied.files + applied.refs.len(), "change")))?;
+    note_left_out(&left_out);
+    for (change, hold) in applied.held.iter().filter_map(|change| Some((change, change.hold?))) {
+        note(format_args!("not applied: {}: {}", name(change.path()), reason(hold)));
+    }
+    for (path, error) in &applied.failed {
+        note(format_args!("not applied: {}: {error}", name(path)));
+    }
+    if let Some(error) = applied.refs_error {
+        let lines = Vec::from_iter(error.message.lines().map(escape)).join("\n");
+        note(format_args!("not applied: the commits: {lines}"));
+        if !applied.is_refused {
+            return Err(Error::new("the commits stay in the draft").maybe_hint(error.hint));
+        }
+    }
+    if applied.is_refused {
+        let hint =
+            "`changes discard PATH` keeps the host's version, and `changes apply --force PATH` the draft's";
+        return Err(Error::new("some changes stay in the draft").hint(hint));
+    }
+    Ok(0)
+}
+
+/// A path that a sandbox chose, made safe to show.
+fn name(path: &Path) -> String {
+    escape(&to_text(path))
+}
+
+/// Also escapes the characters that reverse the order in which text is shown.
+fn escape(text: &str) -> String {
+    let is_bidi = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    printable(text)
+        .chars()
+        .map(|c| if is_bidi(c) { c.escape_unicode().to_string() } else { c.to_string() })
+        .collect()
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

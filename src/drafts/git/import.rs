@@ -1,0 +1,126 @@
+//! Brings a draft's commits to the host's repository, trusting them as little as a fetch would.
+//!
+//! The host's git never opens the draft's git folder. It gets copies of the object files, packs what the new refs
+//! need, and takes that pack in as it would a stranger's: each object is hashed again and checked.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::process::Stdio;
+
+use super::refs::{GitLayer, HEAD, RefChange, STASH, branch_of, head_of};
+use super::repository::run;
+use crate::error::{Context, Error, Result};
+
+const REASON: &str = "sandboxctl changes apply";
+
+impl GitLayer {
+    /// With `force`, it also moves a ref that the host has moved. Each step can be repeated after a kill.
+    pub fn import(&self, changes: &[RefChange], force: bool) -> Result<()> {
+        let git = |args: &[&str], input: &str| run(&mut self.repository.git(args)?, input.as_bytes());
+        let tips = changes.iter().filter(|change| branch_of(&change.new).is_none());
+        self.fetch_objects(&tips.map(|change| format!("{}\n", change.new)).collect::<String>())?;
+
+        for RefChange { name, old, new, conflict, .. } in changes {
+            let builds_on = |old: &String| git(&["merge-base", "--is-ancestor", old, new], "").is_ok();
+            if *conflict && !force && !old.as_ref().is_some_and(builds_on) {
+                let hint =
+                    "rename the branch inside the draft with `git branch -m`, or overwrite it with --force";
+                return Err(Error::new(format!("the host has moved {name} too")).hint(hint));
+            }
+            if self.other_heads().contains(name) {
+                let hint = "rename the branch inside the draft with `git branch -m`";
+                return Err(Error::new(format!("{name} is checked out in another working tree")).hint(hint));
+            }
+        }
+
+        let before = self.host_refs();
+        let mut after = before.clone();
+        after.extend(changes.iter().map(|change| (change.name.clone(), change.new.clone())));
+        if let Some(new) = head_of(&after).filter(|new| head_of(&before) != Some(new)) {
+            // Only the index changes, and what the user has staged stays.
+            let trees = head_of(&before).into_iter().chain([new]).map(String::as_str);
+            let hint = "unstage your own changes to those files with `git reset`";
+            git(&Vec::from_iter(["read-tree", "-m", "-i"].into_iter().chain(trees)), "")
+                .map_err(|it| it.hint(hint))?;
+        }
+        let updates = changes.iter().filter(|change| change.name != HEAD && change.name != STASH);
+        let update = |it: &RefChange| match &it.old {
+            Some(old) => format!("update {}\0{}\0{old}\0", it.name, it.new),
+            None => format!("create {}\0{}\0", it.name, it.new),
+        };
+        git(
+            &["update-ref", "--no-deref", "-m", REASON, "-z", "--stdin"],
+            &updates.map(update).collect::<String>(),
+        )?;
+        for RefChange { name, new, message, .. } in changes {
+            match (&**name, branch_of(new)) {
+                (HEAD, Some(branch)) => git(&["symbolic-ref", "-m", REASON, HEAD, branch], "")?,
+                (HEAD, None) => git(&["update-ref", "--no-deref", "-m", REASON, HEAD, new], "")?,
+                (STASH, _) => {
+                    git(&["update-ref", "--create-reflog", "-m", &format!("{message} "), STASH, new], "")?
+                }
+                _ => continue,
+            };
+        }
+        Ok(())
+    }
+
+    /// The branches of the repository's other working trees.
+    fn other_heads(&self) -> Vec<String> {
+        let host = &self.layer.host;
+        let linked =
+            host.names("worktrees".as_ref()).into_iter().map(|name| Path::new("worktrees").join(name));
+        let main = self.repository.common.ends_with(".git").then(Default::default);
+        let others = linked.chain(main).filter(|own| *own != self.repository.own);
+        let heads = others.filter_map(|own| String::from_utf8(host.read(&own.join(HEAD), 4096)?).ok());
+        heads.filter_map(|head| Some(branch_of(head.trim_end())?.to_owned())).collect()
+    }
+
+    /// `tips` has one id a line.
+    fn fetch_objects(&self, tips: &str) -> Result<()> {
+        let repository = &self.repository;
+        let walk = ["rev-list", "--objects", "--quiet", "--stdin", "--not", "--all"];
+        let check_whole = || run(&mut repository.git(&walk)?, tips.as_bytes()).map(drop);
+        if check_whole().is_ok() {
+            return Ok(());
+        }
+        let folder = repository.temporary_folder()?;
+        let objects = folder.path().join("objects");
+        self.copy_objects(&objects).cannot(|| "copy the draft's git objects")?;
+        let known = run(&mut repository.git(&["rev-parse", "--not", "--all"])?, b"")?;
+        let pack = folder.path().join("pack");
+        let mut packer = repository.git(&["pack-objects", "--revs", "--stdout", "--quiet"])?;
+        packer.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &objects);
+        packer.stdout(File::create(&pack).cannot(|| "write a pack")?);
+        run(&mut packer, &[tips.as_bytes(), &known].concat())?;
+        let pack = Stdio::from(File::open(&pack).cannot(|| "read a pack")?);
+        run(repository.git(&["index-pack", "--strict", "--stdin"])?.stdin(pack), b"")?;
+        check_whole()
+    }
+
+    /// Copies loose objects and packs, and nothing else: `info/alternates` could name any folder of the host.
+    fn copy_objects(&self, to: &Path) -> io::Result<()> {
+        let upper = &self.layer.upper;
+        let is_hex = |name: &str| name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let make = |folder: &Path| fs::create_dir(folder).and_then(|()| self.repository.give_away(folder));
+        make(to)?;
+        for group in upper.names("objects".as_ref()).iter().filter_map(|name| name.to_str()) {
+            if group != "pack" && !(group.len() == 2 && is_hex(group)) {
+                continue;
+            }
+            make(&to.join(group))?;
+            let folder = Path::new("objects").join(group);
+            for name in upper.names(&folder).iter().filter_map(|name| name.to_str()) {
+                let is_object = is_hex(name) || name.ends_with(".pack") || name.ends_with(".idx");
+                // What is not a regular file is a whiteout, or no object.
+                if let Some(mut object) = is_object.then(|| upper.open(&folder.join(name)).ok()).flatten() {
+                    let copy = to.join(group).join(name);
+                    io::copy(&mut object, &mut File::create(&copy)?)?;
+                    self.repository.give_away(&copy)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

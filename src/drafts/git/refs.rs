@@ -1,0 +1,166 @@
+//! Reads the branches, tags and stashes of the host and of the draft. See gitrepository-layout(5).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::repository::Repository;
+use crate::drafts::layer::Layer;
+use crate::drafts::tree::FileTree;
+
+pub const HEAD: &str = "HEAD";
+pub const STASH: &str = "refs/stash";
+const TAGS: &str = "refs/tags/";
+const BRANCHES: &str = "refs/heads/";
+
+/// Starts the value of a `HEAD` that is on a branch.
+const SYMBOLIC: &str = "ref: ";
+
+const MAX_LIST: u64 = 64 << 20;
+const MAX_NAME: usize = 1024;
+
+/// By name: an object's id, or for `HEAD` perhaps a branch.
+pub type RefValues = BTreeMap<String, String>;
+
+/// What each ref was when the draft and the host last agreed on it.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct RefBases(pub(super) RefValues);
+
+/// A ref that the draft has made or moved.
+#[derive(Debug, Clone, Serialize)]
+pub struct RefChange {
+    pub name: String,
+    /// On the host.
+    pub old: Option<String>,
+    pub new: String,
+    /// The host has moved it too.
+    pub conflict: bool,
+    /// A stash's description.
+    #[serde(skip)]
+    pub(super) message: String,
+}
+
+pub struct GitLayer {
+    pub repository: Repository,
+    pub layer: Layer,
+}
+
+impl GitLayer {
+    pub(super) fn host_refs(&self) -> RefValues {
+        self.read_refs(&[&self.layer.host], &|_| &self.layer.host)
+    }
+
+    pub(super) fn draft_refs(&self) -> RefValues {
+        self.read_refs(&[&self.layer.host, &self.layer.upper], &|path| self.layer.source_of(path))
+    }
+
+    /// The file of a ref that is not packed.
+    pub(super) fn file_of(&self, name: &str) -> PathBuf {
+        if name == HEAD { self.repository.own.join(HEAD) } else { name.into() }
+    }
+
+    fn read_refs<'a>(&self, trees: &[&FileTree], source: &dyn Fn(&Path) -> &'a FileTree) -> RefValues {
+        let text = |path: &Path, max| {
+            source(path).read(path, max).map(|it| String::from_utf8_lossy(&it).into_owned())
+        };
+        let packed = text("packed-refs".as_ref(), MAX_LIST).unwrap_or_default();
+        let packed = packed.lines().filter_map(|line| line.split_once(' '));
+        let mut refs: RefValues = packed.map(|(id, name)| (name.into(), id.into())).collect();
+        let mut names =
+            vec![HEAD.to_owned(), BRANCHES.trim_end_matches('/').into(), TAGS.trim_end_matches('/').into()];
+        while let Some(name) = names.pop() {
+            if let Some(value) = text(&self.file_of(&name), MAX_NAME as u64) {
+                refs.insert(name, value.trim_end().into());
+            } else if name != HEAD && name.len() < MAX_NAME {
+                let inner: BTreeSet<_> = trees.iter().flat_map(|tree| tree.names(name.as_ref())).collect();
+                names.extend(inner.iter().filter_map(|inner| Some(format!("{name}/{}", inner.to_str()?))));
+            }
+        }
+        refs.retain(|name, value| match &**name {
+            HEAD => {
+                is_id(value)
+                    || branch_of(value).is_some_and(|name| name.starts_with(BRANCHES) && is_plain(name))
+            }
+            _ => (name.starts_with(BRANCHES) || name.starts_with(TAGS)) && is_plain(name) && is_id(value),
+        });
+        refs
+    }
+
+    /// A ref that the draft has deleted stays on the host, and so does a tag that it has moved.
+    pub fn changes(&self, bases: &RefBases) -> Vec<RefChange> {
+        let has_own =
+            |name: &str| self.layer.upper.node(&self.file_of(name)).is_ok_and(|node| node.is_some());
+        if ![HEAD, "refs", "packed-refs"].into_iter().any(has_own) {
+            return Vec::new();
+        }
+        let host = self.host_refs();
+        let mut changes = Vec::new();
+        for (name, new) in self.draft_refs() {
+            let old = host.get(&name);
+            let base = bases.0.get(&name);
+            if old != Some(&new) && base != Some(&new) && !(name.starts_with(TAGS) && old.is_some()) {
+                changes.push(RefChange {
+                    old: old.cloned(),
+                    conflict: old != base,
+                    name,
+                    new,
+                    message: String::new(),
+                });
+            }
+        }
+        let known: BTreeSet<String> = stashes(&self.layer.host).into_iter().map(|(id, _)| id).collect();
+        let is_new =
+            |(id, _): &(String, String)| !known.contains(id) && !bases.0.contains_key(&stash_key(id));
+        let new = stashes(&self.layer.upper).into_iter().filter(is_new);
+        changes.extend(new.map(|(new, message)| RefChange {
+            name: STASH.into(),
+            old: None,
+            new,
+            conflict: false,
+            message,
+        }));
+        changes
+    }
+}
+
+/// Under this name the bases note a stash of the host's, which the draft's list may still have after it is dropped.
+pub fn stash_key(id: &str) -> String {
+    format!("{STASH}/{id}")
+}
+
+/// The id and description of each, oldest first.
+pub fn stashes(tree: &FileTree) -> Vec<(String, String)> {
+    let log = tree.read(&Path::new("logs").join(STASH), MAX_LIST).unwrap_or_default();
+    let entry = |line: &str| {
+        let message = line.split_once('\t').unwrap_or_default().1.chars().filter(|c| !c.is_control());
+        Some((line.split(' ').nth(1).filter(|id| is_id(id))?.to_owned(), message.take(200).collect()))
+    };
+    String::from_utf8_lossy(&log).lines().filter_map(entry).collect()
+}
+
+/// The branch that a value of `HEAD` names.
+pub fn branch_of(value: &str) -> Option<&str> {
+    value.strip_prefix(SYMBOLIC)
+}
+
+/// The commit that is checked out.
+pub fn head_of(refs: &RefValues) -> Option<&String> {
+    let value = refs.get(HEAD)?;
+    branch_of(value).map_or(Some(value), |branch| refs.get(branch))
+}
+
+/// A null id would tell git to delete the ref.
+fn is_id(text: &str) -> bool {
+    matches!(text.len(), 40 | 64)
+        && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+        && text.bytes().any(|byte| byte != b'0')
+}
+
+/// Git checks the rest of git-check-ref-format(1).
+fn is_plain(name: &str) -> bool {
+    name.len() < MAX_NAME
+        && !name.ends_with(".lock")
+        && !name.contains("..")
+        && !name.chars().any(|c| c.is_control() || c.is_whitespace())
+}

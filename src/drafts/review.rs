@@ -1,0 +1,276 @@
+//! What a person does with a draft: look at it, apply it or discard it.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::changes::{ChangeSearch, FileChange, Hold};
+use super::draft::{Draft, FILES, GIT, LockedDraft};
+use super::git::{GitSettings, RefChange};
+use super::ignore::IgnoreRules;
+use super::layer::Touched;
+use super::tree::{NodeKind, is_folder, names_in};
+use super::{apply, patch};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::policy::project::HostRun;
+
+/// A run that has just replied may still hold the draft for a moment.
+const WAIT_FOR_RUNS: Duration = Duration::from_secs(1);
+
+/// Which changes a command is about.
+#[derive(Default)]
+pub struct Selection {
+    /// From the top of the project. None means all, and `.git` stands for the commits.
+    pub paths: Vec<PathBuf>,
+    /// Also what git ignores.
+    pub ignored: bool,
+}
+
+impl Selection {
+    fn has(&self, path: &Path) -> bool {
+        self.paths.is_empty() || self.paths.iter().any(|chosen| path.starts_with(chosen))
+    }
+
+    fn has_change(&self, change: &FileChange) -> bool {
+        change.parts().any(|part| self.has(&part.path))
+    }
+
+    fn has_commits(&self) -> bool {
+        self.has(Path::new(".git"))
+    }
+}
+
+/// What `apply` did.
+#[derive(Default)]
+pub struct Applied {
+    pub files: usize,
+    pub held: Vec<FileChange>,
+    pub failed: Vec<(PathBuf, io::Error)>,
+    pub refs: Vec<RefChange>,
+    /// A file was in conflict, or could not be written.
+    pub is_refused: bool,
+    /// Why the commits stay in the draft.
+    pub refs_error: Option<Error>,
+}
+
+pub struct Review<'a> {
+    draft: &'a Draft,
+    locked: LockedDraft,
+    selection: Selection,
+    unasked: RunUnasked,
+    changes: Vec<FileChange>,
+    /// The paths that git ignores, and that were not asked for.
+    pub left_out: Vec<PathBuf>,
+    _exclusive: Option<File>,
+}
+
+impl<'a> Review<'a> {
+    /// For looking, which runs may go on beside.
+    pub fn open(draft: &'a Draft, selection: Selection) -> Result<Self> {
+        Self::new(draft, selection, None)
+    }
+
+    /// For `apply` and `discard`.
+    pub fn open_exclusive(draft: &'a Draft, selection: Selection) -> Result<Self> {
+        let lock = draft.use_lock()?;
+        let deadline = Instant::now() + WAIT_FOR_RUNS;
+        while lock.try_lock().is_err() {
+            if Instant::now() > deadline {
+                let error = Error::new(format!("the draft of {} is in use", draft.folder().display()));
+                return Err(error.hint("wait until its runs have ended").or_kind(ErrorKind::Conflict));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Self::new(draft, selection, Some(lock))
+    }
+
+    fn new(draft: &'a Draft, selection: Selection, exclusive: Option<File>) -> Result<Self> {
+        let mut locked = draft.lock()?;
+        locked.save()?;
+        let mut unasked = RunUnasked::default();
+        let (mut changes, mut left_out) = Default::default();
+        if names_in(locked.files.upper.top()) != Ok(Vec::new()) {
+            let repository = draft.repository.as_ref();
+            let settings = GitSettings::read(draft.folder(), repository);
+            unasked =
+                RunUnasked { known: HostRun::of(draft.folder()), obeyed: settings.obeyed_in(draft.folder()) };
+            let named = Vec::from_iter(selection.paths.iter().filter(|path| path.parent().is_some()));
+            let search = ChangeSearch {
+                layer: &locked.files,
+                bases: &locked.record.files,
+                rules: IgnoreRules::new(&locked.files, repository, &settings),
+                // Naming a folder does not ask for what is ignored within it, unless it is ignored itself.
+                wants_ignored: &wants_ignored(selection.ignored, named),
+                runs_unasked: &|path| unasked.has(path),
+            };
+            (changes, left_out) =
+                search.run().cannot(|| format!("read the draft of {}", draft.folder().display()))?;
+        }
+        Ok(Self { draft, locked, selection, unasked, changes, left_out, _exclusive: exclusive })
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = &FileChange> {
+        self.changes.iter().filter(|change| !change.is_implied && self.selection.has_change(change))
+    }
+
+    /// The branches, tags and stashes that the draft has made or moved.
+    pub fn refs(&self) -> Vec<RefChange> {
+        let git = self.locked.git.as_ref().filter(|_| self.selection.has_commits());
+        git.map(|git| git.changes(&self.locked.record.refs)).unwrap_or_default()
+    }
+
+    /// A chosen path at which the draft has nothing.
+    pub fn unmatched(&self) -> Option<&Path> {
+        let is_touched = |chosen: &Path| {
+            let changed = self.changes.iter().flat_map(FileChange::parts).map(|part| &part.path);
+            chosen.parent().is_none()
+                || chosen == ".git"
+                || changed.chain(&self.left_out).any(|it| it.starts_with(chosen))
+        };
+        self.selection.paths.iter().map(PathBuf::as_path).find(|chosen| !is_touched(chosen))
+    }
+
+    pub fn patch(&self, change: &FileChange) -> io::Result<Vec<u8>> {
+        if change.hold == Some(Hold::Repository) {
+            return Ok(Vec::new());
+        }
+        let prefix = self.draft.repository.as_ref().map_or(Path::new(""), |repository| &repository.prefix);
+        patch::patch(&self.locked.files, prefix, change)
+    }
+
+    /// Where a symlink of the draft leads.
+    pub fn target(&self, change: &FileChange) -> Option<PathBuf> {
+        change.at.draft.filter(|node| node.kind == NodeKind::Symlink)?;
+        let read = self
+            .locked
+            .files
+            .upper
+            .in_parent(change.path(), 0, |folder, name| nix::fcntl::readlinkat(folder, name));
+        read.ok().map(PathBuf::from)
+    }
+
+    /// With `force`, it also overwrites what the host has changed.
+    pub fn apply(mut self, force: bool) -> Result<Applied> {
+        let action = || format!("apply the draft of {}", self.draft.folder().display());
+        let mut applied = Applied::default();
+        let mut chosen = Vec::new();
+        for change in self.changes() {
+            match self.hold(change, force) {
+                Some(hold) => applied.held.push(FileChange { hold: Some(hold), ..change.clone() }),
+                None => chosen.push(change),
+            }
+        }
+        let refs = self.refs();
+        if chosen.is_empty() && refs.is_empty() {
+            return Ok(applied);
+        }
+        let parents: HashSet<&Path> =
+            chosen.iter().flat_map(|it| it.parts()).flat_map(|it| it.path.ancestors()).collect();
+        chosen.extend(
+            self.changes.iter().filter(|change| change.is_implied && parents.contains(change.path())),
+        );
+
+        self.draft.retire_mounts().cannot(action)?;
+        let failed = apply::apply(&self.locked.files, &chosen).cannot(action)?;
+        let is_done = |part: &Touched| !failed.contains_key(&part.path);
+        applied.files =
+            chosen.iter().filter(|change| !change.is_implied && change.parts().all(is_done)).count();
+        let parts =
+            chosen.iter().filter(|it| !it.is_implied || it.at.draft.is_some()).flat_map(|it| it.parts());
+        let done = Vec::from_iter(parts.filter(|part| is_done(part)).cloned());
+        applied.failed = failed.into_iter().collect();
+        let LockedDraft { record, files, .. } = &mut self.locked;
+        record.files.settle(files, &done, record.since).cannot(action)?;
+        self.locked.save()?;
+
+        applied.is_refused =
+            !applied.failed.is_empty() || applied.held.iter().any(|it| it.hold == Some(Hold::Conflict));
+        if let Some(git) = self.locked.git.as_ref().filter(|_| !refs.is_empty()) {
+            let imported = match applied.is_refused {
+                true => Err(Error::new("some files were not applied")),
+                false => git.import(&refs, force),
+            };
+            match imported {
+                Ok(()) => {
+                    self.draft.clear(GIT).cannot(action)?;
+                    applied.refs = refs;
+                }
+                Err(error) => applied.refs_error = Some(error),
+            }
+        }
+        Ok(applied)
+    }
+
+    fn hold(&self, change: &FileChange, force: bool) -> Option<Hold> {
+        let is_named = |path: &Path| {
+            let mut chosen = self.selection.paths.iter();
+            chosen.any(|chosen| path.starts_with(chosen) && self.unasked.has(chosen))
+        };
+        let needs_naming = change.parts().any(|part| self.unasked.has(&part.path) && !is_named(&part.path));
+        let stays = |hold: &Hold| *hold != Hold::RunsUnasked && !(force && *hold == Hold::Conflict);
+        change.hold.filter(stays).or(needs_naming.then_some(Hold::RunsUnasked))
+    }
+
+    /// Returns how many of the listed changes went.
+    pub fn discard(mut self) -> Result<usize> {
+        let action = || format!("discard the draft of {}", self.draft.folder().display());
+        let count = self.changes().count() + self.refs().len();
+        let files = &self.locked.files;
+        let renamed =
+            self.changes().filter(|it| it.from.is_some()).flat_map(FileChange::parts).map(|it| &it.path);
+        let paths = Vec::from_iter(self.selection.paths.iter().chain(renamed).cloned());
+        // A file that stands where the host has a folder hides all that is within.
+        let in_the_way =
+            self.changes.iter().map(|it| &it.at).filter(|it| it.draft.is_some() && !is_folder(it.draft));
+        for file in in_the_way.filter(|file| !self.selection.has(&file.path)) {
+            if let Some(path) = paths.iter().find(|path| path.starts_with(&file.path) && **path != file.path)
+            {
+                let error = format!("cannot restore {path:?}: the draft has a file in place of its folder");
+                return Err(Error::new(error).hint(format!("discard {:?} too", file.path)));
+            }
+        }
+        self.draft.retire_mounts().cannot(action)?;
+        if self.selection.has(Path::new("")) {
+            self.draft.clear(FILES).cannot(action)?;
+            self.locked.record.files = Default::default();
+        } else {
+            paths.iter().try_for_each(|path| files.forget(path)).cannot(action)?;
+            self.locked.record.files.retain_touched(files);
+        }
+        if self.selection.has_commits() && self.draft.layer(GIT).exists() {
+            self.draft.clear(GIT).cannot(action)?;
+        }
+        self.locked.save().map(|()| count)
+    }
+}
+
+/// Whether to take or enter a path that git ignores. It is asked in the order of a walk.
+fn wants_ignored(all: bool, named: Vec<&PathBuf>) -> impl Fn(&Path) -> bool {
+    // The named paths that are ignored themselves.
+    let asked_for = std::cell::RefCell::new(Vec::<PathBuf>::new());
+    move |path| {
+        let mut asked_for = asked_for.borrow_mut();
+        if named.iter().any(|chosen| *chosen == path) {
+            asked_for.push(path.into());
+        }
+        all || named.iter().any(|chosen| chosen.starts_with(path))
+            || asked_for.iter().any(|it| path.starts_with(it))
+    }
+}
+
+/// The paths that host tools run unasked.
+#[derive(Default)]
+struct RunUnasked {
+    known: HostRun,
+    /// Those that git's config or `PATH` leads to.
+    obeyed: Vec<PathBuf>,
+}
+
+impl RunUnasked {
+    fn has(&self, path: &Path) -> bool {
+        // With a `HEAD` in it, git may take any folder for a repository, and obey the config there.
+        path.ends_with("HEAD") || self.known.covers(path) || self.obeyed.iter().any(|it| path.starts_with(it))
+    }
+}
