@@ -215,7 +215,7 @@ pub struct ExecArgs {
     /// Leave standard input alone, and give the command none
     #[arg(long, short)]
     pub no_stdin: bool,
-    /// Keep what the command writes to /workspace in this folder; with --here, also what it writes to that subfolder
+    /// Keep what the command writes to /workspace in this folder; under --here, a subfolder is writable too
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub out: Option<PathBuf>,
     /// Collect the output, and print the result object

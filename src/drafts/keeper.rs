@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::time::ClockId;
 use parking_lot::Mutex;
 
-use super::draft::{Draft, FILES, GIT, LockedDraft, WORK, layers_of, now};
+use super::draft::{Draft, FILES, GIT, WORK, layers_of, now};
 use super::git::{GitSettings, SandboxGit};
 use crate::error::{Context, Error, Result};
 use crate::sandbox::{DraftLayer, DraftLink, DraftMount, DraftPlan, Owner, start_draft_server};
@@ -78,7 +78,7 @@ impl DraftKeeper {
         locked.save()?;
         let link = match running {
             Some(link) => link,
-            None => mount(draft, &locked, host_id).map_err(|cause| explain(draft, &cause))?,
+            None => mount(draft, host_id).map_err(|cause| explain(draft, &cause))?,
         };
         // Whatever the host changes from here on must get a stamp that is later than `start`.
         for _ in (0..MAX_TICK_MS).take_while(|_| now(ClockId::CLOCK_REALTIME_COARSE) < start) {
@@ -90,7 +90,7 @@ impl DraftKeeper {
     }
 }
 
-fn mount(draft: &Draft, _turn: &LockedDraft, host_id: Option<u32>) -> io::Result<DraftLink> {
+fn mount(draft: &Draft, host_id: Option<u32>) -> io::Result<DraftLink> {
     let id = fresh_id();
     let store = layers_of(draft.home());
     let give_away = |path: &Path| std::os::unix::fs::lchown(path, host_id, host_id);

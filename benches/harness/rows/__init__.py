@@ -50,6 +50,7 @@ GROUPS: dict[str, list[Row]] = {
     "packages": [packages.pandas, packages.pandas_rate, packages.install],
     "sessions": [sessions.session, sessions.session_start, sessions.session_crowd],
     "state": [state.big_copy, state.http_files, state.many_files],
+    "projects": [projects.big_project, projects.draft_build],
     "callers": [callers.callers],
     "tools": [tools.tool_list, tools.tool_search, tools.tool_call, tools.tool_import, tools.tool_context],
 }

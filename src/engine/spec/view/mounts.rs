@@ -83,7 +83,8 @@ pub fn add(tree: &mut Tree, view: &HostView, mut budget: u64) -> Result<Vec<Path
 /// A draft is one overlay, which would show what lies beneath a mount.
 pub fn refuse_in_draft(view: &HostView) -> Result<()> {
     let Some((point, _)) = mounts_inside(&view.source)?.pop_first() else { return Ok(()) };
-    let error = format!("cannot keep a draft of `{}`: {} is a mount point", view.given.display(), point.display());
+    let error =
+        format!("cannot keep a draft of `{}`: {} is a mount point", view.given.display(), point.display());
     Err(Error::new(error).hint("use --review in a folder without one, or --here alone"))
 }
 
