@@ -79,7 +79,7 @@ impl FileChange {
     }
 }
 
-pub struct ChangeSearch<'a> {
+pub struct DraftSearch<'a> {
     pub layer: &'a Layer,
     pub bases: &'a Bases,
     pub rules: IgnoreRules<'a>,
@@ -88,7 +88,7 @@ pub struct ChangeSearch<'a> {
     pub runs_unasked: &'a dyn Fn(&Path) -> bool,
 }
 
-impl ChangeSearch<'_> {
+impl DraftSearch<'_> {
     /// The changes in order of their paths, and the ignored paths that were left out.
     pub fn run(mut self) -> nix::Result<(Vec<FileChange>, Vec<PathBuf>)> {
         let Self { layer, bases, .. } = self;

@@ -57,7 +57,7 @@ impl Layer {
     /// Visits each touched path in order, a folder before its entries. `visit` says whether to go into it.
     pub fn walk(&self, visit: &mut dyn FnMut(&Touched) -> bool) -> nix::Result<()> {
         let folders =
-            Folders { upper: Some(self.upper.top()), host: Some(self.host.top()), is_covered: false };
+            FolderPair { upper: Some(self.upper.top()), host: Some(self.host.top()), is_covered: false };
         folders.walk(Path::new(""), visit)
     }
 
@@ -191,13 +191,13 @@ fn cover(folder: BorrowedFd, name: &OsStr) -> nix::Result<()> {
 }
 
 /// The same folder on both sides, where they have it.
-struct Folders<'a> {
+struct FolderPair<'a> {
     upper: Option<BorrowedFd<'a>>,
     host: Option<BorrowedFd<'a>>,
     is_covered: bool,
 }
 
-impl Folders<'_> {
+impl FolderPair<'_> {
     fn walk(&self, path: &Path, visit: &mut dyn FnMut(&Touched) -> bool) -> nix::Result<()> {
         let mut entries = || {
             let mut names = BTreeSet::new();
@@ -240,7 +240,7 @@ impl Folders<'_> {
         let touched = Touched { path, host, draft, covers };
         if visit(&touched) && (upper.is_some() || inner_host.is_some()) {
             let host = inner_host.as_ref().map(AsFd::as_fd);
-            Folders { upper, host, is_covered: covers }.walk(&touched.path, visit)?;
+            FolderPair { upper, host, is_covered: covers }.walk(&touched.path, visit)?;
         }
         Ok(())
     }

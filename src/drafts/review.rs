@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::changes::{ChangeSearch, FileChange, Hold};
+use super::changes::{DraftSearch, FileChange, Hold};
 use super::draft::{Draft, FILES, GIT, LockedDraft};
 use super::git::{GitSettings, RefChange};
 use super::ignore::IgnoreRules;
@@ -97,7 +97,7 @@ impl<'a> Review<'a> {
             unasked =
                 RunUnasked { known: HostRun::of(draft.folder()), obeyed: settings.obeyed_in(draft.folder()) };
             let named = Vec::from_iter(selection.paths.iter().filter(|path| path.parent().is_some()));
-            let search = ChangeSearch {
+            let search = DraftSearch {
                 layer: &locked.files,
                 bases: &locked.record.files,
                 rules: IgnoreRules::new(&locked.files, repository, &settings),

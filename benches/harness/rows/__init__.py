@@ -15,6 +15,7 @@ from . import (
     network,
     overhead,
     packages,
+    projects,
     rates,
     routes,
     sessions,
