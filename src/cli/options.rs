@@ -140,7 +140,7 @@ impl Options {
             && let Ok(here) = std::env::current_dir()
             && let Some(project) = project_around(&here).or(self.here()?.as_deref())
         {
-            consent::require(&policy, project, config, false)?;
+            consent::require(&policy, project, config, self.review)?;
         }
         Ok(policy)
     }

@@ -18,7 +18,7 @@ fn build(home: &Home, files: &[(&str, &str)], command: &[&str]) -> String {
         home.write(&format!("project/{name}"), text);
     }
     let before = home.list("project");
-    let ran = home.ctl(&[&["exec"], &DEV[..], &["--"], command].concat()).exits(0);
+    let ran = home.ctl(&[&["exec"], &DEV[..], &["--review", "--"], command].concat()).exits(0);
     assert_eq!(home.list("project"), before);
     ran.stdout + &ran.stderr
 }
