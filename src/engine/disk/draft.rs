@@ -10,6 +10,9 @@ use crate::store::Usage;
 /// Others' deletions can mask a run's writes, so a draft is walked this often while its disk changes.
 const WALK_ANYWAY: Duration = Duration::from_secs(1);
 
+/// A draft this small is walked whenever its disk has changed.
+const FEW_FILES: u64 = 500;
+
 pub struct DraftMeter {
     folder: PathBuf,
     limit: Usage,
@@ -30,7 +33,8 @@ impl DraftMeter {
     pub async fn check(&mut self) -> Option<Limit> {
         let free = Usage::free_at(&self.folder).unwrap_or(self.free);
         let estimate = self.estimate.map(|estimate| estimate.plus(self.free.minus(free)));
-        let is_due = estimate.is_none_or(|it| it.exceeds(self.limit)) || Instant::now() > self.next_walk;
+        let is_due = estimate.is_none_or(|it| it.inodes < FEW_FILES || it.exceeds(self.limit))
+            || Instant::now() > self.next_walk;
         if free == self.free || !is_due {
             self.estimate = estimate;
             self.free = free;

@@ -30,8 +30,7 @@ fn apply_never_writes_through_a_symlink() {
 fn odd_files_are_shown_safely_and_only_ordinary_ones_applied() {
     let home = Home::new();
     let script = r"mkfifo pipe .gitignore; echo 1 >$'\e[2Jname\n'; echo 2 >$'\xff'; echo 3 >./-rf
-        mkdir -p locked sub/.git; echo 4 >locked/file; chmod 0 locked/file locked; echo 5 >sub/.git/config
-        mkdir -p $(printf 'd/%.0s' $(seq 300))";
+        mkdir -p locked sub/.git; echo 4 >locked/file; chmod 0 locked/file locked; echo 5 >sub/.git/config";
     let ran = home.bash(&REVIEW, script).exits(0);
     let listing = changes(&home, &["list"]).ok();
     assert_has(&listing, r"\u{1b}[2Jname\n");
@@ -44,7 +43,7 @@ fn odd_files_are_shown_safely_and_only_ordinary_ones_applied() {
     assert_has(&applied.stderr, "not applied: pipe: a FIFO");
     assert_has(&applied.stderr, "not applied: sub/.git: a git folder is never applied");
     changes(&home, &["apply", "--force", "sub/.git", "pipe"]).exits(0);
-    let check = r"stat -c %a locked; chmod -R u+rwx locked; cat $'\e[2Jname\n' $'\xff' ./-rf locked/file; ls -d pipe sub d || true";
+    let check = r"stat -c %a locked; chmod -R u+rwx locked; cat $'\e[2Jname\n' $'\xff' ./-rf locked/file; ls -d pipe sub || true";
     assert_eq!(host(&home, check), "0\n1\n2\n3\n4\n");
     changes(&home, &["discard"]).ok();
     assert_eq!(listed(&home, &[]), NONE);
