@@ -66,7 +66,9 @@ impl Provided {
                 true => "add it with install_package".into(),
                 false => format!("run `{manager} install {name}` first"),
             };
-            error.hint = Some(format!("if it is a package and not a module of your own, {way}"));
+            error.hint = Some(format!(
+                "if it is a package and not a module of your own, {way}; your own project, installed from the disk, lasts only in a session or a venv"
+            ));
         }
     }
 

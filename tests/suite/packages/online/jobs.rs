@@ -96,3 +96,15 @@ test('adds', () => expect(add(1, 2)).toBe(3))";
         assert_eq!(client.shell(other), "7\n");
     }
 }
+
+#[test]
+fn a_wheel_of_ones_own() {
+    let home = Home::new().online();
+    let mut client = client_under(&home, "extends = 'standard'");
+    let project = "[project]\nname = 'own'\nversion = '1'\ndescription = ''
+[build-system]\nrequires = ['flit_core']\nbuild-backend = 'flit_core.buildapi'";
+    write(&mut client, "own/pyproject.toml", project);
+    write(&mut client, "own/own.py", "");
+    let built = client.shell("cd own && pip install -q build && python3 -m build >&2 && ls dist");
+    assert_eq!(built, "own-1-py2.py3-none-any.whl\nown-1.tar.gz\n");
+}

@@ -114,10 +114,26 @@ def run(arguments: list[str], real: list[str], venv: str | None) -> int:
         print(f"Successfully installed {names}" if names else "Requirement already satisfied", flush=True)
     if not wanted.local:
         return 0
-    if not venv and not quiet:
-        print("NOTE: what comes from the disk lasts only as long as this sandbox, unless it is in a venv", flush=True)
     no_deps = ["--no-deps"] * ("--no-deps" in arguments)
-    return run_real(real, ["install", "--no-index", "--no-build-isolation", *quiet, *no_deps, *wanted.local])
+    status = run_real(real, ["install", "--no-index", "--no-build-isolation", *quiet, *no_deps, *wanted.local])
+    # Last, where `tail` keeps it.
+    if not (status or venv or quiet):
+        print("NOTE: what comes from the disk ends with this sandbox; use a `session` or a venv to keep it")
+    return status
+
+
+def prepare_build() -> None:
+    """For `python -m build`, whose isolated environment would need a network. It gets the workspace's in its place."""
+    if not os.path.exists(f"{OWN_COMMANDS}/pip") or has_option(sys.argv, ("-n", "--no-isolation", "-h", "--help")):
+        return
+    folder = next((word for word in sys.argv[1:] if os.path.exists(f"{word}/pyproject.toml")), ".")
+    wanted = Wanted()
+    try:
+        wanted.add_arguments([os.path.abspath(folder)])
+        installer.ask(packages=wanted.requirements())
+    except (NotOffered, InstallError, ValueError) as error:
+        print(f"WARNING: what the build requires was not installed: {error or NO_INSTALLS}", file=sys.stderr)
+    sys.argv.append("--no-isolation")
 
 
 def run_real(real: list[str], arguments: list[str]) -> int:

@@ -31,13 +31,18 @@ class MissingModules:
 
 
 class PipCommand:
-    """Takes the place of `python -m pip`, and of a venv's `pip`."""
+    """Takes the place of `python -m pip` and of a venv's `pip`, and prepares `python -m build`."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> Any:
         if name == "pip" and is_pip():
             sys.meta_path.remove(PipCommand)
             load("pip").take_over()
+        elif (
+            name == "build" and sys.argv[0] == "-m" and not any(map(os.path.exists, ["build.py", "build/__main__.py"]))
+        ):
+            sys.meta_path.remove(PipCommand)
+            load("pip").prepare_build()
 
 
 def is_pip() -> bool:
