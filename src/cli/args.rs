@@ -297,7 +297,7 @@ pub enum PolicyAction {
     /// Print the JSON Schema of a policy file
     Schema,
     /// Run a command, several times and always confined, and print the narrowest policy that it needs
-    Learn(LearnArgs),
+    Learn(Box<LearnArgs>),
 }
 
 #[derive(Args)]

@@ -92,7 +92,7 @@ pub fn control_main() -> ExitCode {
         CliCommand::Policy(PolicyAction::Check { policies }) => policies::check(&engine, &policies),
         CliCommand::Policy(PolicyAction::Trust { file }) => policies::trust(&engine, &file),
         CliCommand::Policy(PolicyAction::Schema) => print(crate::policy::Policy::json_schema()),
-        CliCommand::Policy(PolicyAction::Learn(lesson)) => learn::main(&engine, lesson),
+        CliCommand::Policy(PolicyAction::Learn(lesson)) => learn::main(&engine, *lesson),
         CliCommand::Changes(action) => changes::main(&engine, action),
         CliCommand::Workspace(args) => workspace::main(&engine, args),
         CliCommand::Session(args) => session::main(&engine, args),
