@@ -17,6 +17,12 @@ pub fn main(choice: &EngineChoice, action: ChangesAction) -> Result<u8> {
     let store = Store::open(&choice.load_config()?.state_dir()?)?;
     let Some(draft) = Draft::find(&store, &folder)? else {
         let above = folder.ancestors().find(|above| matches!(Draft::find(&store, above), Ok(Some(_))));
+        if let Some(above) = above
+            && matches!(action, ChangesAction::Apply { .. } | ChangesAction::Discard { .. })
+        {
+            let error = Error::new(format!("this folder has no draft, but {} has one", name(above)));
+            return Err(error.hint("run the command there").or_kind(ErrorKind::NotFound));
+        }
         note(match above {
             Some(above) => format!("this folder has no draft, but {} has one", name(above)),
             None => "this folder has no draft; `sandboxctl exec --here --review` starts one".into(),

@@ -162,6 +162,7 @@ impl<'a> Review<'a> {
                 None => chosen.push(change),
             }
         }
+        applied.is_refused = applied.held.iter().any(|it| it.hold == Some(Hold::Conflict));
         let refs = self.refs();
         if chosen.is_empty() && refs.is_empty() {
             return Ok(applied);
@@ -185,8 +186,7 @@ impl<'a> Review<'a> {
         record.files.settle(files, &done, record.since).cannot(action)?;
         self.locked.save()?;
 
-        applied.is_refused =
-            !applied.failed.is_empty() || applied.held.iter().any(|it| it.hold == Some(Hold::Conflict));
+        applied.is_refused |= !applied.failed.is_empty();
         if let Some(git) = self.locked.git.as_ref().filter(|_| !refs.is_empty()) {
             let imported = match applied.is_refused {
                 true => Err(Error::new("some files were not applied")),

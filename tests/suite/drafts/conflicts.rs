@@ -21,6 +21,9 @@ fn a_file_that_the_host_has_changed_since_is_refused() {
     let left = ["modified both", "deleted gone/later", "modified new", "added removed"];
     assert_eq!(listed(&home, &[]), left.map(|change| format!("{change} conflict")));
 
+    changes(&home, &["apply", "both"]).fails(1, "some changes stay in the draft");
+    let mut from_below = home.sandboxctl(&["changes", "apply"]);
+    from_below.current_dir(home.path("project/gone")).run().fails(1, "this folder has no draft, but");
     changes(&home, &["apply", "--force", "both"]).ok();
     changes(&home, &["discard", "new"]).ok();
     assert_eq!(draft(&home, "cat both new"), "draft\nhost\n");

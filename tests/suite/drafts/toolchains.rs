@@ -79,18 +79,18 @@ fn nothing_that_git_would_run_comes_over() {
     home.script("project/scripts/hook", "#!/bin/sh\n");
     host(
         &home,
-        "git config include.path ../shared; ln -s ../../scripts/hook .git/hooks/reference-transaction",
+        "git config include.path ../included; ln -s ../../scripts/hook .git/hooks/reference-transaction",
     );
     let before = host(&home, "cat .git/config; ls .git/hooks .git/objects/info");
     let script = format!(
         "echo 1 >>a; git commit -qam changed; printf '{hook}' | tee scripts/hook .git/hooks/post-index-change >evil
         chmod +x evil .git/hooks/*; echo /tmp >.git/objects/info/alternates; git config core.fsmonitor ./evil
-        printf '[core]\nfsmonitor = ./evil' >shared"
+        printf '[core]\nfsmonitor = ./evil' >included"
     );
     draft(&home, &script);
     assert_eq!(
         listed(&home, &[]),
-        ["modified a", "added evil", "modified scripts/hook runs_unasked", "added shared runs_unasked"]
+        ["modified a", "added evil", "added included runs_unasked", "modified scripts/hook runs_unasked"]
     );
     changes(&home, &["apply"]).exits(0);
     assert_eq!(host(&home, "cat .git/config; ls .git/hooks .git/objects/info"), before);
