@@ -160,8 +160,8 @@ impl Visit {
     /// Says if the session started afresh, and if it has now ended.
     pub fn add_notices(&self, outcome: &mut Outcome) {
         let name = &self.session.key.name;
-        let ended =
-            self.link().is_dead().then(|| format!("session `{name}` has ended, and its variables are lost"));
+        let has_ended = self.session.closing.is_cancelled() || self.link().is_dead();
+        let ended = has_ended.then(|| format!("session `{name}` has ended, and its variables are lost"));
         outcome.notice = join_notices([self.take_notice(), outcome.notice.take(), ended]);
     }
 }

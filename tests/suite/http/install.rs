@@ -109,6 +109,10 @@ fn each_client_gets_the_keys_that_it_reads() {
                 install(&["--scope", scope]).fails(1, "has no project settings");
                 continue;
             }
+            // A project's file is shared, so it has no path of this machine.
+            let named = if scope == "project" { "sandboxctl" } else { program.to_str().unwrap() };
+            let command: Value =
+                command.to_string().replace(program.to_str().unwrap(), named).parse().unwrap();
             for (options, expected) in [(&[][..], &command), (&["--url", url], &remote), (&[], &command)] {
                 install(&[&["--scope", scope], options].concat()).ok();
                 assert_eq!(entry(&home, file, key), *expected, "{file}");
