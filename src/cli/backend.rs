@@ -41,7 +41,8 @@ impl Backend {
             return Ok(daemon);
         }
         let mut settings = options.local_settings(choice.load_config()?)?;
-        let review = options.review.then(|| Reviewed::begin(&mut settings)).transpose()?;
+        let review =
+            options.review.then(|| Reviewed::begin(&mut settings.policies, &settings.config)).transpose()?;
         let engine = LocalEngine::start(settings, lifetime)?;
         Ok(Self { _review: review, ..Self::local(engine, options.terms_for_local()) })
     }

@@ -1,13 +1,14 @@
 //! `--review`: gives a local engine the current folder's draft, and sums the draft up at the end.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::changes::{count, file_row, ref_row};
 use super::output::{note, table};
+use crate::config::Config;
 use crate::drafts::{Draft, Review, Selection};
-use crate::engine::Settings;
 use crate::error::{Error, Result};
-use crate::policy::{Mount, Writes};
+use crate::policy::{Mount, Policy, Writes};
 use crate::store::Store;
 
 /// A longer summary is cut here.
@@ -18,12 +19,12 @@ pub struct Reviewed(Draft);
 
 impl Reviewed {
     /// Sends the writes to each policy's `start_in`, and to its git folder, to that folder's draft.
-    pub fn begin(settings: &mut Settings) -> Result<Self> {
-        let folder = settings.policies.values().find_map(|policy| policy.start_in.clone());
+    pub fn begin(policies: &mut BTreeMap<String, Arc<Policy>>, config: &Config) -> Result<Self> {
+        let folder = policies.values().find_map(|policy| policy.start_in.clone());
         let folder = folder.ok_or_else(|| Error::new("--review needs --here"))?;
-        let draft = Draft::create(&Store::open(&settings.config.state_dir()?)?, &folder)?;
+        let draft = Draft::create(&Store::open(&config.state_dir()?)?, &folder)?;
         let mount = |host, writes| Mount { host, inside: None, writes };
-        for policy in settings.policies.values_mut().map(Arc::make_mut) {
+        for policy in policies.values_mut().map(Arc::make_mut) {
             policy.draft = Some(draft.home().into());
             // Nothing may reach the folder unreviewed, whatever the policy says.
             policy.filesystem.write.retain(|path| !crate::paths::resolve(&path.path).starts_with(&folder));
