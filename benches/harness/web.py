@@ -43,9 +43,9 @@ class Rest(Client):
         while chunk := read_some(self._reader):
             seconds = time.perf_counter() - start
             reply += chunk
-            head, _, body = reply.partition(b"\r\n\r\n")
+            head, blank, body = reply.partition(b"\r\n\r\n")
             length = re.search(rb"content-length: (\d+)", head)
-            if body and not (length and head.startswith(b"HTTP/1.1 200")):
+            if blank and not (length and head.startswith(b"HTTP/1.1 200")):
                 raise Failure(f"unexpected reply: {reply[:300]!r}")
             if length and len(body) == int(length[1]):
                 return seconds, json.loads(body)

@@ -10,7 +10,7 @@ from pathlib import Path
 from .. import ours, programs, usage, web
 from ..lab import Lab
 from ..measure import Side, in_turn
-from ..process import descendants, output, thread_files
+from ..process import descendants, output
 from ..programs import Program, Source, fresh
 from ..results import Failure, Line
 from .common import PACE, ROUNDS, pair
@@ -54,7 +54,8 @@ def _kernel_megabytes() -> float:
 
 
 def _cpu_seconds(pids: list[int]) -> float:
-    return sum(int(text.split()[0]) for pid in pids for text in thread_files(pid, "schedstat")) / 1e9
+    """By the clocks of clock_getcpuclockid(3), which keep the time of threads that have ended."""
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
 def _at_rest(lab: Lab, what: str, kernel_before: float, max_megabytes: float) -> Iterator[Line]:
@@ -78,7 +79,8 @@ def session_crowd(lab: Lab) -> Iterator[Line]:
     lab.stop_all()
 
     lab.configure(web.LISTEN)
-    tokens = [output(*ours.ctl(lab, "token", "create", f"user{n}")).strip() for n in range(TOKENS)]
+    # The token's line is followed by advice from standard error.
+    tokens = [output(*ours.ctl(lab, "token", "create", f"user{n}")).split()[0] for n in range(TOKENS)]
     users, kernel = [web.Rest(lab, token) for token in tokens], _kernel_megabytes()
     for n, user in enumerate(users):
         ours.run(user, Program("python", f"n = {n}\nprint(n)", n), session="s")
