@@ -267,6 +267,10 @@ impl Child {
     ) -> Result<(), SetupFailure> {
         map_ids(self.pid, uids, gids).during(Step::MapIds)?;
         wire::send(control, &SandboxReport::Launched, &[self.pidfd.as_fd()]).during(Step::Fork)?;
-        write(&self.tell_mapped, &[1]).during(Step::Fork).map(drop)
+        match write(&self.tell_mapped, &[1]) {
+            // The child has already failed, and reports the cause itself.
+            Ok(_) | Err(nix::errno::Errno::EPIPE) => Ok(()),
+            Err(errno) => Err(errno).during(Step::Fork),
+        }
     }
 }
