@@ -19,6 +19,7 @@ use crate::protocol::{
     ControlReply, ControlRequest, Image, LIVE_OUTPUT, Opening, Outcome, RUNNING, Service, Status, Terms,
     Version, WHOLE_RESULT,
 };
+use crate::sandbox::Launcher;
 
 pub struct Backend {
     kind: BackendKind,
@@ -39,6 +40,10 @@ impl Backend {
     pub fn choose(choice: &EngineChoice, options: &Options, lifetime: EngineLifetime) -> Result<Self> {
         if let Some(daemon) = Self::daemon(choice, options)? {
             return Ok(daemon);
+        }
+        if lifetime == EngineLifetime::OneRun {
+            // Before the settings are read, since they hold secrets.
+            Launcher::fork_ahead();
         }
         let mut settings = options.local_settings(choice.load_config()?)?;
         let review =

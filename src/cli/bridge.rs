@@ -14,14 +14,13 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use super::args::{EngineChoice, Options};
 use super::backend::Backend;
 use super::clients::{self, ClientEntry, ConfigScope, McpClient};
-use super::local::EngineLifetime;
+use super::handover;
 use super::output::print;
 use super::streams::copy;
 use crate::error::{Context, Error, Result};
 use crate::protocol::Service;
 
-pub fn main(choice: &EngineChoice, options: &Options) -> Result<u8> {
-    let mut backend = Backend::choose(choice, options, EngineLifetime::Long)?;
+pub fn main(mut backend: Backend, options: &Options) -> Result<u8> {
     if backend.socket().is_some()
         && let Some(policy) = &options.policy
     {
@@ -73,7 +72,7 @@ pub fn install(
     } else if options.need_local() || options.policy.is_some() {
         options.local_settings(choice.load_config()?)?;
     }
-    let program = std::env::current_exe().cannot(|| "find this program's path")?;
+    let program = handover::sandboxctl_path()?;
     let args = [vec!["mcp".into()], choice.to_args(scope)?, options.to_args(scope)?].concat();
     let program = program.to_str().ok_or("it is not UTF-8").cannot(|| "write this program's path")?;
     // A project's file is shared, so there each machine finds its own copy on `PATH`.

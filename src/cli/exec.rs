@@ -8,14 +8,13 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::fstat;
 
-use super::args::{EngineChoice, ExecArgs};
+use super::args::ExecArgs;
 use super::backend::Backend;
 use super::connection::ControlConnection;
 use super::explain;
 use super::finished::Finished;
 use super::out::{self, Out};
 use super::output::{OUR_FAILURE, has_printed, note, print, printable};
-use super::session;
 use super::streams::{Pumps, StreamMode};
 use crate::error::{Context, Result};
 use crate::protocol::{ControlReply, ControlRequest, Exec, Outcome, Terminal, Verdict};
@@ -24,17 +23,16 @@ use crate::sys::tty;
 const PASSED_ON: [Signal; 6] =
     [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
 
-pub fn main(choice: &EngineChoice, mut args: ExecArgs) -> Result<u8> {
+pub fn main(mut args: ExecArgs, backend: impl FnOnce(&ExecArgs) -> Result<Backend>) -> Result<u8> {
     if args.no_stdin {
         let nothing = std::fs::File::open("/dev/null").cannot(|| "open /dev/null")?;
         nix::unistd::dup2_stdin(nothing).cannot(|| "set standard input aside")?;
     }
     let signals = catch_signals()?;
-    let choice = EngineChoice { local: choice.local || !args.publish.is_empty(), ..choice.clone() };
     if let Some(folder) = args.out.as_ref().filter(|_| args.options.here && !args.options.write) {
         args.options.mount.extend(out::view_in_project(folder)?);
     }
-    let mut backend = session::backend_for(args.session.as_deref(), &choice, &args.options)?;
+    let mut backend = backend(&args)?;
     let out = args.out.as_ref().map(|folder| Out::begin(&mut backend, folder)).transpose()?;
     let exec = Exec {
         argv: args.command.clone(),

@@ -1,4 +1,4 @@
-//! An engine on another thread of `sandboxctl`. Nothing else here runs the engine's code.
+//! An engine on another thread of a command's own process. Nothing else here runs the engine's code.
 
 use std::os::unix::net::UnixStream;
 use std::thread::JoinHandle;
@@ -18,6 +18,8 @@ const ENGINE_STACK: usize = 8 << 20;
 /// How long a local engine will live, and so whether parking sandboxes pays.
 #[derive(PartialEq)]
 pub enum EngineLifetime {
+    /// As `Brief`, and a sandbox is sure to be needed.
+    OneRun,
     Brief,
     Long,
 }
@@ -31,7 +33,7 @@ impl LocalEngine {
     pub fn start(mut settings: Settings, lifetime: EngineLifetime) -> Result<Self> {
         tracing::debug!("running the engine in this process");
         control::raise_descriptor_limit()?;
-        if lifetime == EngineLifetime::Brief {
+        if lifetime != EngineLifetime::Long {
             settings.config.max_parked = 0;
             settings.config.is_brief = true;
         }

@@ -16,6 +16,7 @@ mod event_loop;
 mod exec;
 mod explain;
 mod finished;
+mod handover;
 mod learn;
 mod local;
 mod options;
@@ -50,12 +51,20 @@ use crate::config::Overrides;
 use crate::daemon::{self, ConfigSource};
 use crate::error::Result;
 use crate::protocol::Verdict;
-use args::{CliCommand, McpAction, PolicyAction};
+use args::{CliCommand, EngineChoice, McpAction, PolicyAction};
+use backend::Backend;
 use event_loop::block_on;
+use local::EngineLifetime;
 use output::{OUR_FAILURE, note, print};
 
 /// The `main` of `sandboxd`.
 pub fn daemon_main() -> ExitCode {
+    if let Some(release) = handover::requested_release() {
+        return match handover::accept(&release) {
+            Ok(()) => run_command_line(any_command),
+            Err(error) => finish(Err(error), OUR_FAILURE),
+        };
+    }
     let Daemon { config, socket, state_dir, mcp_config, http, check, verbose } = Daemon::parse();
     let source = ConfigSource { file: config, overrides: Overrides { socket, state_dir, mcp_config, http } };
     start_logging(Level::INFO, verbose, stderr_is_journal());
@@ -64,29 +73,63 @@ pub fn daemon_main() -> ExitCode {
     finish(done.map(|()| 0), 1)
 }
 
-/// The `main` of `sandboxctl`.
+/// The `main` of `sandboxctl`. It must not refer to the engine, which the linker then leaves out.
 pub fn control_main() -> ExitCode {
+    run_command_line(frequent_command)
+}
+
+fn run_command_line(carry_out: fn(EngineChoice, CliCommand) -> Result<u8>) -> ExitCode {
     let Control { engine, action } = run::parse_command_line();
+    let (failure, wants_json) = match &action {
+        CliCommand::Exec(args) => (OUR_FAILURE, args.json),
+        CliCommand::Run(args) => (OUR_FAILURE, args.json),
+        _ => (1, false),
+    };
+    let done = carry_out(engine, action);
+    if let Some(error) = done.as_ref().err().filter(|_| wants_json) {
+        exec::print_failure(Verdict::SetupFailed, error, OUR_FAILURE);
+    }
+    finish(done, failure)
+}
+
+/// Carries out `exec`, `run` and `mcp` if they go to a daemon, and leaves all else to `sandboxd`.
+fn frequent_command(engine: EngineChoice, action: CliCommand) -> Result<u8> {
+    let daemon = match &action {
+        _ if engine.verbose => None,
+        CliCommand::Exec(args) => Backend::daemon(&engine, &args.options)?,
+        CliCommand::Run(args) => Backend::daemon(&engine, &args.options)?,
+        CliCommand::Mcp { action: None, options } => Backend::daemon(&engine, options)?,
+        _ => None,
+    };
+    match (daemon, action) {
+        (Some(daemon), CliCommand::Exec(args)) => exec::main(args, |_| Ok(daemon)),
+        (Some(daemon), CliCommand::Run(args)) => run::main(args, |_| Ok(daemon)),
+        (Some(daemon), CliCommand::Mcp { options, .. }) => bridge::main(daemon, &options),
+        _ => handover::to_sandboxd(),
+    }
+}
+
+/// Runs in `sandboxd`.
+fn any_command(engine: EngineChoice, action: CliCommand) -> Result<u8> {
     if engine.verbose {
         start_logging(Level::DEBUG, true, false);
     }
-    let failure =
-        if matches!(action, CliCommand::Exec { .. } | CliCommand::Run { .. }) { OUR_FAILURE } else { 1 };
-    let wants_json = match &action {
-        CliCommand::Exec(args) => args.json,
-        CliCommand::Run(args) => args.json,
-        _ => false,
-    };
-    let done = match action {
-        CliCommand::Exec(command) => exec::main(&engine, command),
-        CliCommand::Run(code) => run::main(&engine, code),
+    match action {
+        CliCommand::Exec(args) => {
+            exec::main(args, |args| session::backend_for(args.session.as_deref(), &engine, &args.options))
+        }
+        CliCommand::Run(args) => {
+            run::main(args, |args| session::backend_for(args.session.as_deref(), &engine, &args.options))
+        }
         CliCommand::Mcp {
             action: Some(McpAction::Install { client, scope, url: Some(url), .. }), ..
         } => remote::install(&engine, client, scope, &url),
         CliCommand::Mcp { action: Some(McpAction::Install { client, scope, options, .. }), .. } => {
             bridge::install(&engine, &options, client, scope)
         }
-        CliCommand::Mcp { action: None, options } => bridge::main(&engine, &options),
+        CliCommand::Mcp { action: None, options } => {
+            bridge::main(Backend::choose(&engine, &options, EngineLifetime::Long)?, &options)
+        }
         CliCommand::Policy(PolicyAction::List) => policies::list(&engine),
         CliCommand::Policy(PolicyAction::Show { policy }) => policies::show(&engine, &policy),
         CliCommand::Policy(PolicyAction::Check { policies }) => policies::check(&engine, &policies),
@@ -107,11 +150,7 @@ pub fn control_main() -> ExitCode {
         CliCommand::Setup => setup::main(&engine),
         CliCommand::Status { json } => reports::status(&engine, json),
         CliCommand::History { json, limit } => reports::history(&engine, json, limit),
-    };
-    if let Some(error) = done.as_ref().err().filter(|_| wants_json) {
-        exec::print_failure(Verdict::SetupFailed, error, OUR_FAILURE);
     }
-    finish(done, failure)
 }
 
 fn finish(done: Result<u8>, failure: u8) -> ExitCode {

@@ -1,6 +1,5 @@
 //! `sandboxctl run`.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 
@@ -9,13 +8,13 @@ use clap::{CommandFactory, Parser};
 use nix::sys::signal::SigSet;
 use serde_json::{Value, json};
 
-use super::args::{CliCommand, Control, EngineChoice, RunArgs};
+use super::args::{CliCommand, Control, RunArgs};
 use super::backend::Backend;
 use super::exec;
+use super::handover;
 use super::out::Out;
 use super::output::{OUR_FAILURE, note, print, printable};
 use super::script::{MAX_SCRIPT_SIZE, Script};
-use super::session;
 use crate::error::{Context, Result};
 use crate::languages::{Language, Toolchain};
 use crate::protocol::{Outcome, Verdict};
@@ -26,8 +25,11 @@ fn language(args: &RunArgs) -> Option<Language> {
 
 /// Parses all of `sandboxctl`'s arguments. What follows a script is its own, but what follows a language is ours.
 pub fn parse_command_line() -> Control {
-    let mut line: Vec<OsString> = std::env::args_os().collect();
-    let mut control = Control::try_parse().unwrap_or_else(|error| exit_for_usage(&error));
+    let mut line = handover::command_line();
+    let mut control = Control::try_parse_from(&line).unwrap_or_else(|error| exit_for_usage(&error));
+    if let CliCommand::Exec(args) = &control.action {
+        control.engine.local |= !args.publish.is_empty();
+    }
     let CliCommand::Run(args) = &control.action else { return control };
     let has_language = language(args).is_some();
     if has_language {
@@ -60,20 +62,19 @@ fn exit_for_usage(error: &clap::Error) -> ! {
     error.exit()
 }
 
-pub fn main(choice: &EngineChoice, args: RunArgs) -> Result<u8> {
+pub fn main(args: RunArgs, backend: impl FnOnce(&RunArgs) -> Result<Backend>) -> Result<u8> {
     match language(&args) {
-        Some(language) => run_code(choice, &args, language),
-        None => run_script(choice, &args),
+        Some(language) => run_code(&args, language, backend),
+        None => run_script(&args, backend),
     }
 }
 
 /// The engine, made ready for the run.
 fn prepare(
-    choice: &EngineChoice,
+    mut backend: Backend,
     args: &RunArgs,
     toolchain: &dyn Toolchain,
 ) -> Result<(Backend, Option<Out>)> {
-    let mut backend = session::backend_for(args.session.as_deref(), choice, &args.options)?;
     if args.clear_cache {
         note(super::cache::clear(&mut backend, toolchain.package_manager())?.trim_end());
     }
@@ -81,10 +82,10 @@ fn prepare(
     Ok((backend, out))
 }
 
-fn run_script(choice: &EngineChoice, args: &RunArgs) -> Result<u8> {
+fn run_script(args: &RunArgs, backend: impl FnOnce(&RunArgs) -> Result<Backend>) -> Result<u8> {
     let script = Script::open(args.words[0].as_ref())?;
     let signals = exec::catch_signals()?;
-    let (mut backend, out) = prepare(choice, args, script.toolchain)?;
+    let (mut backend, out) = prepare(backend(args)?, args, script.toolchain)?;
     let status = script.run(&mut backend, &signals, args)?;
     // There is no script to pass Ctrl-C to any more.
     SigSet::all().thread_unblock().cannot(|| "unblock signals")?;
@@ -99,7 +100,11 @@ fn read_code(source: impl Read) -> io::Result<String> {
     String::from_utf8(bytes).map_err(io::Error::other)
 }
 
-fn run_code(choice: &EngineChoice, args: &RunArgs, language: Language) -> Result<u8> {
+fn run_code(
+    args: &RunArgs,
+    language: Language,
+    backend: impl FnOnce(&RunArgs) -> Result<Backend>,
+) -> Result<u8> {
     let code = match &args.file {
         Some(file) if file.as_os_str() == "-" => read_code(io::stdin()).cannot(|| "read standard input")?,
         Some(file) => File::open(file).and_then(read_code).cannot(|| format!("read {}", file.display()))?,
@@ -122,7 +127,7 @@ fn run_code(choice: &EngineChoice, args: &RunArgs, language: Language) -> Result
         ),
     };
     arguments["session"] = json!(args.session);
-    let (mut backend, out) = prepare(choice, args, dialect.toolchain)?;
+    let (mut backend, out) = prepare(backend(args)?, args, dialect.toolchain)?;
     let outcome = backend.call(tool, arguments)?;
     let status = report(&outcome, args.json, args.show_logs)?;
     out.map_or(Ok(()), |out| out.finish(&mut backend, &outcome.images)).map(|()| status)

@@ -22,7 +22,7 @@ use crate::protocol::{ControlReply, ControlRequest, SessionReply, SessionRequest
 pub fn backend_for(session: Option<&str>, choice: &EngineChoice, options: &Options) -> Result<Backend> {
     match session {
         Some(_) => daemon(choice, options),
-        None => Backend::choose(choice, options, EngineLifetime::Brief),
+        None => Backend::choose(choice, options, EngineLifetime::OneRun),
     }
 }
 

@@ -1,14 +1,17 @@
 //! The engine's end of the launcher: starts that process, and sends it plans.
 
 use std::borrow::Cow;
-use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 
+use nix::sched::CloneFlags;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::waitpid;
+use nix::unistd::{Pid, chdir, dup2_stdin, dup2_stdout};
+use parking_lot::Mutex;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio_util::task::TaskTracker;
@@ -23,6 +26,11 @@ use super::protocol::SandboxReport;
 use super::streams::Streams;
 use super::{launcher, wire};
 use crate::error::{Context, Error, Result};
+use crate::sys::entry::StartStrings;
+use crate::sys::process;
+
+/// What [`Launcher::fork_ahead`] leaves for the engine.
+static FORKED_AHEAD: Mutex<Option<(Option<Cgroups>, LauncherChild, OwnedFd)>> = Mutex::new(None);
 
 /// Starts sandboxes, through a launcher process that it starts again if that dies.
 pub struct Launcher {
@@ -32,20 +40,31 @@ pub struct Launcher {
 }
 
 struct LauncherProcess {
-    child: Child,
+    _child: LauncherChild,
     socket: AsyncFd<OwnedFd>,
 }
 
+/// Is killed and reaped when dropped.
+struct LauncherChild(Pid);
+
 impl Launcher {
-    pub fn new(cgroups: Option<Cgroups>) -> Self {
-        Self { process: tokio::sync::Mutex::default(), cgroups, teardowns: TaskTracker::new() }
+    /// Forks the launcher for the engine that this process is about to start, which saves loading the program again.
+    /// Call it while the process has one thread and no child, and has read no secret.
+    pub fn fork_ahead() {
+        let cgroups = Cgroups::claim();
+        match LauncherChild::fork() {
+            Ok((child, socket)) => *FORKED_AHEAD.lock() = Some((cgroups, child, socket)),
+            Err(error) => tracing::debug!(%error, "cannot fork the launcher, so it is started afresh"),
+        }
     }
 
-    /// A failure shows at the first launch, which tries again.
-    pub fn start_early(&self) {
-        if let Ok(mut process) = self.process.try_lock() {
-            *process = LauncherProcess::start().ok();
-        }
+    /// Call it before the engine starts any other child. A failure shows at the first launch, which tries again.
+    pub fn start() -> Self {
+        let (cgroups, process) = match FORKED_AHEAD.lock().take() {
+            Some((cgroups, child, socket)) => (cgroups, LauncherProcess::new(child, socket)),
+            None => (Cgroups::claim(), LauncherProcess::start()),
+        };
+        Self { process: process.ok().into(), cgroups, teardowns: TaskTracker::new() }
     }
 
     /// Whether the launcher has exited. Its sandboxes follow, but may not have yet.
@@ -157,23 +176,39 @@ impl Launcher {
 }
 
 impl LauncherProcess {
+    fn new(child: LauncherChild, socket: OwnedFd) -> io::Result<Self> {
+        Ok(Self { _child: child, socket: register(socket)? })
+    }
+
     fn start() -> io::Result<Self> {
         let (ours, theirs) = wire::pair()?;
-        // This link leads to the running program even after an upgrade has replaced its file.
-        let child = std::process::Command::new("/proc/self/exe")
-            .arg0(OsStr::from_bytes(launcher::NAME.to_bytes()))
-            .env_clear()
-            .current_dir("/")
-            .stdin(theirs)
-            .stdout(Stdio::null())
-            .spawn()?;
-        Ok(Self { child, socket: register(ours)? })
+        let pid = launcher::start_again().stdin(theirs).stdout(Stdio::null()).spawn()?.id();
+        Self::new(LauncherChild(Pid::from_raw(pid as i32)), ours)
     }
 }
 
-impl Drop for LauncherProcess {
+impl LauncherChild {
+    /// The child has what a launcher that was started afresh has. Also returns our end of its socket.
+    fn fork() -> io::Result<(Self, OwnedFd)> {
+        let strings = StartStrings::to_replace_with(launcher::NAME).ok_or(io::ErrorKind::Unsupported)?;
+        let (ours, theirs) = wire::pair()?;
+        let nothing = File::options().write(true).open("/dev/null")?;
+        let (pid, _) = process::fork(CloneFlags::empty(), None, || {
+            strings.replace_in_child();
+            // Otherwise it exits, and the first launch starts another.
+            if dup2_stdin(&theirs).and(dup2_stdout(&nothing)).and(chdir("/")).is_ok() {
+                launcher::main()
+            }
+        })?;
+        Ok((Self(pid), ours))
+    }
+}
+
+impl Drop for LauncherChild {
     fn drop(&mut self) {
-        // Only an exited launcher fails to take the signal.
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        // Only a launcher that the embedding program has reaped fails to take the signal.
+        if kill(self.0, Signal::SIGKILL).is_ok() {
+            while waitpid(self.0, None) == Err(nix::errno::Errno::EINTR) {}
+        }
     }
 }

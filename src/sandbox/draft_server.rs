@@ -3,14 +3,12 @@
 //! Two overlays on one upper layer would each cache what the other changes. So one process mounts it, in namespaces
 //! of its own, and every sandbox of every engine gets that same file system. The process ends with its last client.
 
-use std::ffi::{CStr, OsStr, OsString};
+use std::ffi::{CStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use nix::errno::Errno;
 use nix::mount::MsFlags;
@@ -63,14 +61,7 @@ pub fn start_draft_server(path: &Path, plan: &DraftPlan) -> io::Result<DraftLink
     let (ours, theirs) = wire::pair()?;
     wire::send(&ours, plan, &[listener.as_fd()])?;
     // It forks the server and exits, since the server may outlive us.
-    Command::new("/proc/self/exe")
-        .arg0(OsStr::from_bytes(NAME.to_bytes()))
-        .env_clear()
-        .current_dir("/")
-        .stdin(theirs)
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .status()?;
+    start_again().stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
     let link = DraftLink(ours);
     link.receive().map(|_| link)
 }

@@ -11,10 +11,9 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::ffi::{CStr, OsStr};
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -65,9 +64,9 @@ fn fail(error: &Error) -> ! {
 impl HostProgram {
     /// The command that starts it. Its standard input must be a pipe.
     pub fn command(&self) -> Result<Command> {
-        let mut command = Command::new("/proc/self/exe");
+        let mut command = start_again();
         let plan = serde_json::to_string(self).cannot(|| "describe the program")?;
-        command.arg0(OsStr::from_bytes(NAME.to_bytes())).env_clear().env(VARIABLE, plan).current_dir("/");
+        command.env(VARIABLE, plan);
         Ok(command)
     }
 

@@ -1,5 +1,5 @@
-//! The launcher: this program started afresh, so that what it forks has no thread and none of the engine's
-//! memory. It reads plans from standard input, a socket, until the engine closes it.
+//! The launcher: this program started afresh, or forked before it has an engine, so that what it forks has no thread
+//! and none of the engine's memory. It reads plans from standard input, a socket, until the engine closes it.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -32,7 +32,7 @@ pub const NAME: &CStr = c"sandboxd-init";
 
 entry::divert_main!(NAME, main);
 
-fn main() -> ! {
+pub(super) fn main() -> ! {
     match shed_inheritance().and_then(|()| LaunchLoop::new(None).serve()) {
         Ok(()) => process::exit(0),
         Err(error) => {

@@ -35,6 +35,7 @@ mod exec;
 mod faults;
 mod files;
 mod handlers;
+mod handover;
 mod history;
 #[cfg(feature = "http")]
 mod http;

@@ -21,9 +21,7 @@ pub struct SandboxHost {
 impl SandboxHost {
     /// Call it first, while this process has no child.
     pub fn new(payload_uid: u32, tasks: Tasks) -> Self {
-        let launcher = Launcher::new(Cgroups::claim());
-        // It takes a while to load, which it can do meanwhile.
-        launcher.start_early();
+        let launcher = Launcher::start();
         let machine = HostFacts {
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             metering: if launcher.cgroups().is_some() { Metering::Cgroup } else { Metering::Watchdog },

@@ -272,7 +272,10 @@ impl Spec {
         let settings = grant.settings.clone();
         let policy = grant.policy.clone();
         let add = move || {
-            let ourselves = std::env::current_exe().ok();
+            let program = std::env::current_exe().ok();
+            let ourselves = Vec::from_iter(
+                program.into_iter().flat_map(|file| [file.with_file_name("sandboxctl"), file]),
+            );
             let servers = settings.servers.program_files();
             let policy_files = settings.policies.values().flat_map(|policy| &policy.sources);
             let own_files = ourselves.iter().chain(policy_files).chain(&servers).map(PathBuf::as_path);

@@ -21,7 +21,7 @@ class AppArmor(WithService):
 
     def test_it_allows_the_user_namespace_that_a_copy_is_refused(self):
         run("apparmor_parser", "--replace", stdin=RESTRICTED)
-        run("install", "/usr/bin/sandboxctl", "/opt/")
+        run("install", "/usr/bin/sandboxctl", "/usr/bin/sandboxd", "/opt/")
 
         def sandbox_from(program):
             command = ["env", program, "exec", "--local", "--", "echo", "ran"]
