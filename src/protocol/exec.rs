@@ -1,7 +1,6 @@
 //! A command whose streams go straight to the caller, as `sandboxctl exec` and `run FILE` need.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
@@ -55,9 +54,7 @@ impl Sources {
     ) -> Self {
         let mut packed = Vec::new();
         for (path, content) in files {
-            packed.extend(path.as_os_str().as_bytes());
-            packed.extend(format!("\0{}\0", content.len()).bytes());
-            packed.extend(content);
+            crate::sandbox::pack_file(&mut packed, path, content);
         }
         Self { toolchain: toolchain.into(), needs, files: BASE64_STANDARD.encode(packed) }
     }

@@ -14,6 +14,7 @@ pub struct Terms {
     pub workspace: Option<String>,
     pub timeout: Option<Span>,
     pub memory: Option<Size>,
+    pub cpu_time: Option<Span>,
     pub env: BTreeMap<EnvName, EnvValue>,
     /// A person typed the command, so hints name flags and files.
     pub at_terminal: bool,

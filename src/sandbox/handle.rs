@@ -16,7 +16,9 @@ use tokio_util::task::TaskTracker;
 use super::async_wire::{has_hung_up, send};
 use super::cgroup::Cgroup;
 use super::failure::{SetupFailure, Step};
-use super::protocol::{CommandId, CommandReport, Ending, Limit, Order, ProcessStatus, SandboxReport};
+use super::protocol::{
+    Activity, CommandId, CommandReport, Ending, Limit, Order, ProcessStatus, SandboxReport,
+};
 use super::sleep::Sleep;
 use super::wire;
 use crate::blocking::blocking;
@@ -55,6 +57,8 @@ pub enum Event {
     Tally(Ending),
     /// The answer to an [`Order::CountWrites`].
     Written(Option<u64>),
+    /// The answer to an [`Order::Sample`].
+    Activity(Activity),
     Session(SessionEvent),
     Ended(Ending),
 }
@@ -217,6 +221,7 @@ impl Sandbox {
                     }
                     return Ok(Event::Tally(tally));
                 }
+                (Some(SandboxReport::Activity(activity)), ..) => return Ok(Event::Activity(activity)),
                 (Some(SandboxReport::Written(bytes)), ..) => return Ok(Event::Written(bytes)),
                 (Some(SandboxReport::Command(id, report)), fd, _) => {
                     return Ok(Event::Session(SessionEvent::Command(id, CommandEvent::new(report, fd))));

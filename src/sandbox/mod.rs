@@ -23,6 +23,7 @@ mod host_program;
 mod init;
 mod late_views;
 mod launcher;
+mod packed;
 mod plan;
 mod protocol;
 pub mod seccomp;
@@ -39,13 +40,14 @@ pub use draft_server::{DraftLayer, DraftPlan, start_draft_server};
 pub use handle::{CommandEvent, Event, Sandbox, SessionEvent, Template};
 pub use host_program::HostProgram;
 pub use late_views::SandboxNamespaces;
+pub use packed::pack_file;
 pub use plan::{
     Access, Bind, Command, DraftMount, Entry, Metering, Owner, Plan, ResourceLimits, SessionCommand,
     TemplatePlan, USER_ID,
 };
 pub use protocol::{
-    CommandId, CommandOrder, Ending, Limit, Order, PathRefusal, ProcessStatus, SyscallRefusal,
+    Activity, CommandId, CommandOrder, Ending, Limit, Order, PathRefusal, ProcessStatus, SyscallRefusal,
 };
 pub use sleep::Sleep;
 pub use spawner::{SessionFs, Spawner};
-pub use streams::{Streams, fill_stdin};
+pub use streams::{Streams, await_stdin, fill_stdin};

@@ -143,6 +143,8 @@ pub struct Command {
     /// A guest runner: it gets the request and reply pipes as descriptors 3 and 4, and may end the run by
     /// stopping itself, which is far quicker than an interpreter's exit.
     pub runner: bool,
+    /// Before it starts, the [packed](super::pack_file) files on the request pipe are written to this folder.
+    pub unpack_into: Option<OsString>,
 }
 
 /// A command for a session's spawner.

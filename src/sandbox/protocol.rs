@@ -31,6 +31,8 @@ pub enum Order {
     Tally,
     /// Send a [`SandboxReport::Written`].
     CountWrites,
+    /// Send a [`SandboxReport::Activity`].
+    Sample,
     /// For one of a session's commands.
     Command(CommandId, CommandOrder),
     /// Once no process runs, stop the watchdog and send [`SandboxReport::Asleep`].
@@ -127,12 +129,22 @@ pub enum SandboxReport {
     Tally(Ending),
     /// The bytes written to files on disk since the run began. `None` if a process hides its count.
     Written(Option<u64>),
+    Activity(Activity),
     Command(CommandId, CommandReport),
     /// The memory that a session uses now.
     Memory(u64),
     /// The watchdog has stopped. Carries a pidfd for each process, which together have used this CPU time.
     Asleep(Duration),
     Ended(Ending),
+}
+
+/// What a run is doing at one moment.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Activity {
+    /// Since it began.
+    pub cpu_time: Duration,
+    /// One of its threads is running, or waits for a core or a disk.
+    pub is_runnable: bool,
 }
 
 /// How a run ended. Nothing of it is running any more.

@@ -6,9 +6,11 @@ use std::os::fd::OwnedFd;
 
 use nix::fcntl::OFlag;
 use nix::unistd::{fchown, pipe2};
+use tokio::io::Interest;
 
 use super::wire;
 use crate::error::{Context, Result};
+use crate::sys::fd;
 
 /// Other tasks may run after each chunk of this size.
 const STDIN_CHUNK: usize = 256 << 10;
@@ -42,6 +44,11 @@ impl Streams {
             Self { stdin: stdin.1, stdout: stdout.0, stderr: stderr.0, request: request.1, reply: reply.0 };
         Ok((ours, [stdin.0, stdout.1, stderr.1, request.0, reply.1]))
     }
+}
+
+/// Returns once init has made the file for [`fill_stdin`], or has failed. A runner that is ready has it already.
+pub async fn await_stdin(socket: &OwnedFd) -> io::Result<()> {
+    fd::watch(socket.try_clone()?, Interest::READABLE)?.readable().await.map(drop)
 }
 
 /// Writes a runner's standard input, before its code runs. `socket` is the `stdin` of its [`Streams`].

@@ -72,16 +72,21 @@ impl Grant {
         }
         let memory = asked.memory.or(pinned.memory).unwrap_or(limits.memory);
         check_limit(&policy, "memory", memory, limits.memory)?;
+        if let Some((asked, max)) = asked.cpu_time.zip(limits.cpu_time) {
+            check_limit(&policy, "cpu_time", asked, max)?;
+        }
+        let cpu_time = asked.cpu_time.or(limits.cpu_time);
 
         let quota = caller.rule(&settings.config).map(|rule| rule.quota).unwrap_or_default();
         let within = |size: Size, quota: Option<Size>| quota.map_or(size, |max| max.min(size));
         let memory = within(memory, quota.memory);
         let disk = within(limits.disk, quota.disk);
         let has_variables = !pinned.env.is_empty() || !asked.env.is_empty();
-        if memory != limits.memory || disk != limits.disk || has_variables {
+        if memory != limits.memory || disk != limits.disk || cpu_time != limits.cpu_time || has_variables {
             let policy = Arc::make_mut(&mut policy);
             policy.limits.memory = memory;
             policy.limits.disk = disk;
+            policy.limits.cpu_time = cpu_time;
             policy.env.extend(asked.env.clone());
             policy.env.extend(pinned.env.clone());
         }

@@ -168,6 +168,14 @@ impl CallerQueue {
 }
 
 impl State {
+    fn release(&mut self, claim: &Claim, number: u64) {
+        let line = self.callers.get_mut(&claim.caller).expect("a ticket keeps its line");
+        line.running -= 1;
+        line.busy_sessions.retain(|(_, own)| *own != number);
+        self.running -= 1;
+        self.memory -= claim.memory;
+    }
+
     fn tidy_and_admit(&mut self, caller: &str) {
         let line = &self.callers[caller];
         if line.running == 0 && line.waiting.is_empty() && line.paused.is_empty() {
@@ -211,6 +219,22 @@ impl Ticket {
     pub async fn admitted(&mut self) {
         let _ = (&mut self.admitted).await;
     }
+
+    /// For one more slot for the same call, which does not count towards a full queue again.
+    pub fn further_claim(&self) -> Claim {
+        Claim { weight: 0, session: None, ..self.claim.clone() }
+    }
+
+    /// Lets other callers have its slot, and goes to the front of its own caller's line. It must have been admitted.
+    pub fn give_way(&mut self) {
+        let (admit, admitted) = oneshot::channel();
+        self.admitted = admitted;
+        let state = &mut *self.queue.0.lock();
+        state.release(&self.claim, self.number);
+        let line = state.callers.get_mut(&self.claim.caller).expect("a ticket keeps its line");
+        line.waiting.push_front(Waiter { number: self.number, claim: self.claim.clone(), admit });
+        state.admit();
+    }
 }
 
 impl Drop for Ticket {
@@ -220,10 +244,7 @@ impl Drop for Ticket {
         if let Some(place) = line.waiting.iter().position(|each| each.number == self.number) {
             line.waiting.remove(place);
         } else {
-            line.running -= 1;
-            line.busy_sessions.retain(|(_, number)| *number != self.number);
-            state.running -= 1;
-            state.memory -= self.claim.memory;
+            state.release(&self.claim, self.number);
         }
         state.tidy_and_admit(&self.claim.caller);
     }
@@ -283,6 +304,16 @@ mod tests {
         assert_eq!((admitted(&mut newcomer), admitted(&mut second)), (true, false));
         drop(newcomer);
         assert!(admitted(&mut second));
+    }
+
+    #[test]
+    fn a_long_call_gives_way_to_other_callers_and_not_to_its_own() {
+        let queue = Queue::new(Capacity { slots: 1, ..PLAIN });
+        let [mut long, mut own, mut other] = ["a", "a", "b"].map(|caller| join(&queue, caller, 1).unwrap());
+        long.give_way();
+        assert_eq!([&mut long, &mut own, &mut other].map(admitted), [false, false, true]);
+        drop(other);
+        assert_eq!([&mut long, &mut own].map(admitted), [true, false]);
     }
 
     #[test]

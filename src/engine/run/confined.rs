@@ -17,7 +17,7 @@ use super::install_port::{InstallClock, InstallPort, InstallPortFeed};
 use crate::egress::{ACCEPT_PAUSE, NetworkReport, Relay};
 use crate::engine::spec::Spec;
 use crate::error::{Context, Error, Result};
-use crate::sandbox::{Ending, Event, Order, Sandbox, SessionEvent, Streams, Template};
+use crate::sandbox::{Activity, Ending, Event, Order, Sandbox, SessionEvent, Streams, Template};
 use crate::upstream::{self, Broker};
 
 /// Through published ports, at once. More wait in the listener's backlog.
@@ -59,6 +59,7 @@ pub enum Milestone {
     Forked(OwnedFd),
     Terminal(OwnedFd),
     Tally(Ending),
+    Activity(Activity),
     Session(SessionEvent),
     Ended(Ending),
 }
@@ -193,6 +194,7 @@ impl Confined {
                 (Event::Forked(child), _) => return Ok(Milestone::Forked(child)),
                 (Event::Terminal(master), _) => return Ok(Milestone::Terminal(master)),
                 (Event::Tally(tally), _) => return Ok(Milestone::Tally(tally)),
+                (Event::Activity(activity), _) => return Ok(Milestone::Activity(activity)),
                 (Event::Session(event), _) => return Ok(Milestone::Session(event)),
                 (Event::Written(bytes), _) => {
                     let _ = self.counting.pop_front().map(|answer| answer.send(bytes));

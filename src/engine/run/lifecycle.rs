@@ -25,7 +25,7 @@ use crate::engine::tasks::Tasks;
 use crate::error::{Context, Error, Result};
 use crate::policy::Policy;
 use crate::protocol::{Capture, Failure};
-use crate::sandbox::{Command, Order, Spawner, Template, fill_stdin};
+use crate::sandbox::{Command, Order, Spawner, Template, await_stdin, fill_stdin};
 
 /// Of what a runner prints before it is given code.
 const MAX_STARTUP_OUTPUT: u64 = 4096;
@@ -135,6 +135,16 @@ impl Run {
             Some(stdin) => fill_stdin(stdin, input).await,
             None => Ok(()),
         }
+    }
+
+    /// Starts the command of a spec that had none, with `input` as a runner has it. Its output stays ours to read.
+    pub async fn start_program(&mut self, command: Command, input: &[u8]) -> Result<()> {
+        if let Some(stdin) = self.stdin.as_ref().filter(|_| !input.is_empty()) {
+            await_stdin(stdin).await.cannot(|| "wait for the sandbox")?;
+            fill_stdin(stdin, input).await?;
+        }
+        self.supervisor.confined.sandbox.order(&Order::Start(command)).await;
+        Ok(())
     }
 
     /// Forwards a port of the host's loopback to one of the run's.

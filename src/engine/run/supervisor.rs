@@ -1,15 +1,18 @@
 //! Holds a run to its time, its disk and its caller's will, and ends it when one of them says so.
 
+mod own_time;
+
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::own_time::OwnTime;
 use super::confined::{Confined, Milestone};
 use super::ended::{Ended, Stop};
 use crate::engine::disk::{Breach, DiskWatch, WriteCount};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::policy::{Policy, Span};
 use crate::sandbox::{Ending, Order, ProcessStatus};
 
@@ -32,11 +35,13 @@ pub struct Watch<'a> {
     pub cancel: &'a CancellationToken,
     /// To pass on to a streamed command.
     pub signals: Option<&'a mut mpsc::Receiver<i32>>,
+    /// The `timeout` is of its [`OwnTime`]. Its wall time is still held to the policy's `max_timeout`.
+    pub counts_own_time: bool,
 }
 
 impl<'a> Watch<'a> {
     pub fn new(policy: &'a Policy, timeout: Span, cancel: &'a CancellationToken) -> Self {
-        Self { policy, timeout, cancel, signals: None }
+        Self { policy, timeout, cancel, signals: None, counts_own_time: false }
     }
 }
 
@@ -75,7 +80,10 @@ impl Supervisor {
     }
 
     pub async fn until_end(&mut self, mut watch: Watch<'_>) -> Result<Ended> {
-        let first = self.race(&mut watch, std::future::pending::<()>()).await?;
+        let first = match watch.counts_own_time {
+            true => Box::pin(self.race_in_own_time(&watch)).await?,
+            false => self.race(&mut watch, std::future::pending::<()>()).await?,
+        };
         if !matches!(first, First::Stop(Stop::Timeout)) || watch.signals.is_none() {
             return Ok(self.end(&watch, first).await);
         }
@@ -84,6 +92,34 @@ impl Supervisor {
         let mut grace = Watch::new(watch.policy, Span(TERMINATE_WITHIN), watch.cancel);
         let last = self.race(&mut grace, std::future::pending::<()>()).await?;
         Ok(Ended { stop: Some(Stop::Timeout), ..self.end(&watch, last).await })
+    }
+
+    /// Fails if the host is so busy that the run cannot have its time within the policy's `max_timeout`.
+    async fn race_in_own_time(&mut self, watch: &Watch<'_>) -> Result<First<()>> {
+        let start = Instant::now();
+        let limit = watch.timeout.0;
+        let max_wall = watch.policy.limits.max_timeout;
+        let mut own = OwnTime::new(start);
+        while own.used < limit {
+            let left = Span(max_wall.0.saturating_sub(start.elapsed()));
+            let mut wall = Watch::new(watch.policy, left, watch.cancel);
+            let mut first = self.race(&mut wall, sleep(own.pause(limit))).await?;
+            if let First::Wanted(()) = first {
+                self.confined.sandbox.order(&Order::Sample).await;
+                first = self.race(&mut wall, std::future::pending()).await?;
+            }
+            match first {
+                First::Milestone(Milestone::Activity(activity)) => own.add(activity, Instant::now()),
+                // With a `timeout` near that bound, even a quiet host leaves it a little short.
+                First::Stop(Stop::Timeout) if own.used < limit.mul_f64(0.9) => {
+                    let error =
+                        format!("the host is too busy: the run did not get its time within {max_wall}");
+                    return Err(Error::new(error));
+                }
+                first => return Ok(first),
+            }
+        }
+        Ok(First::Stop(Stop::Timeout))
     }
 
     /// For an idle run, which is left going if it is `wanted` first. An end that has begun is seen through, or its

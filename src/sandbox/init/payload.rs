@@ -2,6 +2,8 @@
 
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr};
+use std::fs::File;
+use std::io::BufReader;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -15,6 +17,7 @@ use nix::unistd::{Pid, chdir, execve};
 
 use crate::sandbox::confinement::{Confinement, follow};
 use crate::sandbox::failure::{During, SetupFailure, Step};
+use crate::sandbox::packed::unpack;
 use crate::sandbox::plan::{Command, Plan};
 use crate::sandbox::protocol::SandboxReport;
 use crate::sandbox::wire;
@@ -22,6 +25,7 @@ use crate::sys::{fd, process, tty};
 
 /// Descriptors 0 to 4.
 const STREAMS: usize = 5;
+const REQUEST: usize = 3;
 
 /// Confines this process, and `then` goes on with the gate.
 pub fn main(
@@ -53,6 +57,11 @@ fn confine(confinement: &Confinement, ruleset: OwnedFd, gate: &OwnedFd) -> Resul
 /// Waits for the run's one command, and execs it.
 pub fn start(gate: &OwnedFd, pipes: &[OwnedFd]) -> Result<Infallible, SetupFailure> {
     let Some((command, _)) = wire::receive::<Command>(gate).during(Step::Streams)? else { process::exit(0) };
+    if let Some(folder) = &command.unpack_into {
+        let request = File::from(pipes[REQUEST].try_clone().during(Step::Streams)?);
+        unpack(BufReader::with_capacity(64 << 10, request), folder.as_ref())
+            .during(Step::place(folder.as_ref()))?;
+    }
     prepare(&command, pipes, |master| wire::send(gate, &SandboxReport::Terminal, &[master]))?;
     exec(&command).during(Step::Exec)
 }

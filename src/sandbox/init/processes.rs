@@ -70,6 +70,12 @@ pub fn stats() -> io::Result<Vec<Stat>> {
     Ok(pids()?.filter_map(|pid| Process::new(pid).ok()?.stat().ok()).collect())
 }
 
+/// Whether any thread is running, or waits for a core or a disk.
+pub fn has_runnable_thread() -> io::Result<bool> {
+    let threads = pids()?.filter_map(|pid| Process::new(pid).ok()?.tasks().ok()).flatten();
+    Ok(threads.filter_map(|thread| thread.ok()?.stat().ok()).any(|stat| matches!(stat.state, 'R' | 'D')))
+}
+
 /// The id of the run's newest process or thread.
 pub fn last_pid() -> io::Result<i32> {
     let text = std::fs::read_to_string("/proc/loadavg")?;

@@ -15,9 +15,10 @@ use super::meminfo::MemoryInfo;
 use super::meter::Watchdog;
 use super::network::{self, Connects};
 use super::notify::Notifier;
+use super::processes::has_runnable_thread;
 use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sandbox::plan::{Metering, Plan};
-use crate::sandbox::protocol::{CommandReport, Ending, Order, ProcessStatus, SandboxReport};
+use crate::sandbox::protocol::{Activity, CommandReport, Ending, Order, ProcessStatus, SandboxReport};
 use crate::sandbox::{seccomp, wire};
 use crate::sys::process::{self, Change};
 
@@ -219,6 +220,11 @@ impl InitLoop<'_> {
             Some((Order::Tally, _)) => self.tally()?,
             Some((Order::CountWrites, _)) => {
                 wire::send(self.control, &SandboxReport::Written(self.meter.written_bytes()), &[])?;
+            }
+            Some((Order::Sample, _)) => {
+                let cpu_time = self.meter.cpu_time(self.ending.cpu_time)?;
+                let activity = Activity { cpu_time, is_runnable: has_runnable_thread()? };
+                wire::send(self.control, &SandboxReport::Activity(activity), &[])?;
             }
             Some((Order::Namespaces, _)) => super::namespaces::lend(self.control)?,
             Some((Order::Socket, _)) => network::lend_socket(self.control)?,
