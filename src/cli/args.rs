@@ -261,6 +261,9 @@ pub struct RunArgs {
 
 #[derive(Subcommand)]
 pub enum McpAction {
+    /// Pass connections to the Python package, whose socket is standard input
+    #[command(hide = true)]
+    Connect(Options),
     /// Add sandboxd to a client's configuration, with the options given here
     Install {
         client: McpClient,

@@ -5,6 +5,7 @@ mod args;
 mod ask;
 mod backend;
 mod bridge;
+mod broker;
 mod cache;
 mod changes;
 mod clients;
@@ -129,6 +130,9 @@ fn any_command(engine: EngineChoice, action: CliCommand) -> Result<u8> {
         }
         CliCommand::Mcp { action: None, options } => {
             bridge::main(Backend::choose(&engine, &options, EngineLifetime::Long)?, &options)
+        }
+        CliCommand::Mcp { action: Some(McpAction::Connect(options)), .. } => {
+            broker::main(|| Backend::choose(&engine, &options, EngineLifetime::Long))
         }
         CliCommand::Policy(PolicyAction::List) => policies::list(&engine),
         CliCommand::Policy(PolicyAction::Show { policy }) => policies::show(&engine, &policy),

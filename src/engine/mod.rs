@@ -21,6 +21,7 @@
 mod admins;
 mod admission;
 mod code;
+mod collected;
 mod confined_servers;
 mod denials;
 mod disk;
@@ -53,6 +54,7 @@ mod workspaces;
 #[cfg(feature = "http")]
 pub(crate) use admission::check_workspace_name;
 pub(crate) use admission::{Call, Caller, HttpHooks, Progress, Settings};
+pub(crate) use collected::{CollectedExec, MAX_COLLECTED};
 pub(crate) use exec::{Attachment, Started};
 pub use facade::Engine;
 pub(crate) use live_output::LiveOutput;

@@ -36,6 +36,11 @@ impl Failure {
         self
     }
 
+    pub fn with_errno(mut self, errno: nix::errno::Errno) -> Self {
+        self.0.set_errno(errno);
+        self
+    }
+
     pub fn kind(&self) -> ErrorKind {
         self.0.cause.as_ref().map_or(ErrorKind::Other, |cause| cause.kind())
     }

@@ -41,6 +41,9 @@ pub struct Outcome {
     /// What went wrong, for a model to act on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// The name of the error number, such as `ENOENT`, if a file could not be used or a command executed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub errno: Option<String>,
     /// The parts of `error`, where the failure is ours and not the code's.
     #[serde(skip)]
     pub(crate) cause: Option<Box<Error>>,
@@ -225,6 +228,10 @@ impl Outcome {
             self.result = json::offload(raw.len(), move || json::to_value(&raw).ok()).await;
         }
         self
+    }
+
+    pub(crate) fn set_errno(&mut self, errno: nix::errno::Errno) {
+        self.errno = Some(format!("{errno:?}"));
     }
 
     pub(crate) fn add_notice(&mut self, notice: String) {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::arguments::{self, ArgumentRules};
 use super::output::{Audience, ToolOutput};
-use crate::engine::{Caller, Engine, Offer, Request};
+use crate::engine::{Caller, CollectedExec, Engine, Offer, Request};
 use crate::error::Result;
 use crate::json;
 use crate::protocol::{Outcome, Terms, Verdict};
@@ -72,6 +72,8 @@ pub enum Dispatch {
     Done(ToolOutput),
     /// The engine is to run this.
     Run(Box<Request>),
+    /// The engine is to run this command.
+    Exec(Box<CollectedExec>),
 }
 
 impl Dispatch {

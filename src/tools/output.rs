@@ -93,7 +93,7 @@ impl ToolOutput {
         let mut object = outcome.to_json();
         if let Value::Object(object) = &mut object {
             object.retain(|key, _| {
-                ["success", "outcome", "error", "denials", "notice", "duration_ms", "run_id"]
+                ["success", "outcome", "error", "errno", "denials", "notice", "duration_ms", "run_id"]
                     .contains(&key.as_str())
             });
             if let Value::Object(own) = own {

@@ -9,12 +9,13 @@ use super::cut::cut;
 use super::definition::{Category, Dispatch, DynTool, ToolContext};
 use super::describe::{describe_all, describe_server};
 use super::feed::OutputFeed;
-use super::list::TOOLS;
+use super::list::{PROGRAM_TOOLS, TOOLS};
 use super::output::{Audience, ToolOutput};
 use crate::config::Config;
-use crate::engine::{Caller, Engine, Progress};
+use crate::engine::{Caller, Engine, MAX_COLLECTED, Progress};
 use crate::error::{Error, ErrorKind, Result};
 use crate::languages::{Language, Mode, Runner, SHELL};
+use crate::policy::Size;
 use crate::protocol::{Outcome, Terms, Verdict};
 
 pub struct ToolCall<'a> {
@@ -44,7 +45,23 @@ fn find(engine: &Engine, caller: &Caller, name: &str) -> Result<&'static dyn Dyn
     })
 }
 
-/// Fails as [`call`] would.
+fn find_for(
+    engine: &Engine,
+    caller: &Caller,
+    name: &str,
+    audience: Audience,
+) -> Result<&'static dyn DynTool> {
+    match PROGRAM_TOOLS.iter().find(|(tool, _)| audience == Audience::Program && tool.name() == name) {
+        Some((tool, needed)) if engine.offers(caller, needed, false) => Ok(*tool),
+        Some((_, needed)) => {
+            Err(Error::new(format!("`{name}` is only for callers who have the tool `{needed}`"))
+                .or_kind(ErrorKind::NotFound))
+        }
+        None => find(engine, caller, name),
+    }
+}
+
+/// Fails as [`call`] would for a listed tool.
 pub fn check_offered(engine: &Engine, caller: &Caller, name: &str) -> Result<()> {
     find(engine, caller, name).map(drop)
 }
@@ -102,7 +119,7 @@ pub async fn call(
     cancel: &CancellationToken,
 ) -> Result<ToolOutput> {
     let ToolCall { name, arguments, audience, progress, output } = call;
-    let tool = find(engine, caller, name)?;
+    let tool = find_for(engine, caller, name, audience)?;
     let context = ToolContext { engine, caller, audience, tool };
     let dispatch = match tool.start(arguments, context).await {
         Ok(dispatch) => dispatch,
@@ -110,6 +127,13 @@ pub async fn call(
     };
     let (mut output, terms) = match dispatch {
         Dispatch::Done(output) => (output, Terms::default()),
+        Dispatch::Exec(mut command) => {
+            if let Some(feed) = output {
+                command.live = feed.sink(Size(MAX_COLLECTED));
+            }
+            let outcome = Box::pin(engine.exec_collected(caller, *command, cancel)).await;
+            (ToolOutput::of(outcome, audience).await, Terms::default())
+        }
         Dispatch::Run(mut request) => {
             request.progress = progress;
             request.is_for_model = audience != Audience::Program;

@@ -20,6 +20,7 @@ pub use helper::{HelperReport, helper_policy, run_helper};
 pub use host::SandboxHost;
 pub use install_port::{INSTALL_ADDRESS, InstallPort};
 pub use lifecycle::Run;
+pub use pipes::{Output, feed};
 pub use reply::{RunnerAnswer, output_limits, read_answer};
 pub use session_link::{Attendance, LeftoverOutput, SessionLink};
 pub use supervisor::Watch;

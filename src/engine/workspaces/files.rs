@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use nix::errno::Errno;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::file_work::FileWork;
@@ -84,6 +85,13 @@ fn kind_of(cause: &io::Error) -> ErrorKind {
         _ if cause.raw_os_error() == Some(libc::ELOOP) => ErrorKind::Conflict,
         _ => ErrorKind::Other,
     }
+}
+
+/// Our own errors have a kind and no number.
+fn errno_of(cause: &io::Error) -> Option<Errno> {
+    let usual = [Errno::ENOENT, Errno::EACCES, Errno::EISDIR, Errno::ENOTDIR, Errno::EINVAL];
+    let of_kind = || usual.into_iter().find(|errno| io::Error::from(*errno).kind() == cause.kind());
+    cause.raw_os_error().map(Errno::from_raw).or_else(of_kind)
 }
 
 pub(super) fn absent() -> io::Error {
@@ -192,7 +200,9 @@ impl Files {
         let error = Error::new(format!("cannot {action}: {cause}")).or_kind(kind_of(&cause));
         match cause.downcast::<NoRoom>() {
             Ok(lack) => Failure::new(Verdict::Disk, error).with_denial(self.denial(lack)),
-            Err(_) => Failure::new(Verdict::Error, error),
+            Err(cause) => {
+                errno_of(&cause).into_iter().fold(Failure::new(Verdict::Error, error), Failure::with_errno)
+            }
         }
     }
 

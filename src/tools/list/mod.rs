@@ -1,8 +1,11 @@
 //! The list of tools, each defined in a file beside this one.
 
 mod close_session;
+mod delete_workspace;
 mod edit_file;
+mod exec;
 mod execute_code;
+mod find_session;
 mod install_package;
 mod list_files;
 mod read_file;
@@ -32,4 +35,11 @@ pub static TOOLS: &[&dyn DynTool] = &[
     &search_tools::SearchTools,
     &run_skill::RunSkill,
     &save_skill::SaveSkill,
+];
+
+/// Only for programs, and never listed. A caller has each if it has the tool of [`TOOLS`] that is named beside it.
+pub static PROGRAM_TOOLS: &[(&dyn DynTool, &str)] = &[
+    (&exec::ExecCommand, "shell"),
+    (&find_session::FindSession, "close_session"),
+    (&delete_workspace::DeleteWorkspace, "write_file"),
 ];
