@@ -36,6 +36,7 @@ mod drafts;
 mod egress;
 mod engine;
 mod error;
+mod images;
 mod json;
 mod languages;
 mod packages;

@@ -224,7 +224,7 @@ async fn provide(
     toolchain: &'static dyn Toolchain,
     sources: &Sources,
 ) -> Result<Provided, Failure> {
-    parts.planner.installed.runtimes(Some(toolchain)).await.get(toolchain)?;
+    parts.planner.installed.for_policy(&grant.policy, Some(toolchain)).await?.get(toolchain)?;
     let Some((manager, needs)) = toolchain.package_manager().zip(sources.needs.as_ref()) else {
         return Ok(Provided::default());
     };

@@ -7,7 +7,7 @@ use super::disk::DiskWatch;
 use super::installs::{self, Installs, SessionPackages};
 use super::run::SandboxHost;
 use super::spec::Spec;
-use super::toolchains::{BuildCaches, Installed, StartupCaches};
+use super::toolchains::{BuildCaches, BuildWait, Installed, StartupCaches};
 use super::upstream_tools::UpstreamTools;
 use super::workspaces::Leases;
 use crate::error::Result;
@@ -33,7 +33,8 @@ impl Planner {
 
     /// The folders for a new session's packages.
     pub async fn session_packages(&self, grant: &Grant, runner: Option<Runner>) -> Result<SessionPackages> {
-        let runtimes = self.installed.runtimes(runner.map(|runner| runner.toolchain)).await;
+        let runtimes =
+            self.installed.for_policy(&grant.policy, runner.map(|runner| runner.toolchain)).await?;
         let lacks_build_cache = |toolchain: &'static dyn Toolchain| {
             let is_built =
                 runtimes.get(toolchain).is_ok_and(|it| self.build_caches.built(toolchain, it).is_some());
@@ -59,8 +60,13 @@ impl Planner {
             return Err(Failure::at_limit("cpus", error, hint));
         }
         let toolchain = runner.map(|runner| runner.toolchain);
-        let runtimes = self.installed.runtimes(toolchain).await;
-        let mut spec = Spec::new(self.host.machine, &grant.caller, policy, runtimes.tree.clone());
+        let runtimes = self.installed.for_policy(policy, toolchain).await?;
+        // The host's own were built before the call took a slot.
+        if let Some(toolchain) = toolchain.filter(|_| runtimes.image.is_some()) {
+            let wait = BuildWait::new(grant.progress.clone());
+            self.build_caches.build_for(toolchain, &runtimes, grant.config().min_free_disk, &wait).await?;
+        }
+        let mut spec = Spec::on(self.host.machine, &grant.caller, policy, &runtimes);
         spec.plan.is_session = session.is_some();
         spec.may_fork = grant.may_park && session.is_none();
         // Even a relay that allows nothing learns which hosts a build wants.

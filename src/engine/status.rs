@@ -101,7 +101,7 @@ impl Engine {
         };
         let policies: Vec<_> = Grant::all(&settings, caller).into_iter().map(as_offered).collect();
         let servers = settings.servers.list.iter().map(|server| server.name.clone());
-        let runtimes = self.parts.planner.installed.known();
+        let runtimes = self.parts.planner.installed.known_for(policies.first().map(Arc::as_ref));
         Offer {
             servers: servers
                 .filter(|name| policies.iter().any(|policy| policy.tools.reaches(name)))

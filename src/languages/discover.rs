@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -14,12 +14,14 @@ use super::layout::{GUEST_DIR, Tree};
 use super::package_manager::InstallerProgram;
 use super::probe::{self, Unusable};
 use super::registry::{TOOLCHAINS, managers};
+use super::root::SystemRoot;
 use super::runtime::{Runtime, Stamp, stamp};
 use super::setup::RUN_SETUP;
 use super::system::{PackagedEtc, system_tree};
 use super::toolchain::{Discovery, Toolchain};
 use crate::config::{RuntimePaths, places};
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::images::StoredImage;
 use crate::sandbox::{Access, Entry, Owner};
 use crate::store::{Store, make_private, set_aside, write_atomically};
 
@@ -46,6 +48,20 @@ pub struct Runtimes {
     pub tree: Tree,
     /// The host folder with the runners' files.
     pub guest_files: PathBuf,
+    pub root: SystemRoot,
+    /// `None` for the host's own.
+    pub image: Option<ImageBase>,
+}
+
+/// What the runtimes of an image were made from.
+#[derive(Debug)]
+pub struct ImageBase {
+    pub stored: StoredImage,
+    pub host: Arc<Runtimes>,
+    /// The toolchains whose runtime is the host's, by name.
+    pub(super) lent: Vec<&'static str>,
+    /// In place of [`Runtimes::tree`], for a run that may change the image's folders.
+    pub writable_tree: Tree,
 }
 
 /// Probing takes up to a second, so its result is kept while the candidates stay the same.
@@ -59,7 +75,7 @@ pub struct Probed {
 }
 
 /// All that a probe's result depends on, beside the program that it finds.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Search {
     candidates: Vec<(PathBuf, Stamp)>,
     /// What pyenv's shims go by, or the runtime that an installer was asked with.
@@ -98,7 +114,36 @@ impl Search {
     }
 }
 
+impl Probed {
+    /// The result of no search.
+    pub(super) fn of(runtime: Result<Runtime>) -> Self {
+        Self { search: Search::default(), runtime, too_old: None }
+    }
+}
+
 impl Runtimes {
+    pub(super) fn with_image(
+        image: ImageBase,
+        root: SystemRoot,
+        found: BTreeMap<String, Probed>,
+        tree: Tree,
+    ) -> Self {
+        Self {
+            found,
+            installer_candidates: Vec::new(),
+            etc: PackagedEtc::default(),
+            tree,
+            guest_files: image.host.guest_files.clone(),
+            root,
+            image: Some(image),
+        }
+    }
+
+    /// These themselves, unless they are an image's.
+    pub fn of_host(self: &Arc<Self>) -> &Arc<Self> {
+        self.image.as_ref().map_or(self, |image| &image.host)
+    }
+
     /// The toolchains that have to be found, each with what came of that.
     pub fn all(&self) -> impl Iterator<Item = (&'static dyn Toolchain, &Probed)> {
         TOOLCHAINS.into_iter().filter_map(|toolchain| Some((toolchain, self.found.get(toolchain.name())?)))
@@ -171,7 +216,16 @@ impl Finder {
         tree.insert(GUEST_DIR.into(), Entry::bind(&self.guest_files, Access::Read, Owner::System));
         let installers = managers().filter_map(|manager| manager.installer());
         let installer_candidates = installers.flat_map(|installer| self.candidates(installer)).collect();
-        Runtimes { found, installer_candidates, etc, tree, guest_files: self.guest_files.clone() }
+        let guest_files = self.guest_files.clone();
+        Runtimes {
+            found,
+            installer_candidates,
+            etc,
+            tree,
+            guest_files,
+            root: SystemRoot::host(),
+            image: None,
+        }
     }
 
     /// The program that installs packages for `runtime`. Only installs need it, so a start does not look. Blocks.

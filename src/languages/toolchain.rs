@@ -26,6 +26,11 @@ pub trait Toolchain: Sync {
         None
     }
 
+    /// What one of those needs, which an image may lack.
+    fn needs_program(&self) -> Option<&'static str> {
+        None
+    }
+
     fn package_manager(&self) -> Option<Manager> {
         None
     }
@@ -172,6 +177,16 @@ pub trait Discovery: Sync {
     }
 
     fn probe(&self, found: &Path) -> Result<Runtime, Unusable>;
+
+    /// The arguments with which an image's copy prints its version, and then any paths, a line each.
+    fn image_question(&self) -> &'static [&'static str];
+
+    fn read_image_paths(&self, _paths: &[&Path], _runtime: &mut Runtime) {}
+
+    /// Whether the host's copy can serve on an image that has none.
+    fn needs_only_libc(&self) -> bool {
+        false
+    }
 
     /// The hint for a host that lacks it.
     fn how_to_install(&self) -> &'static str;

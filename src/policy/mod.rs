@@ -2,6 +2,7 @@
 
 mod catalog;
 pub(crate) mod document;
+mod image;
 pub mod network;
 mod paths;
 pub(crate) mod project;
@@ -17,6 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use catalog::{Catalog, is_plain_name};
+pub use image::{ImageName, RootMode};
 pub use paths::{HiddenPath, PathMatch, PathPattern, ShownPath, anchored, extend_search_path};
 pub use tools::Tools;
 pub use values::{AbsolutePath, Cores, EnvName, EnvValue, Size, Span, SyscallName};
@@ -32,6 +34,9 @@ pub struct Policy {
     /// One line on what the policy is for.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub description: String,
+    /// The root file system to use in place of the host's `/usr`. `sandboxctl image list` shows the names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<ImageName>,
     pub filesystem: Filesystem,
     pub network: network::Network,
     pub limits: Limits,
@@ -79,6 +84,9 @@ pub struct Filesystem {
     pub home: WorkspaceMode,
     /// Show the user's toolchains read-only, without their credentials, and keep the order of `PATH`.
     pub toolchains: bool,
+    /// Whether the run can change its image's folders, for as long as it lasts.
+    #[serde(skip_serializing_if = "RootMode::is_read_only")]
+    pub root: RootMode,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

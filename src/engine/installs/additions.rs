@@ -101,7 +101,8 @@ impl Additions {
         let config = &grant.config().packages;
         let manager = new[0].manager;
         new.iter().try_for_each(|wanted| rules::check_asked(config, wanted))?;
-        let runtimes = environments.installer.installed.runtimes(Some(toolchain_of(manager))).await;
+        let runtimes =
+            environments.installer.installed.for_policy(&grant.policy, Some(toolchain_of(manager))).await?;
         let mut update = self.records.update(grant).await?;
         let base: Arc<Lock> = update.locks.get(&manager).cloned().unwrap_or_default();
         let target = InstallTarget { grant, manager, runtime: runtimes.get(toolchain_of(manager))? };

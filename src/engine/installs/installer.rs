@@ -163,9 +163,15 @@ impl Installer {
         InstallTarget { grant, manager, runtime }: InstallTarget<'_>,
         network: &Network,
     ) -> Result<Spec> {
-        let runtimes = self.installed.runtimes(None).await;
+        let toolchain = toolchain_of(manager);
+        let runtimes = self.installed.for_policy(&grant.policy, None).await?;
+        // What this installs is filed under `runtime`, and so must not come from another image.
+        if runtimes.image.is_some() && runtimes.get(toolchain)? != runtime {
+            return Err(Error::new("the image was replaced meanwhile").hint("try again"));
+        }
+        let runtimes = runtimes.origin(toolchain);
         let policy = helper_policy();
-        let mut spec = Spec::new(self.host.machine, &grant.caller, &policy, runtimes.tree.clone());
+        let mut spec = Spec::on(self.host.machine, &grant.caller, &policy, runtimes);
         self.host.add_network(&mut spec, network).await?;
         // A mirror on the host's loopback is outside too.
         spec.plan.relay = "127.0.0.0/8".parse().ok();
@@ -183,9 +189,9 @@ impl Installer {
         if let Some((name, installer)) = self.installed.installer(manager).await {
             installer.runtime?.show(&[name], &mut spec.plan.tree);
         }
-        let toolchain = toolchain_of(manager);
+        runtimes.make_room_in_image(&mut spec.plan.tree)?;
         let wait = BuildWait::new(grant.progress.clone());
-        self.build_caches.build(grant.config().min_free_disk, &wait, |each, _| each == toolchain).await?;
+        self.build_caches.build_for(toolchain, runtimes, grant.config().min_free_disk, &wait).await?;
         let cache = self.build_caches.built(toolchain, runtime);
         spec.add_runtime(
             toolchain,

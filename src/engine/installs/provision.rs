@@ -182,7 +182,7 @@ impl Installs {
         grant: &Grant,
         manager: Manager,
     ) -> Result<Option<Arc<Environment>>> {
-        let runtimes = self.installer().installed.runtimes(None).await;
+        let runtimes = self.installer().installed.for_policy(&grant.policy, None).await?;
         let found = self.find(grant, &runtimes, Some(manager), Retry::Later).await?;
         Ok(found.environments.into_iter().find(|(owner, _)| *owner == manager).map(|(_, found)| found))
     }
@@ -352,7 +352,7 @@ impl Installs {
     /// Installs the policy's `preload` list, and returns its packages with their versions.
     pub async fn preload(&self, mut grant: Grant) -> Result<Vec<String>> {
         Arc::make_mut(&mut grant.policy).filesystem.workspace = WorkspaceMode::Ephemeral;
-        let runtimes = self.installer().installed.runtimes(None).await;
+        let runtimes = self.installer().installed.for_policy(&grant.policy, None).await?;
         for wanted in preloads(&grant.policy)? {
             runtimes.get(toolchain_of(wanted.manager))?;
         }

@@ -216,7 +216,10 @@ impl InstallServer<'_> {
             return Ok(());
         }
         let installer = self.installs.installer();
-        let runtimes = installer.installed.runtimes(None).await;
+        let runtimes = match &spec.image {
+            Some(image) => image.0.clone(),
+            None => installer.installed.runtimes(None).await,
+        };
         let mut tree = Tree::new();
         let runtime = runtimes.get(toolchain_of(manager))?;
         manager.show(&environment.folder, true, runtime, &mut tree, &mut Default::default());

@@ -17,7 +17,7 @@ pub async fn try_install(installer: &Installer, grant: &Grant, sample: Requireme
         return Ok(InstallTrial::Untried(refusal.message));
     }
     let manager = sample.manager;
-    let runtimes = installer.installed.runtimes(None).await;
+    let runtimes = installer.installed.for_policy(&grant.policy, None).await?;
     let Ok(runtime) = runtimes.get(toolchain_of(manager)) else {
         return Ok(InstallTrial::Untried(format!("it needs {}", toolchain_of(manager))));
     };

@@ -182,7 +182,9 @@ pub fn may_park(spec: &Spec, grant: &Grant) -> bool {
     let loads_code = |name: &str| {
         LOADER_VARIABLES.contains(&name) || TOOLCHAINS.iter().any(|it| it.code_variables().contains(&name))
     };
-    let starts_early = spec.command.runner && grant.policy.env.keys().any(|name| loads_code(&name.0));
+    let from_image = spec.image_variables().map(|(name, _)| name);
+    let mut names = grant.policy.env.keys().map(|name| &*name.0).chain(from_image);
+    let starts_early = spec.command.runner && names.any(loads_code);
     grant.may_park && !starts_early && grant.config().max_parked > 0
 }
 

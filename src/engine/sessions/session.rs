@@ -15,7 +15,7 @@ use crate::engine::disk::DiskWatch;
 use crate::engine::installs::{InstallRequests, SessionPackages};
 use crate::engine::planner::Planner;
 use crate::engine::run::{InstallPort, Run, SessionLink, SessionProcess, output_limits};
-use crate::engine::spec::Spec;
+use crate::engine::spec::{HeldImage, Spec};
 use crate::packages::Environment;
 use crate::policy::Policy;
 use crate::protocol::Failure;
@@ -52,6 +52,7 @@ struct Basis {
     workspace: Option<(u64, u64)>,
     workspace_can_grow: bool,
     draft: Option<DraftMount>,
+    image: Option<HeldImage>,
 }
 
 /// A call takes out the one that it uses.
@@ -94,6 +95,7 @@ impl Session {
             workspace: None,
             workspace_can_grow: spec.workspace_can_grow(),
             draft: spec.plan.draft.clone(),
+            image: spec.image.clone(),
         };
         let mut run = Run::start(&planner.host, spec, None, false).await?;
         let install_port = Mutex::new(run.take_install_port());
@@ -129,6 +131,7 @@ impl Session {
         self.has_policy_of(grant)
             && basis.tools == spec.tools
             && basis.draft == spec.plan.draft
+            && basis.image == spec.image
             && basis.workspace == identity(disk)
             && (basis.workspace_can_grow || !spec.workspace_can_grow())
     }

@@ -17,7 +17,8 @@ use crate::store::make_private;
 impl Spec {
     /// Sets the variables of the user's toolchains, and returns what must be shown of them.
     pub async fn add_user_toolchains(&mut self, policy: &Policy) -> UserToolchains {
-        if !policy.filesystem.toolchains {
+        // They were built for the host's own libraries.
+        if !policy.filesystem.toolchains || self.image.is_some() {
             return UserToolchains::default();
         }
         let project = policy.start_in.clone();

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::image::HeldImage;
 use super::view::{self, Guarded, Identities, ViewGuards};
 use crate::blocking::blocking;
 use crate::egress::{Relay, STAND_INS};
@@ -57,6 +58,7 @@ pub struct Spec {
     pub tools: Option<upstream::ToolAccess>,
     /// Held, so that the cache keeps them.
     pub environments: Vec<(Manager, Arc<Environment>)>,
+    pub image: Option<HeldImage>,
     /// Why packages that the run should have are missing.
     pub lacking: Option<String>,
     pub plan: Plan,
@@ -108,6 +110,7 @@ impl Spec {
             network: None,
             tools: None,
             environments: Vec::new(),
+            image: None,
             lacking: None,
             plan: Plan {
                 tree,
@@ -127,6 +130,24 @@ impl Spec {
                     .any(|it| matches!(it.writes, Writes::Discarded | Writes::Drafted)),
             },
         }
+    }
+
+    /// As [`Self::new`], on the host's system or the image that `runtimes` are of.
+    pub fn on(machine: HostFacts, caller: &str, policy: &Policy, runtimes: &Arc<Runtimes>) -> Self {
+        let Some(image) = &runtimes.image else {
+            return Self::new(machine, caller, policy, runtimes.tree.clone());
+        };
+        let is_writable = !policy.filesystem.root.is_read_only();
+        let tree = if is_writable { &image.writable_tree } else { &runtimes.tree };
+        let mut spec = Self::new(machine, caller, policy, tree.clone());
+        runtimes.add_image_variables(&mut spec.command.env);
+        spec.image = Some(HeldImage(runtimes.clone()));
+        spec
+    }
+
+    /// The variables that its image sets, with their values.
+    pub fn image_variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.image.iter().flat_map(|image| image.0.image_variables())
     }
 
     pub fn bind(&mut self, place: &str, source: impl AsRef<Path>, access: Access, owner: Owner) {
@@ -184,6 +205,9 @@ impl Spec {
 
     /// Masks what the policy hides, and what is ours, in the folders that every run sees.
     pub fn hide_in_system(&mut self, settings: &Settings, policy: &Policy) {
+        if self.image.is_some() {
+            return;
+        }
         let hidden = policy.filesystem.hide.iter().map(|path| resolve(&path.0));
         let mut hidden: Vec<PathBuf> = hidden.filter(|path| is_system_path(path)).collect();
         hidden.extend_from_slice(&settings.private_in_system);
@@ -282,12 +306,13 @@ impl Spec {
             let views = settings.policies.values().flat_map(|policy| policy.views());
             let guarded = Guarded {
                 private: &settings.private_paths,
-                trusted: own_files.chain(runtimes.host_paths()).collect(),
+                trusted: own_files.chain(runtimes.of_host().host_paths()).collect(),
                 search: &finder.search,
                 secrets: &settings.secret_files,
                 writable: views.filter(|view| view.writes == Writes::Kept).map(|view| view.host).collect(),
             };
-            view::add(&mut tree, &policy, &toolchains, &guarded).map(|found| (tree, found))
+            let found = view::add(&mut tree, &policy, &toolchains, &guarded)?;
+            runtimes.make_room_in_image(&mut tree).map(|()| (tree, found))
         };
         let (tree, (identities, guards)) = blocking(add).await?;
         self.guards = guards;
@@ -304,7 +329,8 @@ impl Spec {
     /// The same sandbox, with the imports that `code` starts with done while it waits, if there are any.
     pub fn with_imports_of(&self, code: &str, policy: &Policy) -> Option<Self> {
         // A library may look for its settings where a variable says, and they may yet change.
-        if policy.env.values().any(|value| value.0.starts_with(['/', '.'])) {
+        let from_image = self.image_variables().filter(|(name, _)| *name != "PATH").map(|(_, value)| value);
+        if policy.env.values().map(|value| &*value.0).chain(from_image).any(|it| it.starts_with(['/', '.'])) {
             return None;
         }
         let imports = self.forking()?.leading_imports(code);

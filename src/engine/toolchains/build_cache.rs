@@ -72,26 +72,41 @@ impl BuildCaches {
         is_needed: impl Fn(&'static dyn Toolchain, &dyn BuildCache) -> bool,
     ) -> Result<()> {
         for toolchain in TOOLCHAINS {
-            let Some(cache) = toolchain.build_cache().filter(|cache| is_needed(toolchain, *cache)) else {
-                continue;
-            };
-            let runtimes = self.installed.runtimes(Some(toolchain)).await;
-            if runtimes.get(toolchain).is_ok_and(|runtime| self.built(toolchain, runtime).is_none()) {
-                wait.progress.say(format!("building {}, once; this can take a minute", cache.title()));
-                let started = Instant::now();
-                let own = self.clone();
-                let build = async move { own.build_once(toolchain, cache, &runtimes, min_free).await };
-                let built = self.host.tasks.spawn_until_closing(build).await.ok().flatten();
-                built
-                    .ok_or_else(|| Error::new(format!("the build of {} was cut short", cache.title())))??;
-                wait.progress.say(RUNNING.into());
-                *wait.notice.lock() = Some(format!(
-                    "the call waited {} s for {} to be built. Later calls do not wait",
-                    started.elapsed().as_secs(),
-                    cache.title()
-                ));
+            if toolchain.build_cache().is_some_and(|cache| is_needed(toolchain, cache)) {
+                let runtimes = self.installed.runtimes(Some(toolchain)).await;
+                self.build_for(toolchain, &runtimes, min_free, wait).await?;
             }
         }
+        Ok(())
+    }
+
+    /// Makes the cache of the toolchain's runtime among `runtimes`, if it has one and that is missing.
+    pub async fn build_for(
+        &self,
+        toolchain: &'static dyn Toolchain,
+        runtimes: &Arc<Runtimes>,
+        min_free: Size,
+        wait: &BuildWait,
+    ) -> Result<()> {
+        let (Some(cache), Ok(runtime)) = (toolchain.build_cache(), runtimes.get(toolchain)) else {
+            return Ok(());
+        };
+        if self.built(toolchain, runtime).is_some() {
+            return Ok(());
+        }
+        wait.progress.say(format!("building {}, once; this can take a minute", cache.title()));
+        let started = Instant::now();
+        let own = self.clone();
+        let runtimes = runtimes.origin(toolchain).clone();
+        let build = async move { own.build_once(toolchain, cache, &runtimes, min_free).await };
+        let built = self.host.tasks.spawn_until_closing(build).await.ok().flatten();
+        built.ok_or_else(|| Error::new(format!("the build of {} was cut short", cache.title())))??;
+        wait.progress.say(RUNNING.into());
+        *wait.notice.lock() = Some(format!(
+            "the call waited {} s for {} to be built. Later calls do not wait",
+            started.elapsed().as_secs(),
+            cache.title()
+        ));
         Ok(())
     }
 
@@ -99,7 +114,7 @@ impl BuildCaches {
         &self,
         toolchain: &dyn Toolchain,
         cache: &dyn BuildCache,
-        runtimes: &Runtimes,
+        runtimes: &Arc<Runtimes>,
         min_free: Size,
     ) -> Result<()> {
         let runtime = runtimes.get(toolchain)?;
@@ -116,8 +131,7 @@ impl BuildCaches {
         make_writable_folder(&partial, self.host.machine.host_id).cannot(action)?;
 
         // The only sandbox that can write the cache. It runs no caller's code.
-        let mut spec =
-            Spec::new(self.host.machine, &Caller::myself().name, &helper_policy(), runtimes.tree.clone());
+        let mut spec = Spec::on(self.host.machine, &Caller::myself().name, &helper_policy(), runtimes);
         spec.add_runtime(toolchain, runtime, Some((&partial, Access::Write, Owner::Payload)));
         spec.command.argv = cache.build_command();
         let report =

@@ -37,12 +37,13 @@ impl StartupCaches {
     pub async fn entries(
         &self,
         toolchain: &'static dyn Toolchain,
-        runtimes: &Runtimes,
+        runtimes: &Arc<Runtimes>,
         config: &Config,
     ) -> Arc<Tree> {
         let (Some(cache), Ok(runtime)) = (toolchain.startup_cache(), runtimes.get(toolchain)) else {
             return Arc::default();
         };
+        let runtimes = runtimes.origin(toolchain);
         let folder = runtimes.guest_files.with_extension(runtime.fingerprint());
         let mut known = self.known.lock().await;
         if let Some(tree) = known.get(&folder) {
@@ -60,6 +61,15 @@ impl StartupCaches {
         {
             tree.clear();
         }
+        if let StartupCache::InGuestFiles { folder: part, .. } = cache
+            && runtimes.image.is_some()
+            && folder.exists()
+        {
+            tree.insert(
+                format!("{GUEST_DIR}/{part}").into(),
+                Entry::bind(&folder, Access::Read, Owner::System),
+            );
+        }
         known.entry(folder).insert_entry(Arc::new(tree)).get().clone()
     }
 
@@ -73,7 +83,7 @@ impl StartupCaches {
         &self,
         toolchain: &'static dyn Toolchain,
         cache: &StartupCache,
-        runtimes: &Runtimes,
+        runtimes: &Arc<Runtimes>,
         folder: &Path,
         config: &Config,
     ) -> Result<()> {
@@ -85,12 +95,16 @@ impl StartupCaches {
         let draft = tempfile::tempdir_in(&self.folder).cannot(action)?;
         let policy = helper_policy();
         let machine = self.host.machine;
-        let mut spec = Spec::new(machine, &Caller::myself().name, &policy, runtimes.tree.clone());
+        let mut spec = Spec::on(machine, &Caller::myself().name, &policy, runtimes);
         spec.add_runner(Runner { toolchain, mode: Mode::Handler }, runtimes.get(toolchain)?);
+        let is_image = runtimes.image.is_some();
         let (source, place) = match cache {
             StartupCache::InGuestFiles { folder, disabled_by } => {
                 spec.command.env.remove(*disabled_by);
-                (runtimes.guest_files.join(folder), format!("{GUEST_DIR}/{folder}"))
+                // An image's runtime must not write what the host's will load.
+                let source =
+                    if is_image { draft.path().to_owned() } else { runtimes.guest_files.join(folder) };
+                (source, format!("{GUEST_DIR}/{folder}"))
             }
             StartupCache::Copied { place } => (draft.path().to_owned(), place.to_string()),
         };
@@ -101,7 +115,9 @@ impl StartupCaches {
         run.await_runner(&policy).await?;
         // An empty line has it warm up. With no request to come, it then exits.
         run.finish(Watch::new(&policy, Span(RUNNER_START), &CancellationToken::new()), b"\n").await?;
-        if let StartupCache::InGuestFiles { folder: part, .. } = cache {
+        if let StartupCache::InGuestFiles { folder: part, .. } = cache
+            && !is_image
+        {
             record_lengths(&runtimes.guest_files, part, draft.path()).cannot(action)?;
         }
         fs::rename(draft.path(), folder).cannot(action)

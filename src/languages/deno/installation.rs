@@ -43,6 +43,14 @@ impl Discovery for DenoInstallation {
         Ok(probe::describe(facts.path, &facts.version, libraries)?)
     }
 
+    fn image_question(&self) -> &'static [&'static str] {
+        &["eval", "--no-config", QUESTION]
+    }
+
+    fn needs_only_libc(&self) -> bool {
+        true
+    }
+
     fn how_to_install(&self) -> &'static str {
         RUN_SETUP
     }

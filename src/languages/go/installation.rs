@@ -17,6 +17,8 @@ const CACHE: &str = "/sandbox/go-cache";
 /// Lists the archives of the standard library.
 pub const STANDARD_IMPORTS: &str = "/sandbox/go-cache/importcfg";
 
+const QUESTION: [&str; 4] = ["env", "GOVERSION", "GOROOT", "GOTOOLDIR"];
+
 pub struct GoInstallation;
 
 impl Discovery for GoInstallation {
@@ -34,7 +36,7 @@ impl Discovery for GoInstallation {
 
     fn probe(&self, found: &Path) -> Result<Runtime, Unusable> {
         let mut question = Command::new(found);
-        question.args(["env", "GOVERSION", "GOROOT", "GOTOOLDIR"]).env("GOTOOLCHAIN", "local");
+        question.args(QUESTION).env("GOTOOLCHAIN", "local");
         let mut facts = probe::ask("go", found, &mut question, None)?;
         let root = facts.path;
         let tools = probe::real(&facts.folders.pop().unwrap_or_default())?;
@@ -43,6 +45,15 @@ impl Discovery for GoInstallation {
         runtime.version = facts.version.trim_start_matches("go").into();
         runtime.named_folders = [("root".into(), root), ("tools".into(), tools)].into();
         Ok(runtime)
+    }
+
+    fn image_question(&self) -> &'static [&'static str] {
+        &QUESTION
+    }
+
+    fn read_image_paths(&self, paths: &[&Path], runtime: &mut Runtime) {
+        let folders = ["root", "tools"].into_iter().zip(paths);
+        runtime.named_folders = folders.map(|(name, path)| (name.into(), path.into())).collect();
     }
 
     fn how_to_install(&self) -> &'static str {

@@ -66,6 +66,17 @@ impl Discovery for PythonInstallation {
         Ok(Runtime { hidden, ..probe::describe(path, &version, [folders, libraries].concat())? })
     }
 
+    fn image_question(&self) -> &'static [&'static str] {
+        &["-I", "-c", "import sys; print(sys.version.split()[0]); print(sys.executable)"]
+    }
+
+    /// Past a shim, but not past a venv: an image's packages are meant to be seen.
+    fn read_image_paths(&self, paths: &[&Path], runtime: &mut Runtime) {
+        if let [program, ..] = paths {
+            runtime.program = program.into();
+        }
+    }
+
     fn how_to_install(&self) -> &'static str {
         "install the `python3` package (3.9 or later), or run `uv python install`"
     }

@@ -29,6 +29,10 @@ impl Toolchain for Shell {
         &ALL
     }
 
+    fn needs_program(&self) -> Option<&'static str> {
+        Some("/bin/bash")
+    }
+
     fn code_variables(&self) -> &'static [&'static str] {
         &["BASH_ENV"]
     }

@@ -1,12 +1,17 @@
 //! What every run sees: the host's programs and libraries, a generated `/etc`, and a clean environment.
 
 mod etc;
+mod image;
+mod settings;
 
+use std::ffi::OsString;
 use std::path::Path;
 
 pub use etc::{PackagedEtc, make_room_in_etc};
+pub use image::{ImageFolder, image_edits};
 
 use super::layout::{CODE_DIR, HOME, OWN_DIR, Tree, VAR_TMP, Variables};
+use super::root::SYSTEM_PATH;
 use crate::paths::SYSTEM_FOLDERS;
 use crate::sandbox::{Access, Entry, Owner, ResourceLimits, USER_ID};
 
@@ -41,21 +46,19 @@ pub fn system_tree() -> Tree {
             ),
         ),
         ("/etc/group", format!("root:x:0:\nsandbox:x:{USER_ID}:\nnogroup:x:65534:\n")),
-        ("/etc/hostname", "sandbox\n".into()),
-        ("/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n".into()),
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
-        ("/etc/resolv.conf", "nameserver 127.0.0.1\n".into()),
-        // Without these git refuses to commit, and to touch a folder whose owner is not mapped.
-        (
-            "/etc/gitconfig",
-            "[user]\nname = sandbox\nemail = sandbox@localhost\n[safe]\ndirectory = *\n".into(),
-        ),
+        ("/etc/gitconfig", settings::GIT_CONFIG.into()),
     ];
     tree.extend(generated.map(|(path, text)| (path.into(), Entry::file(text))));
+    tree.extend(settings::NETWORK_FILES.map(|(path, text)| (path.into(), Entry::file(text))));
     tree.insert(VAR_TMP.into(), Entry::Symlink("/tmp".into()));
     tree.insert("/etc/mtab".into(), Entry::Symlink("/proc/self/mounts".into()));
-    tree.extend(["/tmp", "/dev/shm", HOME, CODE_DIR].map(|path| (path.into(), Entry::Scratch)));
+    tree.extend(scratch_folders());
     tree
+}
+
+pub fn scratch_folders() -> impl Iterator<Item = (OsString, Entry)> {
+    ["/tmp", "/dev/shm", HOME, CODE_DIR].into_iter().map(|path| (path.into(), Entry::Scratch))
 }
 
 /// How many threads or workers a pool should have, so that the usual ones fit within the limits.
@@ -65,7 +68,7 @@ pub fn thread_budget(limits: &ResourceLimits, host_cores: usize) -> u64 {
 }
 
 pub fn base_environment(threads: u64) -> Variables {
-    let path = format!("{OWN_DIR}/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin");
+    let path = format!("{OWN_DIR}/bin:{SYSTEM_PATH}");
     let fixed = [
         ("PATH", &*path),
         ("HOME", HOME),

@@ -97,7 +97,7 @@ pub fn add(
     let mut hidden: BTreeSet<PathBuf> = hide().map(|path| resolve(path)).chain(credentials).collect();
     let mut guards = ViewGuards::default();
     for path in guards.add(tree, &views, policy)? {
-        if is_system_path(&path) {
+        if is_system_path(&path) && policy.image.is_none() {
             mask(tree, &path, &path);
         }
         hidden.insert(path);
