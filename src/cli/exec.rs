@@ -100,7 +100,7 @@ pub fn run(backend: &mut Backend, signals: &SignalFd, exec: Exec, mode: StreamMo
     let mut pumps: Option<Pumps> = None;
     let mut visibility = None;
     let ended = loop {
-        match wait(&connection, signals).cannot(|| "wait for the command")? {
+        match wait(&connection, signals, pumps.as_mut()).cannot(|| "wait for the command")? {
             Some(Signal::SIGWINCH) => {
                 if let Some(pumps) = &pumps {
                     pumps.resize();
@@ -144,17 +144,27 @@ pub fn run(backend: &mut Backend, signals: &SignalFd, exec: Exec, mode: StreamMo
     Ok(Finished { outcome, trace, visibility, complaints })
 }
 
-/// A signal for us, or `None` when the engine has something to say.
-pub fn wait(connection: &ControlConnection, signals: &SignalFd) -> nix::Result<Option<Signal>> {
+/// A signal for us, or `None` when the engine has something to say. Meanwhile it wakes the `pumps` that get work.
+pub fn wait(
+    connection: &ControlConnection,
+    signals: &SignalFd,
+    mut pumps: Option<&mut Pumps>,
+) -> nix::Result<Option<Signal>> {
     while !connection.has_line() {
-        let mut sources =
-            [connection.stream.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let idle = pumps.as_deref().map(Pumps::idle_sources).unwrap_or_default();
+        let sources = [connection.stream.as_fd(), signals.as_fd()].into_iter().chain(idle);
+        let mut sources = Vec::from_iter(sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
         poll(&mut sources, PollTimeout::NONE)?;
         if sources[0].any() == Some(true) {
             break;
         }
-        if let Some(signal) = signals.read_signal()? {
+        if sources[1].any() == Some(true)
+            && let Some(signal) = signals.read_signal()?
+        {
             return Signal::try_from(signal.ssi_signo as i32).map(Some);
+        }
+        if let Some(pumps) = &mut pumps {
+            pumps.wake();
         }
     }
     Ok(None)

@@ -201,7 +201,7 @@ fn read_beside(script: &Path, path: &Path, room: u64) -> io::Result<Vec<u8>> {
 
 fn next_answer(connection: &mut ControlConnection, signals: &SignalFd) -> Result<Option<ControlReply>> {
     loop {
-        match exec::wait(connection, signals).cannot(|| "wait for the scanner")? {
+        match exec::wait(connection, signals, None).cannot(|| "wait for the scanner")? {
             None => return connection.receive(),
             Some(nix::sys::signal::Signal::SIGWINCH) => {}
             Some(signal) => crate::sys::process::exit(128 + signal as i32),

@@ -1,8 +1,9 @@
 //! Carries a running command's streams to and from ours.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::sync::Arc;
 use std::thread::{JoinHandle, spawn};
 
@@ -20,6 +21,9 @@ use crate::protocol::denials::MAX_SEARCHED;
 /// The most that a pipe can hold of what a command printed before its end.
 const MAX_PIPE: usize = 1 << 20;
 
+/// The device number of `/dev/null`.
+const NULL_DEVICE: u64 = nix::sys::stat::makedev(1, 3);
+
 /// Where a command's output goes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum StreamMode {
@@ -31,8 +35,62 @@ pub enum StreamMode {
     Aside,
 }
 
+/// Copies one stream. It gets a thread only once there is something to copy, which many commands never have.
+enum Pump {
+    Idle(Arc<File>, Box<dyn FnOnce() -> Capture + Send>),
+    Running(JoinHandle<Capture>),
+    Done,
+}
+
+impl Pump {
+    fn new(source: File, copy: impl FnOnce(Arc<File>) -> Capture + Send + 'static) -> Self {
+        let source = Arc::new(source);
+        Self::Idle(source.clone(), Box::new(move || copy(source)))
+    }
+
+    fn idle_source(&self) -> Option<BorrowedFd<'_>> {
+        if let Self::Idle(source, _) = self { Some(source.as_fd()) } else { None }
+    }
+
+    /// What its source has to report now, if it is idle.
+    fn events(&self) -> PollFlags {
+        let Some(source) = self.idle_source() else { return PollFlags::empty() };
+        let mut source = [PollFd::new(source, PollFlags::POLLIN)];
+        // If we cannot tell, a read will.
+        poll(&mut source, PollTimeout::ZERO).ok().and(source[0].revents()).unwrap_or(PollFlags::POLLIN)
+    }
+
+    fn start(&mut self) {
+        *self = match std::mem::replace(self, Self::Done) {
+            Self::Idle(_, work) => Self::Running(spawn(work)),
+            other => other,
+        };
+    }
+
+    fn wake(&mut self) {
+        let events = self.events();
+        if events.contains(PollFlags::POLLIN) {
+            self.start();
+        } else if !events.is_empty() {
+            *self = Self::Done;
+        }
+    }
+
+    fn finish(self) -> Capture {
+        let has_more = self.events().contains(PollFlags::POLLIN);
+        match self {
+            Self::Idle(_, work) if has_more => work(),
+            Self::Running(thread) => thread.join().unwrap_or_default(),
+            _ => Capture::default(),
+        }
+    }
+}
+
 pub struct Pumps {
-    output: [JoinHandle<Capture>; 2],
+    /// Never finished: it may be blocked on input that the command did not want.
+    input: Pump,
+    output: Pump,
+    errors: Pump,
     /// The terminal's master, and our own terminal.
     terminal: Option<(OwnedFd, RawTerminal)>,
     /// Closed once the command has ended.
@@ -53,11 +111,10 @@ impl Pumps {
         let terminal =
             on_terminal.then(|| io::Result::Ok((output.try_clone()?, RawTerminal::enter()?))).transpose()?;
         let modes = terminal.as_ref().map(|(_, ours)| ours.modes.clone());
-        if mode != StreamMode::Aside {
-            let mut source = ours(&io::stdin())?;
-            // Never joined: it may be blocked on input that the command did not want.
-            spawn(move || copy(&mut source, Some(&mut File::from(input)), None));
-        }
+        let input = match mode {
+            StreamMode::Aside => Pump::Done,
+            _ => input_pump(ours(&io::stdin())?, input.into()),
+        };
         let (to_output, to_errors, kept) = match mode {
             StreamMode::Through => {
                 (Some(ours(&io::stdout())?), Some(ours(&io::stderr())?), 2 * MAX_SEARCHED as u64)
@@ -70,17 +127,26 @@ impl Pumps {
         let (ended, running) = pipe2(OFlag::O_CLOEXEC)?;
         let ended = Arc::new(ended);
         let pump = |from: OwnedFd, mut to: Option<File>, watched: bool, modes| {
-            let mut from =
-                CommandOutput { stream: from.into(), ended: ended.clone(), left_after_end: MAX_PIPE, modes };
-            spawn(move || {
+            let ended = ended.clone();
+            Pump::new(from.into(), move |stream| {
+                let mut from = CommandOutput { stream, ended, left_after_end: MAX_PIPE, modes };
                 let mut capture = Capture::new(kept);
                 copy(&mut from, to.as_mut(), watched.then_some(&mut capture));
                 capture
             })
         };
         let watch_output = on_terminal || is_merged || mode == StreamMode::Collected;
-        let output = [pump(output, to_output, watch_output, modes), pump(errors, to_errors, true, None)];
-        Ok(Self { output, terminal, running })
+        let output = pump(output, to_output, watch_output, modes);
+        Ok(Self { input, output, errors: pump(errors, to_errors, true, None), terminal, running })
+    }
+
+    /// When one of these has an event, it is time for [`Self::wake`].
+    pub fn idle_sources(&self) -> Vec<BorrowedFd<'_>> {
+        [&self.input, &self.output, &self.errors].into_iter().filter_map(Pump::idle_source).collect()
+    }
+
+    pub fn wake(&mut self) {
+        [&mut self.input, &mut self.output, &mut self.errors].into_iter().for_each(Pump::wake);
     }
 
     /// Gives the command's terminal the size that ours has now.
@@ -93,15 +159,34 @@ impl Pumps {
     }
 
     /// Waits for the last of the output, and returns what was kept of each stream.
-    pub fn finish(self) -> [(String, u64); 2] {
+    pub fn finish(mut self) -> [(String, u64); 2] {
         drop(self.running);
-        self.output.map(|pump| pump.join().map(Capture::finish).unwrap_or_default())
+        // Neither stream may wait for the other's reader.
+        self.errors.wake();
+        [self.output, self.errors].map(|pump| pump.finish().finish())
     }
+}
+
+fn input_pump(ours: File, mut theirs: File) -> Pump {
+    let is_null = |file: Metadata| file.file_type().is_char_device() && file.rdev() == NULL_DEVICE;
+    if ours.metadata().is_ok_and(is_null) {
+        return Pump::Done;
+    }
+    let is_terminal = ours.is_terminal();
+    let mut pump = Pump::new(ours, move |mut ours| {
+        copy(&mut ours, Some(&mut theirs), None);
+        Capture::default()
+    });
+    // A background job learns only from a read that it has no input.
+    if is_terminal {
+        pump.start();
+    }
+    pump
 }
 
 /// One of a command's outputs. In a session, its jobs may keep that open after it has ended.
 struct CommandOutput {
-    stream: File,
+    stream: Arc<File>,
     ended: Arc<OwnedFd>,
     left_after_end: usize,
     modes: Option<Arc<Mutex<ScreenModes>>>,
