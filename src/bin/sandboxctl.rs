@@ -1,5 +1,8 @@
 //! The `sandboxctl` program.
 
-fn main() -> std::process::ExitCode {
-    sandboxd::cli::control_main()
-}
+#![cfg_attr(not(test), no_main)]
+
+sandboxd::link_unwinder!();
+
+#[cfg(not(test))]
+sandboxd::plain_main!(sandboxd::cli::control_main);

@@ -1,5 +1,7 @@
 //! The `sandboxd` program.
 
+sandboxd::link_unwinder!();
+
 fn main() -> std::process::ExitCode {
-    sandboxd::cli::daemon_main()
+    sandboxd::cli::daemon_main().into()
 }

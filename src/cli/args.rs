@@ -105,11 +105,9 @@ pub enum CliCommand {
     #[cfg(feature = "http")]
     Ask(AskArgs),
     /// List, show, apply and discard what --review has kept for the current folder
-    #[command(subcommand)]
-    Changes(ChangesAction),
+    Changes(CommandGroup<ChangesAction>),
     /// List, show, check and learn policies
-    #[command(subcommand)]
-    Policy(PolicyAction),
+    Policy(CommandGroup<PolicyAction>),
     /// List, copy and delete workspaces, and copy files in and out
     Workspace(WorkspaceArgs),
     /// List and close sessions, and reach a server inside one
@@ -117,11 +115,9 @@ pub enum CliCommand {
     /// List, search and generate wrappers for upstream MCP tools
     Tools(ToolsArgs),
     /// List, run and remove skills
-    #[command(subcommand)]
-    Skills(SkillsAction),
+    Skills(CommandGroup<SkillsAction>),
     /// Make, list, rotate and revoke the bearer tokens of HTTP callers
-    #[command(subcommand)]
-    Token(TokenAction),
+    Token(CommandGroup<TokenAction>),
     /// Build a real sandbox, and report on each layer and runtime
     Doctor {
         /// Print JSON
@@ -157,6 +153,13 @@ pub enum CliCommand {
         #[arg(long, short = 'n', value_name = "COUNT", default_value_t = 50)]
         limit: u32,
     },
+}
+
+// A variant that is itself marked `subcommand` would not be deferred.
+#[derive(Args)]
+pub struct CommandGroup<Action: Subcommand> {
+    #[command(subcommand)]
+    pub action: Action,
 }
 
 #[derive(Args, Clone, Default)]

@@ -44,6 +44,7 @@ impl Backend {
         if lifetime == EngineLifetime::OneRun {
             // Before the settings are read, since they hold secrets.
             Launcher::fork_ahead();
+            crate::sys::memory::share_one_heap();
         }
         let mut settings = options.local_settings(choice.load_config()?)?;
         let review =

@@ -39,27 +39,27 @@ mod trees;
 mod workspace;
 
 use std::io;
-use std::process::ExitCode;
 
 use clap::Parser;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+pub use crate::sys::entry::run_as_main;
 pub use args::{Control, Daemon};
 
 use crate::config::Overrides;
 use crate::daemon::{self, ConfigSource};
 use crate::error::Result;
 use crate::protocol::Verdict;
-use args::{CliCommand, EngineChoice, McpAction, PolicyAction};
+use args::{CliCommand, CommandGroup, EngineChoice, McpAction, PolicyAction};
 use backend::Backend;
 use event_loop::block_on;
 use local::EngineLifetime;
 use output::{OUR_FAILURE, note, print};
 
 /// The `main` of `sandboxd`.
-pub fn daemon_main() -> ExitCode {
+pub fn daemon_main() -> u8 {
     if let Some(release) = handover::requested_release() {
         return match handover::accept(&release) {
             Ok(()) => run_command_line(any_command),
@@ -75,11 +75,11 @@ pub fn daemon_main() -> ExitCode {
 }
 
 /// The `main` of `sandboxctl`. It must not refer to the engine, which the linker then leaves out.
-pub fn control_main() -> ExitCode {
+pub fn control_main() -> u8 {
     run_command_line(frequent_command)
 }
 
-fn run_command_line(carry_out: fn(EngineChoice, CliCommand) -> Result<u8>) -> ExitCode {
+fn run_command_line(carry_out: fn(EngineChoice, CliCommand) -> Result<u8>) -> u8 {
     let Control { engine, action } = run::parse_command_line();
     let (failure, wants_json) = match &action {
         CliCommand::Exec(args) => (OUR_FAILURE, args.json),
@@ -134,20 +134,22 @@ fn any_command(engine: EngineChoice, action: CliCommand) -> Result<u8> {
         CliCommand::Mcp { action: Some(McpAction::Connect(options)), .. } => {
             broker::main(|| Backend::choose(&engine, &options, EngineLifetime::Long))
         }
-        CliCommand::Policy(PolicyAction::List) => policies::list(&engine),
-        CliCommand::Policy(PolicyAction::Show { policy }) => policies::show(&engine, &policy),
-        CliCommand::Policy(PolicyAction::Check { policies }) => policies::check(&engine, &policies),
-        CliCommand::Policy(PolicyAction::Trust { file }) => policies::trust(&engine, &file),
-        CliCommand::Policy(PolicyAction::Schema) => print(crate::policy::Policy::json_schema()),
-        CliCommand::Policy(PolicyAction::Learn(lesson)) => learn::main(&engine, *lesson),
-        CliCommand::Changes(action) => changes::main(&engine, action),
+        CliCommand::Policy(CommandGroup { action }) => match action {
+            PolicyAction::List => policies::list(&engine),
+            PolicyAction::Show { policy } => policies::show(&engine, &policy),
+            PolicyAction::Check { policies } => policies::check(&engine, &policies),
+            PolicyAction::Trust { file } => policies::trust(&engine, &file),
+            PolicyAction::Schema => print(crate::policy::Policy::json_schema()),
+            PolicyAction::Learn(lesson) => learn::main(&engine, *lesson),
+        },
+        CliCommand::Changes(CommandGroup { action }) => changes::main(&engine, action),
         CliCommand::Workspace(args) => workspace::main(&engine, args),
         CliCommand::Session(args) => session::main(&engine, args),
         CliCommand::Tools(args) => tools::tools(&engine, args),
-        CliCommand::Skills(action) => tools::skills(&engine, action),
+        CliCommand::Skills(CommandGroup { action }) => tools::skills(&engine, action),
         #[cfg(feature = "http")]
         CliCommand::Ask(args) => ask::main(&engine, args),
-        CliCommand::Token(action) => tokens::main(&engine, action),
+        CliCommand::Token(CommandGroup { action }) => tokens::main(&engine, action),
         CliCommand::Doctor { json } => doctor::main(&engine, json),
         CliCommand::WarmUp { policy } => cache::warm_up(&engine, policy),
         CliCommand::ClearCache { language } => cache::clear_cache(&engine, language),
@@ -157,8 +159,8 @@ fn any_command(engine: EngineChoice, action: CliCommand) -> Result<u8> {
     }
 }
 
-fn finish(done: Result<u8>, failure: u8) -> ExitCode {
-    done.inspect_err(|error| note(format_args!("error: {error}"))).unwrap_or(failure).into()
+fn finish(done: Result<u8>, failure: u8) -> u8 {
+    done.inspect_err(|error| note(format_args!("error: {error}"))).unwrap_or(failure)
 }
 
 fn start_logging(level: Level, verbose: bool, under_systemd: bool) {

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::guest_files;
+use super::guest_files::{self, Comparison};
 use super::layout::{GUEST_DIR, Tree};
 use super::package_manager::InstallerProgram;
 use super::probe::{self, Unusable};
@@ -181,7 +181,7 @@ impl Finder {
     pub fn new(configured: RuntimePaths, store: &Store) -> Result<Self> {
         let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
         Ok(Self {
-            guest_files: unpack_guest_files(store)?.0,
+            guest_files: unpack_guest_files(store, Comparison::Quick)?.0,
             configured,
             search: std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect(),
             installed: [store.runtimes(), places::SYSTEM_RUNTIMES.into()],
@@ -246,7 +246,7 @@ impl Finder {
 
     /// Whether they were damaged or gone, and have been written again. Blocks.
     pub fn repair_guest_files(&self) -> Result<bool> {
-        Ok(unpack_guest_files(&self.store)?.1)
+        Ok(unpack_guest_files(&self.store, Comparison::Whole)?.1)
     }
 
     /// True once after a file of earlier probes was set aside.
@@ -321,8 +321,8 @@ impl Finder {
     }
 }
 
-fn unpack_guest_files(store: &Store) -> Result<(PathBuf, bool)> {
-    guest_files::unpack(store).cannot(|| format!("write to {}", store.cache().display()))
+fn unpack_guest_files(store: &Store, comparison: Comparison) -> Result<(PathBuf, bool)> {
+    guest_files::unpack(store, comparison).cannot(|| format!("write to {}", store.cache().display()))
 }
 
 fn existing(paths: impl IntoIterator<Item = PathBuf>) -> Vec<(PathBuf, Stamp)> {

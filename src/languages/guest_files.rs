@@ -3,10 +3,11 @@
 //! Beside their folder are the runtimes' startup caches, each named as the folder with a fingerprint after a dot.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use tempfile::TempDir;
 
@@ -17,18 +18,31 @@ use crate::store::{Store, entries, lock_folder, make_private, remove_tree, set_a
 /// In a startup cache whose files lie among the guest files: the length of each, by its path there.
 const LENGTHS: &str = "lengths.json";
 
+/// How closely the files are compared with ours.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Comparison {
+    /// Reads only those whose size or time has changed.
+    Quick,
+    Whole,
+}
+
+/// The modification time that each file is given, so that any later write shows.
+fn unpacked_at() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000)
+}
+
 fn files() -> impl Iterator<Item = &'static (&'static str, &'static str)> {
     TOOLCHAINS.into_iter().flat_map(|toolchain| toolchain.guest_files())
 }
 
 /// The folder of this build's guest files, and whether it had to be written. A damaged one is set aside. Blocks.
-pub fn unpack(store: &Store) -> io::Result<(PathBuf, bool)> {
+pub fn unpack(store: &Store, comparison: Comparison) -> io::Result<(PathBuf, bool)> {
     let mut hasher = blake3::Hasher::new();
     for (name, text) in files() {
         hasher.update(name.as_bytes()).update(text.as_bytes());
     }
     let folder = store.cache().join(format!("kit-{}", &hasher.finalize().to_hex()[..16]));
-    if folder.exists() && find_damage(&folder).is_none() {
+    if folder.exists() && find_damage(&folder, comparison).is_none() {
         return Ok((folder, false));
     }
 
@@ -36,7 +50,7 @@ pub fn unpack(store: &Store) -> io::Result<(PathBuf, bool)> {
     // Another engine may be repairing it too, so it is checked again under the lock.
     let lock = lock_folder(&folder).ok();
     if lock.is_some()
-        && let Some(cause) = find_damage(&folder)
+        && let Some(cause) = find_damage(&folder, Comparison::Whole)
     {
         set_aside(store.root(), &folder, cause)?;
     }
@@ -72,9 +86,16 @@ fn startup_caches(folder: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 /// An error that says nothing of the file, such as a lack of descriptors, is no damage.
-fn find_damage(folder: &Path) -> Option<String> {
+fn find_damage(folder: &Path, comparison: Comparison) -> Option<String> {
     for (name, text) in files() {
-        match fs::read(folder.join(name)).map_err(|error| error.kind()) {
+        let path = folder.join(name);
+        let is_untouched = |file: fs::Metadata| {
+            file.len() == text.len() as u64 && file.modified().ok() == Some(unpacked_at())
+        };
+        if comparison == Comparison::Quick && path.metadata().is_ok_and(is_untouched) {
+            continue;
+        }
+        match fs::read(path).map_err(|error| error.kind()) {
             Ok(found) if found != text.as_bytes() => return Some(format!("{name} has changed")),
             Err(ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::IsADirectory) => {
                 return Some(format!("{name} is missing"));
@@ -106,7 +127,9 @@ fn write_draft(cache: &Path) -> io::Result<TempDir> {
     for (name, text) in files() {
         let path = draft.path().join(name);
         fs::create_dir_all(path.parent().unwrap_or(draft.path()))?;
-        fs::write(&path, text)?;
+        let mut file = File::create(&path)?;
+        file.write_all(text.as_bytes())?;
+        file.set_modified(unpacked_at())?;
         open_up(&path)?;
     }
     for toolchain in TOOLCHAINS {

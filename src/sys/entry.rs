@@ -1,4 +1,4 @@
-//! An entry point that runs before `main`, and the arguments and environment that the process was started with.
+//! How our programs start: their entry points, and the arguments and environment that they were given.
 
 use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
@@ -31,6 +31,47 @@ macro_rules! divert_main {
     };
 }
 pub(crate) use divert_main;
+
+/// Links the unwinder into a program. Loading it as `libgcc_s` takes a fifth of the start of a small one.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! link_unwinder {
+    () => {
+        #[allow(unsafe_code)]
+        #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+        unsafe extern "C" {}
+    };
+}
+
+/// Defines the C `main` of a `no_main` program. Rust's own first reads `/proc/self/maps`, only to name a stack overflow.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! plain_main {
+    ($main:path) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        extern "C" fn main() -> std::ffi::c_int {
+            $crate::cli::run_as_main($main)
+        }
+    };
+}
+
+/// Does the rest of what Rust's own `main` does around `main`, and exits.
+pub fn run_as_main(main: fn() -> u8) -> ! {
+    // SAFETY: these calls take integers and a C string, and SIG_IGN installs no handler.
+    unsafe {
+        // The next file that is opened must not take the place of a closed standard stream.
+        for stream in 0..3 {
+            if libc::fcntl(stream, libc::F_GETFD) == -1
+                && libc::open(c"/dev/null".as_ptr(), libc::O_RDWR) != stream
+            {
+                libc::abort();
+            }
+        }
+        libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+    }
+    std::process::exit(std::panic::catch_unwind(main).unwrap_or(101).into())
+}
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
 compile_error!("sandboxd needs Linux and glibc");

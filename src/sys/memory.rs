@@ -1,4 +1,4 @@
-//! The figures of sysinfo(2).
+//! The figures of sysinfo(2), and the allocator's settings.
 
 use nix::errno::Errno;
 
@@ -20,4 +20,10 @@ pub fn write_sysinfo(thread: u32, address: u64, info: &libc::sysinfo) -> nix::Re
     // SAFETY: of our own memory the kernel only reads the two vectors and `info`.
     let written = Errno::result(unsafe { libc::process_vm_writev(thread as i32, &local, 1, &remote, 1, 0) })?;
     if written as usize == iov_len { Ok(()) } else { Err(Errno::EFAULT) }
+}
+
+/// Has new threads allocate from the heap that is there. One of their own costs more to set up than a short process gains.
+pub fn share_one_heap() {
+    // SAFETY: mallopt takes integers only.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
 }

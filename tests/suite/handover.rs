@@ -60,7 +60,7 @@ fn a_writable_view_cannot_change_either_program() {
 }
 
 #[test]
-fn a_forked_launcher_keeps_nothing_of_the_command_line_or_the_environment() {
+fn a_forked_launcher_shows_nothing_of_the_command_line_or_the_environment() {
     let home = Home::new().env("CANARY", "secret");
     let script = "cat /proc/1/cmdline; echo ready; read -r";
     let mut running = home.sandboxctl(&["exec", "--", "bash", "-c", script]).start();
@@ -78,6 +78,32 @@ fn a_forked_launcher_keeps_nothing_of_the_command_line_or_the_environment() {
     running.wait().ok();
 }
 
+#[test]
+fn closed_standard_streams_are_empty_ones() {
+    let home = Home::new();
+    let _daemon = home.daemon();
+    let script = r#""$0" exec -- bash -c 'cat; echo lost; echo kept >&2; exit 3' <&- >&-"#;
+    let ran = home.command("/bin/bash").args(["-c", script]).arg(places::program("sandboxctl")).run();
+    assert_eq!(ran.exits(3).stderr, "kept\n");
+}
+
+#[test]
+fn a_stream_gets_a_thread_only_once_it_is_used() {
+    let home = Home::new();
+    let _daemon = home.daemon();
+    let sleeper = Sleeper::new();
+    let script = format!("{}; echo woken; read -r", sleeper.command());
+    let mut running = home.sandboxctl(&["exec", "--", "bash", "-c", &script]).start();
+    let tasks = format!("/proc/{}/task", running.pid());
+    let asleep = sleeper.await_start();
+    assert_eq!(home.list(&tasks).len(), 1);
+    send_signal(asleep, nix::sys::signal::Signal::SIGINT);
+    running.await_stdout("woken");
+    assert_eq!(home.list(&tasks).len(), 2);
+    running.write("\n");
+    running.wait().ok();
+}
+
 /// These programs have their symbols.
 mod checkout {
     use super::*;
@@ -90,6 +116,7 @@ mod checkout {
                 assert_has(&symbols, "8sandboxd3cli4exec");
                 symbols
             });
+        assert_has(&small, " _Unwind_Resume\n");
         let modules = ["6engine", "3api", "6daemon", "6egress", "8upstream"];
         let parts = modules.map(|module| format!("8sandboxd{module}"));
         for part in parts.iter().map(String::as_str).chain(["sqlite3_open", "6rustls", "4rmcp", "9toml_edit"])

@@ -6,11 +6,18 @@ from collections.abc import Callable
 
 from ..measure import Side, in_turn
 from ..ours import POLICIES
-from ..results import Line
+from ..results import Failure, Figure, Line
 
 # Calls a second: an agent's pace, at which a pool has time to refill.
 PACE = 4
 ROUNDS = 40
+
+
+def added(figure: Figure | Failure, base: Figure | Failure) -> Figure | Failure:
+    """The difference of two medians."""
+    if isinstance(figure, Failure):
+        return figure
+    return base if isinstance(base, Failure) else Figure(figure.value - base.value, figure.unit)
 
 
 def pair(

@@ -9,13 +9,17 @@ from .. import bare, kern, ours, web
 from ..lab import Lab
 from ..measure import in_turn
 from ..programs import Program, Source, fresh, python
-from ..results import Failure, Figure, Line
-from .common import PACE, ROUNDS, each_policy
+from ..results import Figure, Line
+from .common import PACE, ROUNDS, added, each_policy
 
 
-def bridge(lab: Lab) -> list[Line]:
-    side = partial(ours.bridge, lab, python)
-    return each_policy("Python by the stdio bridge", side, kern.NAME, kern.side(lab, python), 3, lab.rounds(ROUNDS))
+def bridge(lab: Lab) -> Iterator[Line]:
+    sides = [ours.bridge(lab, python, policy) for policy in ours.POLICIES]
+    direct = ours.socket(lab, python, policy=ours.POLICIES[0])
+    *figures, socket, theirs = in_turn([*sides, direct, kern.side(lab, python)], lab.rounds(ROUNDS), PACE)
+    for policy, figure in zip(ours.POLICIES, figures):
+        yield Line(f"Python by the stdio bridge, {policy}", figure, kern.NAME, theirs, 3)
+    yield Line("what the bridge adds to the socket", added(figures[0], socket), "at most", Figure(0.2, "ms"), 1)
 
 
 def cli(lab: Lab) -> list[Line]:
@@ -37,16 +41,11 @@ def http(lab: Lab) -> Iterator[Line]:
         *figures, socket = in_turn([*sides, ours.socket(lab, source, **terms)], lab.rounds(rounds), rate)
         return [Line(f"{work} by {route}", figure, "the socket", socket) for route, figure in zip(routes, figures)]
 
-    def added(figure: Figure | Failure, base: Figure | Failure) -> float | Failure:
-        if isinstance(figure, Failure):
-            return figure
-        return base if isinstance(base, Failure) else figure.value - base.value
-
     def sum_of_rows() -> Program:
         n = fresh()
         return Program("python", f"def handler(params): print({n} + sum(map(len, params['rows'])))", n + 9_600_000)
 
     for route, line in zip(routes, compare("Python call", python, ROUNDS, PACE)):
         yield line
-        yield Line.at_most(f"what {route} adds to it", added(line.ours, line.theirs), 0.4, "ms")
+        yield Line(f"what {route} adds to it", added(line.ours, line.theirs), "at most", Figure(0.4, "ms"), 1)
     yield from compare("10 MB of params", sum_of_rows, 10, 2, params={"rows": [f"{n:096}" for n in range(100_000)]})
