@@ -34,7 +34,7 @@ impl LocalEngine {
         tracing::debug!("running the engine in this process");
         control::raise_descriptor_limit()?;
         if lifetime != EngineLifetime::Long {
-            settings.config.max_parked = 0;
+            settings.config.max_parked = Some(0);
             settings.config.is_brief = true;
         }
         let (connect, mut connections) = mpsc::unbounded_channel::<UnixStream>();

@@ -2,6 +2,7 @@
 
 mod agent;
 mod callers;
+mod host;
 mod http;
 mod overrides;
 mod packages;
@@ -18,6 +19,7 @@ use serde::Deserialize;
 #[cfg(feature = "http")]
 pub use agent::BaseUrl;
 pub use callers::{CallerRule, Group, Quota};
+pub use host::HostSize;
 pub use http::{Http, Listen};
 pub use overrides::Overrides;
 pub use packages::PackagesConfig;
@@ -36,10 +38,11 @@ pub struct Config {
     pub(crate) default_policy: String,
     pub(crate) policies: Vec<String>,
     policy_dirs: Option<Vec<AbsolutePath>>,
-    pub(crate) max_concurrent: NonZeroUsize,
+    threads: Option<NonZeroUsize>,
+    max_concurrent: Option<NonZeroUsize>,
     pub(crate) spare_slots: Option<usize>,
     pub(crate) max_queued: usize,
-    pub(crate) max_parked: usize,
+    pub(crate) max_parked: Option<usize>,
     pub(crate) templates: bool,
     pub(crate) max_sessions: usize,
     pub(crate) session_idle: Span,
@@ -103,10 +106,11 @@ impl Default for Config {
             default_policy: "standard".into(),
             policies: vec!["strict".into(), "standard".into()],
             policy_dirs: None,
-            max_concurrent: NonZeroUsize::new(8).expect("not zero"),
+            threads: None,
+            max_concurrent: None,
             spare_slots: None,
             max_queued: 256,
-            max_parked: 16,
+            max_parked: None,
             templates: true,
             max_sessions: 512,
             session_idle: Span::seconds(15 * 60),
@@ -177,6 +181,20 @@ impl Config {
         self.mcp_config = overrides.mcp_config.as_deref().map(places::absolute).transpose()?;
         self.http.listen = overrides.http.or(self.http.listen);
         Ok(self)
+    }
+
+    /// The most event loops, and copies of each template. A single command needs one of each.
+    pub(crate) fn threads(&self) -> usize {
+        if self.is_brief { 1 } else { self.threads.map_or_else(|| HostSize::get().cores, usize::from) }
+    }
+
+    pub(crate) fn max_concurrent(&self) -> usize {
+        let usual = || if self.is_brief { host::MIN_SLOTS } else { HostSize::get().slots() };
+        self.max_concurrent.map_or_else(usual, usize::from)
+    }
+
+    pub(crate) fn max_parked(&self) -> usize {
+        self.max_parked.unwrap_or_else(|| HostSize::get().parked()).min(*host::PARKED_POSSIBLE)
     }
 
     /// The file that was named, or else the one beside the config, if there is one.

@@ -1,7 +1,8 @@
 //! What all the connections of one caller may use together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::thread::ThreadId;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -14,7 +15,8 @@ const MAX_RESERVED: usize = 128 << 20;
 const MAX_UNREAD: usize = 256 << 20;
 
 pub struct Share {
-    turn: Arc<tokio::sync::Mutex<()>>,
+    /// One for each event loop, so that no loop waits for another.
+    turns: Mutex<HashMap<ThreadId, Arc<tokio::sync::Mutex<()>>>>,
     reservable: Arc<Semaphore>,
     replies: Mutex<Replies>,
 }
@@ -40,7 +42,7 @@ pub struct Unread {
 impl Default for Share {
     fn default() -> Self {
         Self {
-            turn: Arc::default(),
+            turns: Mutex::default(),
             reservable: Arc::new(Semaphore::new(MAX_RESERVED)),
             replies: Mutex::default(),
         }
@@ -51,7 +53,8 @@ impl Share {
     /// Lets one request of the caller through in each round of the event loop. However many it sends, each step of
     /// another caller's call then waits behind one of them. Safe to cancel.
     pub async fn take_turn(&self) {
-        let turn = self.turn.clone().lock_owned().await;
+        let turn = self.turns.lock().entry(std::thread::current().id()).or_default().clone();
+        let turn = turn.lock_owned().await;
         // In a task of its own, so that this request does not wait for the round to end.
         tokio::spawn(async move {
             tokio::task::yield_now().await;

@@ -4,6 +4,7 @@ mod listen;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
@@ -14,7 +15,7 @@ use tokio_util::task::TaskTracker;
 use crate::api::control;
 use crate::api::http::{Listener, Site};
 use crate::config::{Config, Overrides, places};
-use crate::connections::{Bounds, ConnectionTable, Full, Handle, within_descriptor_limit};
+use crate::connections::{Bounds, ConnectionTable, EventLoops, Full, Handle, within_descriptor_limit};
 use crate::egress::ACCEPT_PAUSE;
 use crate::engine::{Engine, Settings};
 use crate::error::{Context, Error, Result};
@@ -50,6 +51,8 @@ pub async fn run(mut source: ConfigSource) -> Result<()> {
     let listen_for = |kind| signal(kind).cannot(|| "listen for signals");
     let mut terminate = listen_for(SignalKind::terminate())?;
     let mut interrupt = listen_for(SignalKind::interrupt())?;
+    // Before tokio's handler, so that it is set by the time that that wakes us.
+    let wants_reload = crate::sys::signal::flag(libc::SIGHUP).cannot(|| "listen for signals")?;
     let mut hang_up = listen_for(SignalKind::hangup())?;
     let mut stop = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
 
@@ -62,9 +65,10 @@ pub async fn run(mut source: ConfigSource) -> Result<()> {
     // A reload must judge its settings by the address that is in use.
     source.overrides.http = settings.config.http.listen;
     let group = settings.config.socket_group;
+    let loops = Arc::new(EventLoops::new(settings.config.threads()));
     // The socket comes last, so that a client that can connect is served at once.
     let engine = Engine::start(settings)?;
-    let http = site.map(|site| Listener::start(&engine, site)).transpose()?;
+    let http = site.map(|site| Listener::start(&engine, site, loops.clone())).transpose()?;
     let (listener, socket_file) = match activated {
         Some(listener) => (listener, None),
         None => listen::bind(&socket, group).map(|(listener, socket_file)| (listener, Some(socket_file)))?,
@@ -75,15 +79,21 @@ pub async fn run(mut source: ConfigSource) -> Result<()> {
     engine.log_start(&socket).await;
     notify(NotifyState::Ready);
 
-    let connections = Connections::new(&engine);
-    let _watchdog = tokio::spawn(pet_watchdog());
+    let connections = Connections::new(&engine, loops.clone());
+    let _watchdog = tokio::spawn(pet_watchdog(loops.clone()));
+    let reload_if_asked = async || {
+        if wants_reload.swap(false, Ordering::SeqCst) {
+            reload(&engine, &source, http.as_ref()).await;
+        }
+    };
     loop {
         tokio::select! {
-            // Signals first: whoever connects after `systemctl reload` must meet the new settings.
             biased;
             () = stop() => break,
-            _ = hang_up.recv() => reload(&engine, &source, http.as_ref()).await,
+            _ = hang_up.recv() => reload_if_asked().await,
             accepted = listener.accept() => {
+                // Whoever connects after `systemctl reload` must meet the new settings.
+                reload_if_asked().await;
                 if let Err(error) = accepted.and_then(|(stream, _)| connections.add(stream)) {
                     tracing::warn!(%error, "cannot take a connection");
                     tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -118,6 +128,7 @@ pub async fn run(mut source: ConfigSource) -> Result<()> {
     if let Some(http) = http {
         http.finish().await;
     }
+    loops.stop().await;
     Ok(())
 }
 
@@ -140,16 +151,23 @@ async fn reload(engine: &Engine, source: &ConfigSource, http: Option<&Listener>)
 
 struct Connections {
     engine: Engine,
+    loops: Arc<EventLoops>,
     tasks: TaskTracker,
     table: ConnectionTable,
     bounds: Bounds,
 }
 
 impl Connections {
-    fn new(engine: &Engine) -> Self {
+    fn new(engine: &Engine, loops: Arc<EventLoops>) -> Self {
         let total = within_descriptor_limit(DESCRIPTORS_PER_CONNECTION);
         let bounds = Bounds { total, per_caller: MAX_CONNECTIONS_PER_CALLER };
-        Self { engine: engine.clone(), tasks: TaskTracker::new(), table: ConnectionTable::default(), bounds }
+        Self {
+            engine: engine.clone(),
+            loops,
+            tasks: TaskTracker::new(),
+            table: ConnectionTable::default(),
+            bounds,
+        }
     }
 
     fn add(&self, stream: UnixStream) -> std::io::Result<()> {
@@ -164,25 +182,27 @@ impl Connections {
                 return Ok(());
             }
         };
-        let served = control::serve_within(
-            self.engine.clone(),
-            caller,
-            stream,
-            seat.share.clone(),
-            handle.close.clone(),
-        );
-        self.tasks.spawn(async move {
-            served.await;
+        let stream = stream.into_std()?;
+        let engine = self.engine.clone();
+        self.loops.spawn(self.tasks.track_future(async move {
+            match UnixStream::from_std(stream) {
+                Ok(stream) => {
+                    control::serve_within(engine, caller, stream, seat.share.clone(), handle.close.clone())
+                        .await
+                }
+                Err(error) => tracing::warn!(%error, "cannot take a connection"),
+            }
             drop(seat);
-        });
+        }));
         Ok(())
     }
 }
 
-/// On the engine's own thread, so that systemd notices if that hangs.
-async fn pet_watchdog() {
+/// Each event loop has its turn first, so that systemd notices if one hangs.
+async fn pet_watchdog(loops: Arc<EventLoops>) {
     let Some(timeout) = sd_notify::watchdog_enabled() else { return };
     loop {
+        loops.answer().await;
         notify(NotifyState::Watchdog);
         tokio::time::sleep(timeout / 3).await;
     }

@@ -172,7 +172,7 @@ impl Engine {
     /// Parks sandboxes, in the background, for a client that is about to call.
     pub(crate) fn expect(&self, caller: &Caller, runners: Vec<Runner>) {
         let Ok(grant) = self.parts.admission.grant(caller, &Terms::default()) else { return };
-        if !grant.may_park || grant.config().max_parked == 0 {
+        if !grant.may_park || grant.config().max_parked() == 0 {
             return;
         }
         let parts = self.parts.clone();

@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::admission::{Grant, Settings};
 use super::pool::Pool;
 use super::spec::Spec;
-use crate::config::Config;
 
 static START: LazyLock<String> = LazyLock::new(|| std::env::var("SANDBOXD_TEST_START").unwrap_or_default());
 
@@ -17,9 +16,9 @@ fn is_parked() -> bool {
 pub fn adjust(mut settings: Settings) -> Settings {
     let config = &mut settings.config;
     if *START == "cold" {
-        config.max_parked = 0;
+        config.max_parked = Some(0);
     } else if is_parked() {
-        config.max_parked = Config::default().max_parked;
+        config.max_parked = None;
         config.templates = *START == "forked";
     }
     settings

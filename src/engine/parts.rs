@@ -17,6 +17,7 @@ use super::toolchains::{BuildCaches, Installed, Programs, StartupCaches};
 use super::upstream_tools::UpstreamTools;
 use super::workspaces::{FileWork, Leases};
 use crate::blocking::blocking;
+use crate::config::HostSize;
 use crate::error::Result;
 use crate::packages::Cache;
 use crate::protocol::Failure;
@@ -50,7 +51,7 @@ impl Parts {
         let (presence, leftovers) = store.enter(!config.is_brief)?;
 
         let recorder = Recorder::new(&store, tasks.clone());
-        let admission = Arc::new(Admission::new(settings.clone(), recorder, host.memory()));
+        let admission = Arc::new(Admission::new(settings.clone(), recorder, HostSize::get().memory));
         let leases = Arc::new(Leases::new(&store, host_id, tasks.clone()));
         let installed = Arc::new(Installed::new(config.runtimes.clone(), &store)?);
         let build_caches = BuildCaches::new(host.clone(), installed.clone(), store.cache());

@@ -59,11 +59,6 @@ impl Cgroups {
         self.has_cpu
     }
 
-    /// The subtree's own memory limit, if it has one.
-    pub fn memory_max(&self) -> Option<u64> {
-        fs::read_to_string(self.root.join("memory.max")).ok()?.trim().parse().ok()
-    }
-
     pub(super) fn create(&self, plan: &Plan) -> Result<Cgroup> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let path =

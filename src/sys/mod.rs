@@ -11,6 +11,7 @@ pub mod net;
 pub mod process;
 pub mod recipe;
 pub mod seccomp;
+pub mod signal;
 pub mod tty;
 
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};

@@ -1,5 +1,7 @@
 //! The daemon's socket, queue, reload and end.
 
+mod threads;
+
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 

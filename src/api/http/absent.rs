@@ -1,6 +1,9 @@
 //! Stands in for the listener in a build without the `http` feature.
 
+use std::sync::Arc;
+
 use crate::config::Config;
+use crate::connections::EventLoops;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 
@@ -18,7 +21,7 @@ impl Site {
 pub struct Listener;
 
 impl Listener {
-    pub fn start(_: &Engine, _: Site) -> Result<Self> {
+    pub fn start(_: &Engine, _: Site, _: Arc<EventLoops>) -> Result<Self> {
         Ok(Self)
     }
 

@@ -14,7 +14,7 @@ use super::site::Site;
 use super::tallies::Tallies;
 use crate::api::mcp::lines::Line;
 use crate::api::mcp::message::Aside;
-use crate::connections::ConnectionTable;
+use crate::connections::{ConnectionTable, EventLoops};
 use crate::engine::{Caller, Engine};
 
 pub struct App {
@@ -28,6 +28,7 @@ pub struct App {
     pub calls: OpenCalls,
     pub metrics: Arc<Tallies>,
     pub layers: tokio::sync::OnceCell<Value>,
+    pub loops: Arc<EventLoops>,
     pub tasks: TaskTracker,
     pub stopping: CancellationToken,
 }

@@ -168,7 +168,7 @@ pub async fn accept(listener: TcpListener, app: Arc<App>, router: Router) {
     }
 }
 
-fn admit(mut stream: TcpStream, app: &Arc<App>, router: &Router) -> std::io::Result<()> {
+fn admit(stream: TcpStream, app: &Arc<App>, router: &Router) -> std::io::Result<()> {
     let site = app.site();
     let own = stream.local_addr()?.ip();
     let time_limit = site.config.client_timeout.0;
@@ -183,10 +183,15 @@ fn admit(mut stream: TcpStream, app: &Arc<App>, router: &Router) -> std::io::Res
     setsockopt(&socket, sockopt::TcpKeepIdle, &(time_limit.as_secs().clamp(1, 7200) as u32))?;
     setsockopt(&socket, sockopt::KeepAlive, &true)?;
 
-    let tasks = &app.tasks;
+    let stream = stream.into_std()?;
+    let App { loops, tasks, .. } = &**app;
     let app = app.clone();
     let router = router.clone();
-    tasks.spawn(async move {
+    loops.spawn(tasks.track_future(async move {
+        let mut stream = match TcpStream::from_std(stream) {
+            Ok(stream) => stream,
+            Err(error) => return tracing::warn!(%error, "cannot take an HTTP connection"),
+        };
         let whole = async {
             match &site.tls {
                 None => converse(&mut stream, &app, router, &connection).await,
@@ -212,7 +217,7 @@ fn admit(mut stream: TcpStream, app: &Arc<App>, router: &Router) -> std::io::Res
             () = connection.revoked() => {}
             () = connection.overstayed(), if is_full => {}
         }
-    });
+    }));
     Ok(())
 }
 

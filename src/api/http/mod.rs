@@ -1,4 +1,4 @@
-//! The HTTP listener: MCP's two transports and REST, on the engine's own thread.
+//! The HTTP listener: MCP's two transports and REST, on the same event loops as the socket.
 //!
 //! A request passes [`connection`] (TLS, time and number), then [`guard`] (host, token, query and body), and reaches one
 //! of [`routes`] with its [`Caller`](crate::engine::Caller) as an extension.
@@ -40,7 +40,7 @@ use tokio_util::task::TaskTracker;
 use app::App;
 pub use site::Site;
 
-use crate::connections::ConnectionTable;
+use crate::connections::{ConnectionTable, EventLoops};
 use crate::engine::{Engine, HttpHooks};
 use crate::error::{Context, Result};
 use crate::protocol::client_lines;
@@ -51,7 +51,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 pub struct Listener(Arc<App>);
 
 impl Listener {
-    pub fn start(engine: &Engine, site: Site) -> Result<Self> {
+    pub fn start(engine: &Engine, site: Site, loops: Arc<EventLoops>) -> Result<Self> {
         let tokens = engine.tokens();
         let has_first = tokens.ensure_first()?;
         let action = || format!("listen on {}", site.address);
@@ -86,6 +86,7 @@ impl Listener {
             calls: Default::default(),
             metrics,
             layers: Default::default(),
+            loops,
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         });

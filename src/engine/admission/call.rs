@@ -145,7 +145,7 @@ fn capacity(settings: &Settings, host_memory: u64) -> Capacity {
     let config = &settings.config;
     // Whole MiB, so that it reads well as a run's limit.
     let memory = config.memory_budget.map_or((host_memory / 4 * 3) >> 20 << 20, |budget| budget.0);
-    let slots = config.max_concurrent.get();
+    let slots = config.max_concurrent();
     let spare_slots = config.spare_slots.unwrap_or(slots / 2);
     // Room for one run is kept, unless that would leave a caller with no more than one.
     let usual_run = settings.policies[&config.default_policy].limits.memory.0;

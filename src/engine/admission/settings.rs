@@ -4,17 +4,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use nix::sys::resource::{Resource, getrlimit};
-
 use super::caller::Caller;
 use crate::config::{Config, Servers};
 use crate::error::{Error, Result};
 use crate::paths::{is_system_path, resolve};
 use crate::policy::{Catalog, Policy};
 use crate::upstream::Upstream;
-
-/// A parked sandbox holds about 10, and the pool must leave most of them to calls.
-const DESCRIPTORS_PER_PARKED: u64 = 48;
 
 /// Replaced whole by a reload.
 pub struct Settings {
@@ -71,9 +66,7 @@ impl Settings {
         Ok(own)
     }
 
-    fn new(mut config: Config, mut policies: BTreeMap<String, Arc<Policy>>) -> Result<Self> {
-        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(_, max)| max);
-        config.max_parked = config.max_parked.min((descriptors / DESCRIPTORS_PER_PARKED) as usize);
+    fn new(config: Config, mut policies: BTreeMap<String, Arc<Policy>>) -> Result<Self> {
         for policy in policies.values() {
             crate::packages::preloads(policy)?;
         }

@@ -11,7 +11,6 @@ use crate::engine::spec::{Spec, template_plan};
 use crate::engine::toolchains::Installed;
 use crate::policy::Policy;
 use crate::protocol::Failure;
-use crate::sandbox::Template;
 
 /// What starts a line of imports for a runner to do, or to try under its guard.
 const DO_IMPORTS: char = '!';
@@ -55,9 +54,7 @@ impl Builder {
     pub async fn build(&self, order: &BuildOrder, timing: Timing) -> Result<Run, Failure> {
         let metered = timing == Timing::Now || order.spec.has_imports();
         if let Some(key) = self.template_key(order, false)
-            && let Some(template) =
-                self.templates.get(&self.host.launcher, key, timing == Timing::Ahead).await
-            && let Some(run) = self.fork(&template, order, metered).await
+            && let Some(run) = self.fork(key, order, timing, metered).await
         {
             return Ok(run);
         }
@@ -78,8 +75,7 @@ impl Builder {
         };
         if *trial.get_or_try_init(try_imports).await?
             && let Some(key) = self.template_key(order, true)
-            && let Some(template) = self.templates.get(&self.host.launcher, key, true).await
-            && let Some(run) = self.fork(&template, order, false).await
+            && let Some(run) = self.fork(key, order, Timing::Ahead, false).await
         {
             return Ok(run);
         }
@@ -108,10 +104,14 @@ impl Builder {
     }
 
     /// A child that fails has seen no code, so an ordinary start can take its place.
-    async fn fork(&self, template: &Arc<Template>, order: &BuildOrder, metered: bool) -> Option<Run> {
-        let start = Run::start(&self.host, &order.spec, Some(template.clone()), metered);
+    async fn fork(&self, key: TemplateKey, order: &BuildOrder, timing: Timing, metered: bool) -> Option<Run> {
+        // A template's first child has to wait for it, so none is started for a call that is waiting.
+        let may_start = if timing == Timing::Ahead { order.settings.config.threads() } else { 0 };
+        let (template, _busy) = self.templates.choose(key, may_start)?;
+        let start =
+            Run::start(&self.host, &order.spec, Some(template.get(&self.host.launcher).await?), metered);
         let forked = tokio::time::timeout(RUNNER_START, start).await;
-        self.templates.report(template, matches!(forked, Ok(Ok(_))));
+        self.templates.report(&template, matches!(forked, Ok(Ok(_))));
         match forked {
             Ok(Ok(mut run)) => match run.await_runner(&order.policy).await {
                 Ok(_) => return Some(run),

@@ -2,6 +2,7 @@
 
 mod builder;
 mod parking;
+mod replicas;
 mod shelves;
 mod templates;
 

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -48,6 +49,7 @@ struct Parked {
     unclaimed: oneshot::Sender<()>,
     is_ready: Arc<AtomicBool>,
     task: AbortOnDropHandle<Option<Option<Run>>>,
+    thread: ThreadId,
 }
 
 impl Item for Parked {
@@ -55,6 +57,10 @@ impl Item for Parked {
 
     fn is_ready(&self) -> bool {
         self.is_ready.load(Ordering::Relaxed)
+    }
+
+    fn is_local(&self) -> bool {
+        self.thread == thread::current().id()
     }
 }
 
@@ -122,11 +128,11 @@ impl Pool {
             let is_ready = Arc::<AtomicBool>::default();
             let parking = park(self.builder.clone(), order.clone(), trial.clone(), claimed, is_ready.clone());
             let task = AbortOnDropHandle::new(self.builder.host.tasks.spawn_until_closing(parking));
-            Parked { unclaimed, is_ready, task }
+            Parked { unclaimed, is_ready, task, thread: thread::current().id() }
         };
         self.shelves.lock().stock(
             order.spec.clone(),
-            order.settings.config.max_parked,
+            order.settings.config.max_parked(),
             Instant::now(),
             start,
         );
@@ -163,6 +169,7 @@ impl Pool {
     pub async fn keep_trimmed(&self, on_empty: impl Fn()) {
         loop {
             let next = self.shelves.lock().trim(Instant::now(), |spec| spec.has_imports());
+            let next = next.map(|next| if self.builder.templates.trim() { next.min(QUIET) } else { next });
             let next = next.unwrap_or_else(|| {
                 self.builder.templates.clear();
                 on_empty();
@@ -185,7 +192,7 @@ pub fn may_park(spec: &Spec, grant: &Grant) -> bool {
     let from_image = spec.image_variables().map(|(name, _)| name);
     let mut names = grant.policy.env.keys().map(|name| &*name.0).chain(from_image);
     let starts_early = spec.command.runner && names.any(loads_code);
-    grant.may_park && !starts_early && grant.config().max_parked > 0
+    grant.may_park && !starts_early && grant.config().max_parked() > 0
 }
 
 /// Builds a sandbox, and looks after it until it is `claimed`. If that fails, a call starts its own and reports why.

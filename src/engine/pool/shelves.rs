@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use hashlink::LinkedHashMap;
 
-/// The most that wait for any one spec.
-const MAX_DEPTH: usize = 4;
+/// Any one spec may have a part in so many of the pool, or as many sandboxes if that is more.
+const SHARE: usize = 4;
 
 /// After this long unused, one sandbox stays parked for a spec, and after `FORGOTTEN` none does.
 pub const QUIET: Duration = Duration::from_secs(30);
@@ -19,6 +19,11 @@ pub trait Item {
     type Shared: Default;
 
     fn is_ready(&self) -> bool;
+
+    /// Whether this thread looks after it. To use another's, each must wake the other.
+    fn is_local(&self) -> bool {
+        true
+    }
 }
 
 /// One shelf for each key, the least recently used first.
@@ -42,12 +47,15 @@ impl<K: Hash + Eq, T: Item> Shelves<K, T> {
     /// With `only_ready`, one that is still being built is left.
     pub fn take(&mut self, key: &K, only_ready: bool) -> Option<T> {
         let shelf = self.0.get_mut(key)?;
-        let ready = shelf.items.iter().position(T::is_ready);
+        let best =
+            shelf.items.iter().enumerate().min_by_key(|(_, item)| (!item.is_ready(), !item.is_local()));
+        let best = best.map(|(place, item)| (place, item.is_ready()));
         // A call has to wait, so one more should be kept.
-        if ready.is_none() {
-            shelf.wanted = MAX_DEPTH.min(shelf.wanted + 1);
+        if !best.is_some_and(|(_, is_ready)| is_ready) {
+            shelf.wanted += 1;
         }
-        shelf.items.remove(ready.or((!only_ready).then_some(0))?)
+        let (place, _) = best.filter(|(_, is_ready)| *is_ready || !only_ready)?;
+        shelf.items.remove(place)
     }
 
     /// Notes the demand, and starts what `key` is short of. The least recently used make room within `max`.
@@ -60,7 +68,8 @@ impl<K: Hash + Eq, T: Item> Shelves<K, T> {
             shared: T::Shared::default(),
         });
         shelf.used = now;
-        while shelf.items.len() < shelf.wanted.min(max) {
+        shelf.wanted = shelf.wanted.min(SHARE.max(max / SHARE)).min(max);
+        while shelf.items.len() < shelf.wanted {
             shelf.items.push_back(start(&shelf.shared));
         }
         self.0.insert(key, shelf);
@@ -123,11 +132,11 @@ mod tests {
     #[test]
     fn a_shelf_grows_only_while_calls_have_to_wait() {
         let now = Instant::now();
-        for (is_ready, expected) in [(true, "a"), (false, "aaaa")] {
+        for (is_ready, max, expected) in [(true, 8, "a"), (false, 8, "aaaa"), (false, 24, "aaaaaa")] {
             let mut shelves = Shelves::default();
             for _ in 0..10 {
                 shelves.take(&'a', false);
-                shelves.stock('a', 8, now, |()| is_ready);
+                shelves.stock('a', max, now, |()| is_ready);
             }
             assert_eq!(keys(&shelves), expected);
         }

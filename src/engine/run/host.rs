@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::sleepers::Sleepers;
+use crate::config::HostSize;
 use crate::egress::Egress;
 use crate::engine::spec::{HostFacts, Spec};
 use crate::engine::tasks::Tasks;
@@ -23,17 +24,11 @@ impl SandboxHost {
     pub fn new(payload_uid: u32, tasks: Tasks) -> Self {
         let launcher = Launcher::start();
         let machine = HostFacts {
-            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            cores: HostSize::get().cores,
             metering: if launcher.cgroups().is_some() { Metering::Cgroup } else { Metering::Watchdog },
             host_id: nix::unistd::geteuid().is_root().then_some(payload_uid),
         };
         Self { launcher, machine, sleepers: Sleepers::new(tasks.clone()), tasks, egress: Egress::default() }
-    }
-
-    /// What is installed, or what our cgroup may have.
-    pub fn memory(&self) -> u64 {
-        let installed = nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |host| host.ram_total());
-        installed.min(self.launcher.cgroups().and_then(Cgroups::memory_max).unwrap_or(u64::MAX))
     }
 
     pub fn can_limit_cpus(&self) -> bool {

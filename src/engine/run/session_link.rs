@@ -138,13 +138,22 @@ impl SessionLink {
     pub async fn lend_socket(&self) -> Option<OwnedFd> {
         let (answer, answered) = oneshot::channel();
         self.tell(SessionMessage::LendSocket(answer));
-        answered.await.ok()
+        self.answer(answered).await
+    }
+
+    /// A message that is sent just as the loop ends on another thread may be neither read nor dropped.
+    async fn answer<T>(&self, answered: oneshot::Receiver<T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            answer = answered => answer.ok(),
+            () = self.ended() => None,
+        }
     }
 
     pub(super) async fn tally(&self, takes_output: bool) -> Result<Tally> {
         let (answer, answered) = oneshot::channel();
         self.tell(SessionMessage::Tally { takes_output, answer });
-        if let Ok(tally) = answered.await {
+        if let Some(tally) = self.answer(answered).await {
             return Ok(tally);
         }
         self.ended().await;

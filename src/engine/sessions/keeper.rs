@@ -35,7 +35,7 @@ pub struct Sessions {
 }
 
 /// Has its keeper close it. With a `cause`, its next call is told of that.
-pub fn begin_closing(registry: &mut SessionTable, key: &SessionKey, cause: Option<String>) {
+fn begin_closing(registry: &mut SessionTable, key: &SessionKey, cause: Option<String>) {
     let Some(entry) = registry.entries.get_mut(key).filter(|entry| !entry.is_closing) else { return };
     entry.is_closing = true;
     entry.session.closing.cancel();
@@ -98,6 +98,14 @@ impl Sessions {
             is_closing: false,
         };
         registry.entries.insert(key, entry);
+    }
+
+    /// As [`begin_closing`], but never for a later session of the same name.
+    pub(super) fn close_session(&self, session: &Session, cause: Option<String>) {
+        let mut registry = self.registry.lock();
+        if !session.closing.is_cancelled() {
+            begin_closing(&mut registry, &session.key, cause);
+        }
     }
 
     /// Changes a session's entry, and then closes what idle sessions have no memory for.

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::keeper::{Sessions, begin_closing};
+use super::keeper::Sessions;
 use super::registry::SessionKey;
 use super::session::Session;
 use crate::engine::admission::{Caller, QueuePause};
@@ -123,7 +123,7 @@ impl Sessions {
         let pause = self.admission.queue.pause(caller, workspace);
         let is_chosen = |key: &SessionKey| key.caller == caller && key.workspace == workspace;
         for session in self.find(is_chosen) {
-            begin_closing(&mut self.registry.lock(), &session.key, Some("its workspace was deleted".into()));
+            self.close_session(&session, Some("its workspace was deleted".into()));
         }
         self.await_closed(is_chosen).await;
         pause
@@ -137,9 +137,7 @@ impl Sessions {
             // One of those calls may have ended it, and started another.
             for session in self.find(|live| live == key) {
                 let _turn = session.turn.lock().await;
-                if !session.closing.is_cancelled() {
-                    begin_closing(&mut self.registry.lock(), key, None);
-                }
+                self.close_session(&session, None);
             }
         }
         self.await_closed(is_chosen).await;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::keeper::{Sessions, begin_closing};
+use super::keeper::Sessions;
 use super::registry::SessionKey;
 use super::session::Session;
 use crate::engine::admission::{Grant, LENT};
@@ -72,13 +72,7 @@ impl Sessions {
             if visit.session.suits(grant, &spec, &disk) {
                 return Ok(Entered { visit, spec, disk });
             }
-            if !visit.session.closing.is_cancelled() {
-                begin_closing(
-                    &mut self.registry.lock(),
-                    &key,
-                    Some("its policy or its workspace changed".into()),
-                );
-            }
+            self.close_session(&visit.session, Some("its policy or its workspace changed".into()));
         }
     }
 

@@ -50,7 +50,7 @@ impl StartupCaches {
             return tree.clone();
         }
         if !folder.exists()
-            && config.max_parked > 0
+            && config.max_parked() > 0
             && let Err(error) = self.fill(toolchain, &cache, runtimes, &folder, config).await
         {
             tracing::debug!(%error, "cannot fill the startup cache of {toolchain}");

@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::blocking::blocking;
 use crate::engine::admission::{Grant, LENT};
 use crate::engine::disk::{self, DiskWatch, Floor};
 use crate::engine::spec::Spec;
 use crate::engine::tasks::Tasks;
+use crate::engine::turns::CallerTurns;
 use crate::policy::{WorkspaceMode, Writes};
 use crate::protocol::Failure;
 use crate::store::{Allowance, Lease, NOBODY, Store, Usage, Workspaces, fresh_id};
@@ -27,6 +29,8 @@ pub struct Leases {
     state_dir: PathBuf,
     /// Callers' names, each with a workspace's.
     lent: Mutex<HashSet<(String, String)>>,
+    /// A caller makes one workspace at a time, so that its quota is exact.
+    making: CallerTurns,
 }
 
 /// An empty workspace for a caller whose policy keeps none. It is removed when this is dropped.
@@ -39,20 +43,36 @@ pub struct Loan {
 impl Leases {
     pub fn new(store: &Store, host_id: Option<u32>, tasks: Tasks) -> Self {
         let workspaces = Arc::new(Workspaces::new(store, host_id));
-        Self { workspaces, tasks, state_dir: store.root().into(), lent: Mutex::default() }
+        Self {
+            workspaces,
+            tasks,
+            state_dir: store.root().into(),
+            lent: Mutex::default(),
+            making: CallerTurns::new(1),
+        }
     }
 
     /// The host folder that a run's `/workspace` is, made if it is new. `None` if it is an empty one in memory.
     pub async fn open(&self, grant: &Grant) -> Result<Option<Lease>, Failure> {
         let Some(owner) = self.owner(grant) else { return Ok(None) };
-        self.check_may_have(grant, owner, &grant.workspace).await?;
+        let _turn = self.check_may_have(grant, owner, &grant.workspace).await?;
         Ok(Some(self.workspaces.open(owner, &grant.workspace).await?.counted_as_use()))
     }
 
-    /// Fails if `name` would be a new workspace, for which the caller has no quota or no room.
-    pub(super) async fn check_may_have(&self, grant: &Grant, owner: &str, name: &str) -> Result<(), Failure> {
+    /// Fails if `name` would be a new workspace, for which the caller has no quota or no room. Hold the result until
+    /// the workspace is made.
+    pub(super) async fn check_may_have(
+        &self,
+        grant: &Grant,
+        owner: &str,
+        name: &str,
+    ) -> Result<Option<OwnedSemaphorePermit>, Failure> {
         if self.workspaces.exists(owner, name) {
-            return Ok(());
+            return Ok(None);
+        }
+        let turn = self.making.of(&grant.caller).acquire_owned().await.ok();
+        if self.workspaces.exists(owner, name) {
+            return Ok(None);
         }
         self.check_room_for_another(grant, owner, name).await?;
         if let Some(max) = grant.quota.workspaces
@@ -64,7 +84,7 @@ impl Leases {
             let hint = "raise `quota.workspaces` for this caller in the config";
             return Err(Failure::at_limit("workspaces", error, hint));
         }
-        Ok(())
+        Ok(turn)
     }
 
     /// Under whose name the workspace is stored, if it is stored.

@@ -42,7 +42,7 @@ impl Files {
             filled.map_err(|cause| self.failure(&format!("copy workspace `{}`", self.name()), cause))?;
 
         // Other calls may have made workspaces meanwhile.
-        leases.check_may_have(&self.grant, caller, to).await?;
+        let _turn = leases.check_may_have(&self.grant, caller, to).await?;
         leases.workspaces.publish(draft, caller, to).map_err(failed)
     }
 

@@ -10,7 +10,7 @@ fn count(home: &Home, key: &str) -> usize {
 #[test]
 fn a_caller_with_every_slot_holds_up_no_other() {
     let home = Home::new();
-    home.config("memory_budget = '16GiB'");
+    home.config("max_concurrent = 8\nmemory_budget = '16GiB'");
     let (daemon, other) = home.http_daemon();
     let mut greedy = daemon.client();
     for _ in 0..12 {

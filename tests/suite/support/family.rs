@@ -92,9 +92,13 @@ impl Baseline {
     fn descriptors(&self, pid: i32) -> Vec<String> {
         // The history is opened on first use, and a bounded number of workspaces stay watched.
         let is_kept = |text: &str| text.contains("/history.db") || text == "anon_inode:inotify";
+        // An event loop that has been started stays, with a copy of the socket that signals come by.
+        let is_of_a_loop =
+            |target: &PathBuf| !target.is_absolute() && self.0.iter().any(|(_, earlier)| earlier == target);
         let new = &descriptors(pid) - &self.0;
         let mut left: Vec<String> = new
             .iter()
+            .filter(|(_, target)| !is_of_a_loop(target))
             .map(|(_, target)| target.display().to_string())
             .filter(|text| !is_kept(text))
             .map(|text| format!("descriptor {text}"))
