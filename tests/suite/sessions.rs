@@ -124,11 +124,17 @@ fn an_interpreter_that_ends_in_a_call_says_so_then_and_in_the_next() {
     }
 }
 
-#[test]
-fn limits_hold_between_calls() {
+/// A home whose default policy has little memory and disk.
+fn with_small_limits() -> Home {
     let home = Home::new();
     home.config("default_policy = 'small'");
     home.policy("small", "extends = 'standard'\n[limits]\nmemory = '128MiB'\ndisk = '8MiB'");
+    home
+}
+
+#[test]
+fn limits_hold_between_calls() {
+    let home = with_small_limits();
     let daemon = home.daemon();
     let mut client = daemon.client();
     let go = home.workspace("default").join("go");

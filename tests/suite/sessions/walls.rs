@@ -51,9 +51,7 @@ fn the_memory_limit_is_for_all_of_its_processes_together() {
 
 #[test]
 fn a_job_that_wakes_long_after_the_last_call_is_held_to_the_limits() {
-    let home = Home::new();
-    home.config("default_policy = 'small'");
-    home.policy("small", "extends = 'standard'\n[limits]\nmemory = '128MiB'\ndisk = '8MiB'");
+    let home = with_small_limits();
     let daemon = home.daemon();
     let mut client = daemon.client();
     let fifo = home.workspace("default").join("go");
