@@ -69,12 +69,45 @@ fn matching(review: Review) -> Result<Review> {
 fn list(draft: &Draft, review: &Review, as_json: bool) -> Result<u8> {
     if as_json {
         let changes = review.changes().map(|change| to_json(review, change)).collect();
-        return print(listing(draft.folder(), changes, &review.refs(), &review.left_out));
+        print(listing(draft.folder(), changes, &review.refs(), &review.left_out))?;
+    } else {
+        let files = review.changes().map(|change| file_row(review, change));
+        print(table(files.chain(review.refs().iter().map(ref_row)).collect()))?;
+        note_left_out(&review.left_out);
     }
-    let files = review.changes().map(|change| file_row(review, change));
-    print(table(files.chain(review.refs().iter().map(ref_row)).collect()))?;
-    note_left_out(&review.left_out);
+    remarks(review).into_iter().for_each(note);
+    review.divergence().into_iter().for_each(note);
     Ok(0)
+}
+
+/// What `apply` leaves where it is, and no row of a listing shows.
+pub fn remarks(review: &Review) -> Vec<String> {
+    let mut lines = Vec::new();
+    let unseen = Vec::from_iter(review.unseen());
+    if !unseen.is_empty() {
+        lines.push(format!(
+            "the host has made or changed {} in a folder that the draft removed or renamed, and that stays: {}",
+            count(unseen.len(), "path"),
+            first_names(&unseen)
+        ));
+    }
+    let inner = review.changes().filter(|change| change.hold == Some(Hold::Repository));
+    let inner = inner.filter(|change| change.kind() != ChangeKind::Deleted).map(|it| it.path().to_owned());
+    let stranded = review.stranded().into_iter().map(|folder| Path::new(".git").join(folder));
+    let repositories = Vec::from_iter(inner.chain(stranded));
+    if !repositories.is_empty() {
+        lines.push(format!(
+            "commits in {} are never applied, and stay in the draft until it is discarded. To take them out: \
+             sandboxctl exec --here --review -- git -C FOLDER bundle create - --all > FILE",
+            first_names(&repositories)
+        ));
+    }
+    lines
+}
+
+fn first_names(paths: &[impl AsRef<Path>]) -> String {
+    let names = Vec::from_iter(paths.iter().take(3).map(|path| name(path.as_ref()))).join(", ");
+    if paths.len() > 3 { names + ", ..." } else { names }
 }
 
 fn listing(folder: &Path, changes: Vec<Value>, refs: &[RefChange], left_out: &[PathBuf]) -> String {
@@ -142,10 +175,9 @@ fn reason(hold: Hold) -> &'static str {
 
 fn note_left_out(paths: &[PathBuf]) {
     if !paths.is_empty() {
-        let names = Vec::from_iter(paths.iter().take(3).map(|path| name(path))).join(", ");
-        let more = if paths.len() > 3 { ", ..." } else { "" };
+        let names = first_names(paths);
         note(format_args!(
-            "left out {} that git ignores ({names}{more}); --ignored adds them",
+            "left out {} that git ignores ({names}); --ignored adds them",
             count(paths.len(), "path")
         ));
     }
@@ -169,11 +201,28 @@ fn diff(review: &Review) -> Result<u8> {
             }
         };
     }
+    // After the patch, where a person sees them.
+    for change in review.changes().filter(|change| change.hold == Some(Hold::Conflict)) {
+        note(format_args!(
+            "conflict: {}: the host has changed it too, and this patch undoes that",
+            name(change.path())
+        ));
+    }
+    let aside = Vec::from_iter(review.refs().iter().filter(|it| it.is_aside).map(|it| escape(&it.name)));
+    if !aside.is_empty() {
+        note(format_args!(
+            "the patch shows only the files as they are checked out, and not the work on {}. To see that: \
+             sandboxctl exec --here --review -- git log -p --all --not HEAD",
+            aside.join(", ")
+        ));
+    }
+    remarks(review).into_iter().for_each(note);
     Ok(status)
 }
 
 fn apply(review: Review, force: bool) -> Result<u8> {
     let left_out = review.left_out.clone();
+    let remarks = remarks(&review);
     let applied = review.apply(force)?;
     print(format!("applied {}\n", count(applied.files + applied.refs.len(), "change")))?;
     note_left_out(&left_out);
@@ -182,6 +231,16 @@ fn apply(review: Review, force: bool) -> Result<u8> {
     }
     for (path, error) in &applied.failed {
         note(format_args!("not applied: {}: {error}", name(path)));
+    }
+    remarks.into_iter().for_each(note);
+    if let Some(backup) = &applied.backup {
+        note(format_args!("the host's versions are kept in {}", name(backup)));
+    }
+    if applied.kept_head {
+        note(
+            "the host's HEAD has moved meanwhile, so it stays where it is. The draft's commits are on their own \
+             branch, and its files are uncommitted changes here",
+        );
     }
     if let Some(error) = applied.refs_error {
         let lines = Vec::from_iter(error.message.lines().map(escape)).join("\n");

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::changes::{count, file_row, ref_row};
+use super::changes::{count, file_row, ref_row, remarks};
 use super::output::{note, table};
 use crate::config::Config;
 use crate::drafts::{Draft, Review, Selection};
@@ -40,7 +40,8 @@ impl Reviewed {
         let review = Review::open(&self.0, Selection::default())?;
         let changes = Vec::from_iter(review.changes());
         let refs = review.refs();
-        if changes.is_empty() && refs.is_empty() {
+        let remarks = remarks(&review);
+        if changes.is_empty() && refs.is_empty() && remarks.is_empty() {
             return Ok("sandboxctl: the draft has no changes to review".into());
         }
         let files = changes.iter().take(MAX_ROWS).map(|change| file_row(&review, change));
@@ -51,6 +52,7 @@ impl Reviewed {
         if changes.len().max(refs.len()) > MAX_ROWS {
             lines.push("  ...".into());
         }
+        lines.extend(remarks);
         lines.push("next: sandboxctl changes list | diff | apply | discard".into());
         Ok(lines.join("\n"))
     }

@@ -13,14 +13,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, openat, renameat};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, renameat};
 use nix::sys::stat::{Mode, fstat, fstatat, mkdirat};
 use nix::unistd::{UnlinkatFlags, fchownat, geteuid, symlinkat, syncfs, unlinkat};
 
-use super::changes::FileChange;
+use super::changes::{FileChange, Hold};
 use super::layer::{Layer, STAGED, Touched};
-use super::tree::{Node, NodeKind, is_folder, set_mode};
-use crate::store::path_of;
+use super::tree::{FileTree, Node, NodeKind, is_folder, set_mode};
+use crate::store::{make_private, path_of};
 
 /// For more files than this, flushing the whole disk once is quicker.
 const MAX_FLUSHED_SINGLY: usize = 128;
@@ -42,7 +42,12 @@ pub fn apply(layer: &Layer, changes: &[&FileChange]) -> io::Result<BTreeMap<Path
     for (part, is_implied) in parts.iter().rev().filter(|(part, _)| must_be_removed(part)) {
         attempt(part, &|| match writer.remove(part) {
             // It holds what was not chosen.
-            Err(error) if *is_implied && error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => match is_implied {
+                true => Ok(()),
+                false => {
+                    Err(io::Error::other("the host's folder holds files that stay; move them out first"))
+                }
+            },
             done => done,
         });
     }
@@ -57,6 +62,46 @@ pub fn apply(layer: &Layer, changes: &[&FileChange]) -> io::Result<BTreeMap<Path
     }
     writer.flush(parts.iter().filter_map(|(part, _)| part.path.parent()).collect())?;
     Ok(failed)
+}
+
+/// Copies the host's side of each conflict to a new folder in `store`. `None` if there is nothing to copy.
+pub fn back_up(layer: &Layer, changes: &[&FileChange], store: &Path) -> io::Result<Option<PathBuf>> {
+    let parts = changes.iter().filter(|it| it.hold == Some(Hold::Conflict)).flat_map(|it| it.parts());
+    let files = Vec::from_iter(parts.filter_map(|it| Some((&it.path, it.host.filter(Node::has_content)?))));
+    if files.is_empty() {
+        return Ok(None);
+    }
+    make_private(store)?;
+    let backup = tempfile::Builder::new().prefix("").tempdir_in(store)?;
+    for (path, node) in files {
+        let copy = backup.path().join(path);
+        std::fs::create_dir_all(copy.parent().unwrap_or(store))?;
+        create_copy(&layer.host, path, &node, AT_FDCWD, &copy)?;
+    }
+    syncfs(File::open(store)?)?;
+    Ok(Some(backup.keep()))
+}
+
+/// Copies a file or symlink of `tree` to `name` in `folder`. Returns the new file, unless it is a symlink.
+fn create_copy(
+    tree: &FileTree,
+    path: &Path,
+    node: &Node,
+    folder: BorrowedFd,
+    name: &Path,
+) -> io::Result<Option<File>> {
+    let mut content = tree.content(path, node)?;
+    if node.kind == NodeKind::Symlink {
+        let mut target = Vec::new();
+        content.read_to_end(&mut target)?;
+        symlinkat(OsStr::from_bytes(&target), folder, name)?;
+        return Ok(None);
+    }
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    let mut file = File::from(openat(folder, name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
+    io::copy(&mut content, &mut file)?;
+    file.set_permissions(Permissions::from_mode(node.mode))?;
+    Ok(Some(file))
 }
 
 /// A file or symlink takes another's place by a rename.
@@ -113,17 +158,10 @@ impl HostWriter<'_> {
     }
 
     fn stage(&self, folder: BorrowedFd, path: &Path, node: &Node) -> io::Result<()> {
-        let mut content = self.layer.upper.content(path, node)?;
-        if node.kind == NodeKind::Symlink {
-            let mut target = Vec::new();
-            content.read_to_end(&mut target)?;
-            return Ok(symlinkat(OsStr::from_bytes(&target), folder, STAGED)?);
+        match create_copy(&self.layer.upper, path, node, folder, STAGED.as_ref())? {
+            Some(file) if self.flushes_each => file.sync_all(),
+            _ => Ok(()),
         }
-        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let mut file = File::from(openat(folder, STAGED, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
-        io::copy(&mut content, &mut file)?;
-        file.set_permissions(Permissions::from_mode(node.mode))?;
-        if self.flushes_each { file.sync_all() } else { Ok(()) }
     }
 
     fn set_folder_mode(&self, path: &Path, mode: u32) -> io::Result<()> {

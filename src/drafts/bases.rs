@@ -1,7 +1,8 @@
 //! What each of the host's files was when the draft first changed it.
 //!
 //! The kernel does not say when it copies a file up, so the bases are noted afterwards. A host's file that is older
-//! than the run is what the run saw. One that changed during the run may not be, and counts as a conflict.
+//! than the run is what the run saw. One that changed during the run may not be, and counts as a conflict. In a
+//! folder that the draft removed, it counts as new, and so it is never deleted.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -44,10 +45,17 @@ impl Bases {
         let mut budget = MAX_HASHED;
         // In these, a name without a base is one that the host has added.
         let mut complete = HashSet::<PathBuf>::new();
-        layer.walk(&mut |Touched { path, host, covers, .. }| {
-            let was_absent = path.parent().is_some_and(|parent| complete.contains(parent));
+        // The host has added or removed names in these meanwhile.
+        let mut rearranged = HashSet::<PathBuf>::new();
+        layer.walk(&mut |Touched { path, host, draft, covers, is_covered }| {
+            let is_in = |folders: &HashSet<PathBuf>| path.parent().is_some_and(|it| folders.contains(it));
+            let may_be_new = |node: Node| match node.is_folder() {
+                // The files in a folder that was moved here keep their old stamps.
+                true => *is_covered && is_in(&rearranged) || *covers && layer.host.was_moved(path),
+                false => *is_covered && draft.is_none(),
+            };
             let base = self.0.entry(to_text(path)).or_insert_with(|| match *host {
-                Some(_) if was_absent => Base::Absent,
+                Some(node) if is_in(&complete) || node.changed >= since && may_be_new(node) => Base::Absent,
                 None => Base::Absent,
                 Some(node) if node.is_folder() => Base::Folder { mode: node.mode, is_covered: false },
                 Some(node) if node.changed >= since => Base::Unknown,
@@ -58,6 +66,9 @@ impl Bases {
                 }
             });
             let Some(folder) = host.filter(Node::is_folder) else { return false };
+            if folder.changed >= since {
+                rearranged.insert(path.clone());
+            }
             match base {
                 Base::Folder { is_covered: true, .. } if *covers => return false,
                 Base::Folder { is_covered, .. } => {
@@ -82,7 +93,7 @@ impl Bases {
 
     /// Drops the bases of all that the draft no longer has.
     pub fn retain_touched(&mut self, layer: &Layer) {
-        self.0.retain(|path, _| std::ptr::eq(layer.source_of(&from_text(path)), &layer.upper));
+        self.0.retain(|path, _| layer.has_touched(&from_text(path)));
     }
 
     /// Takes what has been `applied` out of the draft.
@@ -91,7 +102,11 @@ impl Bases {
             if draft.is_some_and(|node| node.has_content()) {
                 layer.forget(path)?;
             }
-            self.0.remove(&to_text(path));
+            let old = self.0.remove(&to_text(path));
+            if let Some(folder) = draft.filter(Node::is_folder) {
+                let is_covered = matches!(old, Some(Base::Folder { is_covered: true, .. }));
+                self.0.insert(to_text(path), Base::Folder { mode: folder.mode, is_covered });
+            }
         }
         self.note(layer, since)?;
         self.tidy(layer, true)?;
@@ -106,6 +121,17 @@ impl Bases {
             Base::Folder { mode, .. } => !is_folder(*host) || host.is_some_and(|node| node.mode != *mode),
             Base::File { node, .. } => *host != Some(*node),
             Base::Unknown => true,
+        }
+    }
+
+    /// Whether the draft lacks it only because the host made it later, in a place that the draft had cleared.
+    pub fn is_unseen(&self, Touched { path, host, draft, .. }: &Touched) -> bool {
+        let (Some(host), None) = (host, draft) else { return false };
+        match self.get(path) {
+            Base::Absent => true,
+            Base::Folder { .. } => !host.is_folder(),
+            Base::File { .. } => host.is_folder(),
+            Base::Unknown => false,
         }
     }
 

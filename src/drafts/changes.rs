@@ -88,17 +88,31 @@ pub struct DraftSearch<'a> {
     pub runs_unasked: &'a dyn Fn(&Path) -> bool,
 }
 
+/// Each list is in the order of its paths.
+#[derive(Default)]
+pub struct DraftContents {
+    pub changes: Vec<FileChange>,
+    /// What git ignores, and was not asked for.
+    pub left_out: Vec<PathBuf>,
+    /// What the host has put in a folder that the draft removed. It is no change, and it stays.
+    pub unseen: Vec<PathBuf>,
+}
+
 impl DraftSearch<'_> {
-    /// The changes in order of their paths, and the ignored paths that were left out.
-    pub fn run(mut self) -> nix::Result<(Vec<FileChange>, Vec<PathBuf>)> {
+    pub fn run(mut self) -> nix::Result<DraftContents> {
         let Self { layer, bases, .. } = self;
         let mut changes = Vec::new();
         let mut left_out = Vec::new();
+        let mut unseen = Vec::new();
         let mut ignored_folder: Option<PathBuf> = None;
         let mut parents = HashSet::new();
         layer.walk(&mut |touched| {
             let path = &touched.path;
             parents.extend(path.parent().map(Path::to_owned));
+            if bases.is_unseen(touched) {
+                unseen.push(path.clone());
+                return false;
+            }
             ignored_folder.take_if(|folder| !path.starts_with(folder));
             if ignored_folder.is_none() && self.rules.matches(touched) {
                 ignored_folder = Some(path.clone());
@@ -127,7 +141,7 @@ impl DraftSearch<'_> {
             let Touched { path, host, draft, .. } = &change.at;
             change.is_implied |= (host.is_none() || draft.is_none()) && parents.contains(path);
         }
-        Ok((pair_renames(layer, changes), left_out))
+        Ok(DraftContents { changes: pair_renames(layer, changes), left_out, unseen })
     }
 
     fn hold(&self, touched: &Touched) -> Option<Hold> {

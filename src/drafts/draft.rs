@@ -4,6 +4,8 @@
 //! drafts/ID/draft.json      the format's version, the project's path, and what the host had
 //!           layers/files    the upper layer of the project, and `layers/git` that of its git folder
 //!           layers/work     the overlays' work folders
+//!           overwritten/    the host's versions of what each `apply --force` replaced
+//!           skipped         the hidden files that we have told the draft's git to pass over
 //!           mount.sock      the process that has them mounted
 //!           in-use          each run holds a shared lock on it, and `apply` and `discard` an exclusive one
 //! ```
@@ -126,6 +128,10 @@ impl Draft {
         layers_of(&self.home).join(name)
     }
 
+    pub(super) fn backups(&self) -> PathBuf {
+        self.home.join("overwritten")
+    }
+
     pub(super) fn socket(&self) -> PathBuf {
         self.home.join("mount.sock")
     }
@@ -156,22 +162,38 @@ impl Draft {
         Ok(remove_tree(&bin)?)
     }
 
+    /// Has the draft's git pass over the tracked files at or within `hidden`. Returns whether that changed anything.
+    pub(super) fn skip_in_git(&self, hidden: &[PathBuf]) -> io::Result<bool> {
+        let list = self.home.join("skipped");
+        let Some(repository) = self.repository.clone() else { return Ok(false) };
+        let hidden = Vec::from_iter(hidden.iter().filter(|path| path.starts_with(&self.folder)));
+        if hidden.is_empty() && !list.exists() {
+            return Ok(false);
+        }
+        let _turn = lock_folder(&self.home)?;
+        let layer = self.open_layer(&repository.common, GIT)?;
+        GitLayer { repository, layer }.skip_hidden(&hidden, &list)
+    }
+
+    fn open_layer(&self, host: &Path, name: &str) -> io::Result<Layer> {
+        // The merged folder has the upper one's mode.
+        if make_private(&self.layer(WORK)).and_then(|()| fs::create_dir(self.layer(name))).is_ok() {
+            let mode = Node::at(nix::fcntl::AT_FDCWD, host.as_os_str())?.map_or(0o755, |it| it.mode);
+            set_mode(FileTree::upper(&self.layer(name))?.top(), mode)?;
+        }
+        Ok(Layer::open(host, &self.layer(name), &self.layer(WORK))?)
+    }
+
     /// Takes the lock, and notes the bases of what runs have changed since the last time.
     pub(super) fn lock(&self) -> Result<LockedDraft> {
         let action = || format!("read the draft of {}", self.folder.display());
         let turn = lock_folder(&self.home).cannot(action)?;
         let saved = read_record(&self.home)?;
-        let open = |host: &Path, name: &str| {
-            // The merged folder has the upper one's mode.
-            if make_private(&self.layer(WORK)).and_then(|()| fs::create_dir(self.layer(name))).is_ok() {
-                let mode = Node::at(nix::fcntl::AT_FDCWD, host.as_os_str())?.map_or(0o755, |it| it.mode);
-                set_mode(FileTree::upper(&self.layer(name))?.top(), mode)?;
-            }
-            io::Result::Ok(Layer::open(host, &self.layer(name), &self.layer(WORK))?)
-        };
-        let files = open(&self.folder, FILES).cannot(action)?;
+        let files = self.open_layer(&self.folder, FILES).cannot(action)?;
         let git = self.repository.clone().map(|repository| {
-            open(&repository.common, GIT).map(|layer| GitLayer { repository, layer }).cannot(action)
+            self.open_layer(&repository.common, GIT)
+                .map(|layer| GitLayer { repository, layer })
+                .cannot(action)
         });
         let mut record = saved.clone();
         record.files.note(&files, record.since).cannot(action)?;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,9 +22,11 @@ const MAX_TICK_MS: usize = 20;
 pub struct DraftKeeper(Mutex<Option<KeptDraft>>);
 
 struct KeptDraft {
-    draft: Draft,
+    draft: Arc<Draft>,
     git: Arc<SandboxGit>,
     link: Option<DraftLink>,
+    /// What the last call was, or would have been, told.
+    notice: Option<String>,
 }
 
 /// What a sandbox needs of a draft.
@@ -32,10 +34,26 @@ struct KeptDraft {
 pub struct DraftView {
     pub mount: DraftMount,
     pub git: Arc<SandboxGit>,
+    draft: Arc<Draft>,
+}
+
+impl DraftView {
+    /// Git cannot read a hidden file, and would take one that it tracks for changed. Blocks.
+    pub fn skip_in_git(&self, hidden: &[PathBuf]) -> Result<()> {
+        let action = || "update the draft's git index";
+        if self.draft.skip_in_git(hidden).cannot(action)?
+            && let Ok(link) = DraftLink::connect(&self.draft.socket())
+        {
+            link.refresh().cannot(action)?;
+        }
+        Ok(())
+    }
 }
 
 /// No one applies or discards the draft while this lasts.
 pub struct DraftUse {
+    /// What this call's result should say of the draft's git.
+    pub notice: Option<String>,
     _lock: File,
 }
 
@@ -49,7 +67,7 @@ impl DraftKeeper {
                 let draft = Draft::at(home)?;
                 let settings = GitSettings::read(draft.folder(), draft.repository.as_ref());
                 let git = Arc::new(settings.for_sandbox(draft.folder(), draft.repository.as_ref()));
-                none.insert(KeptDraft { draft, git, link: None })
+                none.insert(KeptDraft { draft: Arc::new(draft), git, link: None, notice: None })
             }
         };
         let draft = &kept.draft;
@@ -72,9 +90,10 @@ impl DraftKeeper {
         for name in [FILES, GIT].into_iter().filter(|name| draft.layer(name).exists()) {
             std::os::unix::fs::lchown(draft.layer(name), host_id, host_id).cannot(action)?;
         }
-        if let Some(git) = &locked.git {
-            git.follow_host(&mut locked.record.refs)?;
-        }
+        let notice = match &locked.git {
+            Some(git) => git.follow_host(&mut locked.record.refs, &locked.files)?,
+            None => None,
+        };
         locked.save()?;
         let link = match running {
             Some(link) => link,
@@ -86,7 +105,12 @@ impl DraftKeeper {
         }
         let mount = DraftMount { socket: draft.socket().into(), id: link.refresh().cannot(action)? };
         kept.link = Some(link);
-        Ok((DraftView { mount, git: kept.git.clone() }, DraftUse { _lock: lock }))
+        let is_news = std::mem::replace(&mut kept.notice, notice.clone()) != notice;
+        let notice = notice.filter(|_| is_news);
+        Ok((
+            DraftView { mount, git: kept.git.clone(), draft: kept.draft.clone() },
+            DraftUse { notice, _lock: lock },
+        ))
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Touched {
     pub draft: Option<Node>,
     /// Nothing that the host has beneath it shows through.
     pub covers: bool,
+    /// The draft has removed or replaced a folder above it.
+    pub is_covered: bool,
 }
 
 /// What an upper layer has at a path.
@@ -63,7 +65,12 @@ impl Layer {
 
     /// The tree that a sandbox gets `path` from.
     pub fn source_of(&self, path: &Path) -> &FileTree {
-        if self.look_up(path) == InUpper::Absent { &self.host } else { &self.upper }
+        if self.has_touched(path) { &self.upper } else { &self.host }
+    }
+
+    /// Whether the draft has a say in what is at `path`.
+    pub fn has_touched(&self, path: &Path) -> bool {
+        self.look_up(path) != InUpper::Absent
     }
 
     /// Whether the folder at `path` hides what the host has in it.
@@ -237,7 +244,7 @@ impl FolderPair<'_> {
         let inner_host = open(self.host, host)?;
         let upper = inner_upper.as_ref().map(AsFd::as_fd);
         let covers = self.is_covered || upper.is_none_or(is_opaque);
-        let touched = Touched { path, host, draft, covers };
+        let touched = Touched { path, host, draft, covers, is_covered: self.is_covered };
         if visit(&touched) && (upper.is_some() || inner_host.is_some()) {
             let host = inner_host.as_ref().map(AsFd::as_fd);
             FolderPair { upper, host, is_covered: covers }.walk(&touched.path, visit)?;

@@ -6,9 +6,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::changes::{DraftSearch, FileChange, Hold};
+use super::changes::{DraftContents, DraftSearch, FileChange, Hold};
 use super::draft::{Draft, FILES, GIT, LockedDraft};
-use super::git::{GitSettings, RefChange};
+use super::git::{Divergence, GitLayer, GitSettings, RefChange, keep_hosts_head};
 use super::ignore::IgnoreRules;
 use super::layer::Touched;
 use super::tree::{NodeKind, is_folder, names_in};
@@ -53,6 +53,10 @@ pub struct Applied {
     pub is_refused: bool,
     /// Why the commits stay in the draft.
     pub refs_error: Option<Error>,
+    /// The folder with the host's versions of what `force` overwrote.
+    pub backup: Option<PathBuf>,
+    /// The host has moved on, so it was not switched to the draft's branch.
+    pub kept_head: bool,
 }
 
 pub struct Review<'a> {
@@ -63,6 +67,7 @@ pub struct Review<'a> {
     changes: Vec<FileChange>,
     /// The paths that git ignores, and that were not asked for.
     pub left_out: Vec<PathBuf>,
+    unseen: Vec<PathBuf>,
     _exclusive: Option<File>,
 }
 
@@ -90,7 +95,7 @@ impl<'a> Review<'a> {
         let mut locked = draft.lock()?;
         locked.save()?;
         let mut unasked = RunUnasked::default();
-        let (mut changes, mut left_out) = Default::default();
+        let mut contents = DraftContents::default();
         if names_in(locked.files.upper.top()) != Ok(Vec::new()) {
             let repository = draft.repository.as_ref();
             let settings = GitSettings::read(draft.folder(), repository);
@@ -105,20 +110,37 @@ impl<'a> Review<'a> {
                 wants_ignored: &wants_ignored(selection.ignored, named),
                 runs_unasked: &|path| unasked.has(path),
             };
-            (changes, left_out) =
-                search.run().cannot(|| format!("read the draft of {}", draft.folder().display()))?;
+            contents = search.run().cannot(|| format!("read the draft of {}", draft.folder().display()))?;
         }
-        Ok(Self { draft, locked, selection, unasked, changes, left_out, _exclusive: exclusive })
+        let DraftContents { changes, left_out, unseen } = contents;
+        Ok(Self { draft, locked, selection, unasked, changes, left_out, unseen, _exclusive: exclusive })
     }
 
     pub fn changes(&self) -> impl Iterator<Item = &FileChange> {
         self.changes.iter().filter(|change| !change.is_implied && self.selection.has_change(change))
     }
 
+    /// What the host has put in folders that the draft removed. `apply` leaves it there.
+    pub fn unseen(&self) -> impl Iterator<Item = &Path> {
+        self.unseen.iter().map(PathBuf::as_path).filter(|path| self.selection.has(path))
+    }
+
+    fn git(&self) -> Option<&GitLayer> {
+        self.locked.git.as_ref().filter(|_| self.selection.has_commits())
+    }
+
+    /// The folders within the git folder that hold commits which `apply` cannot bring over.
+    pub fn stranded(&self) -> Vec<PathBuf> {
+        self.git().map(GitLayer::stranded).unwrap_or_default()
+    }
+
+    pub fn divergence(&self) -> Option<Divergence> {
+        self.git()?.divergence(&self.locked.record.refs)
+    }
+
     /// The branches, tags and stashes that the draft has made or moved.
     pub fn refs(&self) -> Vec<RefChange> {
-        let git = self.locked.git.as_ref().filter(|_| self.selection.has_commits());
-        git.map(|git| git.changes(&self.locked.record.refs)).unwrap_or_default()
+        self.git().map(|git| git.changes(&self.locked.record.refs)).unwrap_or_default()
     }
 
     /// A chosen path at which the draft has nothing.
@@ -127,7 +149,7 @@ impl<'a> Review<'a> {
             let changed = self.changes.iter().flat_map(FileChange::parts).map(|part| &part.path);
             chosen.parent().is_none()
                 || chosen == ".git"
-                || changed.chain(&self.left_out).any(|it| it.starts_with(chosen))
+                || changed.chain(&self.left_out).chain(&self.unseen).any(|it| it.starts_with(chosen))
         };
         self.selection.paths.iter().map(PathBuf::as_path).find(|chosen| !is_touched(chosen))
     }
@@ -163,8 +185,8 @@ impl<'a> Review<'a> {
             }
         }
         applied.is_refused = applied.held.iter().any(|it| it.hold == Some(Hold::Conflict));
-        let refs = self.refs();
-        if chosen.is_empty() && refs.is_empty() {
+        let mut refs = self.refs();
+        if chosen.is_empty() && refs.is_empty() && self.unseen().next().is_none() {
             return Ok(applied);
         }
         let parents: HashSet<&Path> =
@@ -174,6 +196,8 @@ impl<'a> Review<'a> {
         );
 
         self.draft.retire_mounts().cannot(action)?;
+        applied.backup = apply::back_up(&self.locked.files, &chosen, &self.draft.backups())
+            .cannot(|| "keep a copy of the host's files")?;
         let failed = apply::apply(&self.locked.files, &chosen).cannot(action)?;
         let is_done = |part: &Touched| !failed.contains_key(&part.path);
         applied.files =
@@ -182,19 +206,31 @@ impl<'a> Review<'a> {
             chosen.iter().filter(|it| !it.is_implied || it.at.draft.is_some()).flat_map(|it| it.parts());
         let done = Vec::from_iter(parts.filter(|part| is_done(part)).cloned());
         applied.failed = failed.into_iter().collect();
+        self.unseen().try_for_each(|path| self.locked.files.forget(path)).cannot(action)?;
         let LockedDraft { record, files, .. } = &mut self.locked;
         record.files.settle(files, &done, record.since).cannot(action)?;
         self.locked.save()?;
 
         applied.is_refused |= !applied.failed.is_empty();
         if let Some(git) = self.locked.git.as_ref().filter(|_| !refs.is_empty()) {
+            // On the draft's branch, the host's newer work would look uncommitted.
+            let has_moved_on = refs.iter().any(|it| it.is_head() && it.conflict)
+                || git.divergence(&self.locked.record.refs).is_some();
+            if has_moved_on {
+                keep_hosts_head(&mut refs);
+            }
             let imported = match applied.is_refused {
                 true => Err(Error::new("some files were not applied")),
                 false => git.import(&refs, force),
             };
             match imported {
                 Ok(()) => {
-                    self.draft.clear(GIT).cannot(action)?;
+                    match git.stranded().is_empty() {
+                        true => self.draft.clear(GIT),
+                        false => git.forget_imported(),
+                    }
+                    .cannot(action)?;
+                    applied.kept_head = has_moved_on && !refs.iter().any(|it| it.is_head() || it.conflict);
                     applied.refs = refs;
                 }
                 Err(error) => applied.refs_error = Some(error),
@@ -216,7 +252,7 @@ impl<'a> Review<'a> {
     /// Returns how many of the listed changes went.
     pub fn discard(mut self) -> Result<usize> {
         let action = || format!("discard the draft of {}", self.draft.folder().display());
-        let count = self.changes().count() + self.refs().len();
+        let count = self.changes().count() + self.refs().len() + self.stranded().len();
         let files = &self.locked.files;
         let renamed =
             self.changes().filter(|it| it.from.is_some()).flat_map(FileChange::parts).map(|it| &it.path);
@@ -224,11 +260,12 @@ impl<'a> Review<'a> {
         // A file that stands where the host has a folder hides all that is within.
         let in_the_way =
             self.changes.iter().map(|it| &it.at).filter(|it| it.draft.is_some() && !is_folder(it.draft));
-        for file in in_the_way.filter(|file| !self.selection.has(&file.path)) {
-            if let Some(path) = paths.iter().find(|path| path.starts_with(&file.path) && **path != file.path)
-            {
+        let in_the_way: HashSet<&Path> = in_the_way.map(|file| &*file.path).collect();
+        for path in &paths {
+            let mut above = path.ancestors().skip(1);
+            if let Some(file) = above.find(|it| in_the_way.contains(it) && !self.selection.has(it)) {
                 let error = format!("cannot restore {path:?}: the draft has a file in place of its folder");
-                return Err(Error::new(error).hint(format!("discard {:?} too", file.path)));
+                return Err(Error::new(error).hint(format!("discard {file:?} too")));
             }
         }
         self.draft.retire_mounts().cannot(action)?;

@@ -133,6 +133,13 @@ impl FileTree {
         }
     }
 
+    /// Whether the last thing done to it was a rename or a change of mode, and not a write.
+    pub fn was_moved(&self, path: &Path) -> bool {
+        let found =
+            self.in_parent(path, 0, |folder, name| fstatat(folder, name, AtFlags::AT_SYMLINK_NOFOLLOW));
+        found.is_ok_and(|it| (it.st_ctime, it.st_ctime_nsec) != (it.st_mtime, it.st_mtime_nsec))
+    }
+
     pub fn folder(&self, path: &Path) -> nix::Result<OwnedFd> {
         self.in_parent(path, 0, open_folder)
     }

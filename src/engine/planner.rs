@@ -110,7 +110,7 @@ impl Planner {
             spec.add_views(grant, runtimes, self.installed.finder(), toolchains).await?;
         }
         if let Some(draft) = &grant.draft {
-            spec.add_draft(draft);
+            spec.add_draft(draft).await?;
         }
         let disk = self.leases.watch_disk(grant, workspace, &mut spec).await?;
         Ok((spec, disk))

@@ -14,6 +14,13 @@ use crate::error::{Context, Error, Result};
 
 const REASON: &str = "sandboxctl changes apply";
 
+/// Takes the switch to another branch out of `changes`. A `HEAD` that is on no branch may be all that holds its
+/// commits, so it becomes a conflict.
+pub fn keep_hosts_head(changes: &mut Vec<RefChange>) {
+    changes.retain(|change| branch_of(&change.new).is_none());
+    changes.iter_mut().filter(|change| change.name == HEAD).for_each(|head| head.conflict = true);
+}
+
 impl GitLayer {
     /// With `force`, it also moves a ref that the host has moved. Each step can be repeated after a kill.
     pub fn import(&self, changes: &[RefChange], force: bool) -> Result<()> {
@@ -24,8 +31,14 @@ impl GitLayer {
         for RefChange { name, old, new, conflict, .. } in changes {
             let builds_on = |old: &String| git(&["merge-base", "--is-ancestor", old, new], "").is_ok();
             if *conflict && !force && !old.as_ref().is_some_and(builds_on) {
-                let hint =
-                    "rename the branch inside the draft with `git branch -m`, or overwrite it with --force";
+                let hint = match &**name {
+                    HEAD => {
+                        "make a branch inside the draft with `git switch -c`, or overwrite it with --force"
+                    }
+                    _ => {
+                        "rename the branch inside the draft with `git branch -m`, or overwrite it with --force"
+                    }
+                };
                 return Err(Error::new(format!("the host has moved {name} too")).hint(hint));
             }
             if self.other_heads().contains(name) {
@@ -64,6 +77,15 @@ impl GitLayer {
             };
         }
         Ok(())
+    }
+
+    /// Whether the draft's commit `tip` has the host's commit `base` in its history.
+    pub(super) fn builds_on(&self, tip: &str, base: &str) -> Result<bool> {
+        let folder = self.repository.temporary_folder()?;
+        let objects = folder.path().join("objects");
+        self.copy_objects(&objects).cannot(|| "copy the draft's git objects")?;
+        let mut list = self.repository.git(&["rev-list", "-1", base, "--not", tip])?;
+        Ok(run(list.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &objects), b"")?.is_empty())
     }
 
     /// The branches of the repository's other working trees.

@@ -11,6 +11,7 @@ use crate::drafts::tree::FileTree;
 
 pub const HEAD: &str = "HEAD";
 pub const STASH: &str = "refs/stash";
+pub const PACKED: &str = "packed-refs";
 const TAGS: &str = "refs/tags/";
 const BRANCHES: &str = "refs/heads/";
 
@@ -23,9 +24,28 @@ const MAX_NAME: usize = 1024;
 /// By name: an object's id, or for `HEAD` perhaps a branch.
 pub type RefValues = BTreeMap<String, String>;
 
-/// What each ref was when the draft and the host last agreed on it.
+/// What the host's repository was like, to tell the draft's changes from the host's.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct RefBases(pub(super) RefValues);
+pub struct RefBases {
+    /// What each ref was when the draft and the host last agreed on it.
+    #[serde(flatten)]
+    pub(super) agreed: RefValues,
+    /// The host's `packed-refs` at the start of the last run.
+    #[serde(default)]
+    pub(super) packed: RefValues,
+    /// The last commit of the host's `HEAD` that the draft's built on.
+    pub(super) fork: Option<String>,
+    /// The last one that was found, since looking takes a copy of the draft's objects.
+    pub(super) divergence: Option<Divergence>,
+}
+
+/// The host has checked out a commit that the draft's `HEAD` does not build on.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Divergence {
+    pub(super) fork: Option<String>,
+    pub(super) host: String,
+    pub(super) tip: String,
+}
 
 /// A ref that the draft has made or moved.
 #[derive(Debug, Clone, Serialize)]
@@ -36,9 +56,18 @@ pub struct RefChange {
     pub new: String,
     /// The host has moved it too.
     pub conflict: bool,
+    /// The draft's files do not show it, as its commit is not the one that is checked out there.
+    #[serde(skip)]
+    pub is_aside: bool,
     /// A stash's description.
     #[serde(skip)]
     pub(super) message: String,
+}
+
+impl RefChange {
+    pub fn is_head(&self) -> bool {
+        self.name == HEAD
+    }
 }
 
 pub struct GitLayer {
@@ -48,11 +77,29 @@ pub struct GitLayer {
 
 impl GitLayer {
     pub(super) fn host_refs(&self) -> RefValues {
-        self.read_refs(&[&self.layer.host], &|_| &self.layer.host)
+        self.read_refs(packed_in(&self.layer.host), &[&self.layer.host], &|_| &self.layer.host)
     }
 
-    pub(super) fn draft_refs(&self) -> RefValues {
-        self.read_refs(&[&self.layer.host, &self.layer.upper], &|path| self.layer.source_of(path))
+    pub(super) fn draft_refs(&self, bases: &RefBases) -> RefValues {
+        let trees = [&self.layer.host, &self.layer.upper];
+        self.read_refs(self.draft_packed(bases), &trees, &|path| self.layer.source_of(path))
+    }
+
+    /// The host's packed refs, with the draft's changes to them. The draft's copy of the file alone will not do: the
+    /// host's `git gc` moves refs from their own files to a file that this copy hides.
+    pub(super) fn draft_packed(&self, bases: &RefBases) -> RefValues {
+        let mut merged = packed_in(&self.layer.host);
+        if self.layer.has_touched(PACKED.as_ref()) {
+            let own = packed_in(&self.layer.upper);
+            merged.retain(|name, _| own.contains_key(name) || !bases.packed.contains_key(name));
+            merged.extend(own.into_iter().filter(|(name, id)| bases.packed.get(name) != Some(id)));
+        }
+        merged
+    }
+
+    /// Whether the draft may have a ref that differs from the host's.
+    pub(super) fn has_own_refs(&self) -> bool {
+        [HEAD, "refs", PACKED].into_iter().any(|name| self.layer.has_touched(&self.file_of(name)))
     }
 
     /// The file of a ref that is not packed.
@@ -60,13 +107,15 @@ impl GitLayer {
         if name == HEAD { self.repository.own.join(HEAD) } else { name.into() }
     }
 
-    fn read_refs<'a>(&self, trees: &[&FileTree], source: &dyn Fn(&Path) -> &'a FileTree) -> RefValues {
+    fn read_refs<'a>(
+        &self,
+        mut refs: RefValues,
+        trees: &[&FileTree],
+        source: &dyn Fn(&Path) -> &'a FileTree,
+    ) -> RefValues {
         let text = |path: &Path, max| {
             source(path).read(path, max).map(|it| String::from_utf8_lossy(&it).into_owned())
         };
-        let packed = text("packed-refs".as_ref(), MAX_LIST).unwrap_or_default();
-        let packed = packed.lines().filter_map(|line| line.split_once(' '));
-        let mut refs: RefValues = packed.map(|(id, name)| (name.into(), id.into())).collect();
         let mut names =
             vec![HEAD.to_owned(), BRANCHES.trim_end_matches('/').into(), TAGS.trim_end_matches('/').into()];
         while let Some(name) = names.pop() {
@@ -89,20 +138,21 @@ impl GitLayer {
 
     /// A ref that the draft has deleted stays on the host, and so does a tag that it has moved.
     pub fn changes(&self, bases: &RefBases) -> Vec<RefChange> {
-        let has_own =
-            |name: &str| self.layer.upper.node(&self.file_of(name)).is_ok_and(|node| node.is_some());
-        if ![HEAD, "refs", "packed-refs"].into_iter().any(has_own) {
+        if !self.has_own_refs() {
             return Vec::new();
         }
         let host = self.host_refs();
         let mut changes = Vec::new();
-        for (name, new) in self.draft_refs() {
+        let draft = self.draft_refs(bases);
+        let head = head_of(&draft).cloned();
+        for (name, new) in draft {
             let old = host.get(&name);
-            let base = bases.0.get(&name);
+            let base = bases.agreed.get(&name);
             if old != Some(&new) && base != Some(&new) && !(name.starts_with(TAGS) && old.is_some()) {
                 changes.push(RefChange {
                     old: old.cloned(),
                     conflict: old != base,
+                    is_aside: name != HEAD && head.as_ref() != Some(&new),
                     name,
                     new,
                     message: String::new(),
@@ -111,17 +161,25 @@ impl GitLayer {
         }
         let known: BTreeSet<String> = stashes(&self.layer.host).into_iter().map(|(id, _)| id).collect();
         let is_new =
-            |(id, _): &(String, String)| !known.contains(id) && !bases.0.contains_key(&stash_key(id));
+            |(id, _): &(String, String)| !known.contains(id) && !bases.agreed.contains_key(&stash_key(id));
         let new = stashes(&self.layer.upper).into_iter().filter(is_new);
         changes.extend(new.map(|(new, message)| RefChange {
             name: STASH.into(),
             old: None,
             new,
             conflict: false,
+            is_aside: true,
             message,
         }));
         changes
     }
+}
+
+pub fn packed_in(tree: &FileTree) -> RefValues {
+    let text = tree.read(PACKED.as_ref(), MAX_LIST).unwrap_or_default();
+    let text = String::from_utf8_lossy(&text);
+    let refs = text.lines().filter_map(|line| line.split_once(' ')).filter(|(id, _)| is_id(id));
+    refs.map(|(id, name)| (name.into(), id.into())).collect()
 }
 
 /// Under this name the bases note a stash of the host's, which the draft's list may still have after it is dropped.

@@ -9,14 +9,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::error::{Context, Error, Result};
+use crate::policy::project::read_start;
 
 /// No hook or helper runs, nothing is fetched, and the index stays in one file.
-const SETTINGS: [&str; 5] = [
+const SETTINGS: [&str; 6] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "protocol.allow=never",
     "gc.auto=0",
     "core.splitIndex=false",
+    "index.sparse=false",
 ];
 
 /// These would lead git to another repository, as they do in a hook.
@@ -77,6 +79,21 @@ impl Repository {
 
     pub fn git_dir(&self) -> PathBuf {
         self.common.join(&self.own)
+    }
+
+    /// Where this working tree's index is in the git folder.
+    pub fn index(&self) -> PathBuf {
+        self.own.join("index")
+    }
+
+    pub fn is_in_subfolder(&self) -> bool {
+        self.prefix.parent().is_some()
+    }
+
+    /// The length of an object's id, by `extensions.objectFormat`.
+    pub fn id_bytes(&self) -> usize {
+        let config = read_start(&self.common.join("config")).to_lowercase().replace([' ', '\t'], "");
+        if config.lines().any(|line| line == "objectformat=sha256") { 32 } else { 20 }
     }
 
     /// Root runs it as the repository's owner.

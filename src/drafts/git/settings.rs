@@ -15,7 +15,8 @@ const PASSED_ON: [&str; 5] = ["user.name", "user.email", "init.defaultbranch", "
 /// Owners and inodes differ in a sandbox, which would make git read every file. And `gc` would copy every object.
 const OWN_SETTINGS: &str = "[core]\ncheckStat = minimal\n[gc]\nauto = 0\n[maintenance]\nauto = false\n";
 
-const SPARSE_SETTINGS: &str = "[core]\nsparseCheckout = true\nsparseCheckoutCone = false\n";
+/// A hidden file is outside the patterns, and yet something is there.
+const SPARSE_SETTINGS: &str = "[core]\nsparseCheckout = true\nsparseCheckoutCone = false\n[sparse]\nexpectFilesOutsideOfPatterns = true\n";
 
 #[derive(Default)]
 pub struct GitSettings {
@@ -109,7 +110,7 @@ impl GitSettings {
 
     pub fn for_sandbox(self, folder: &Path, repository: Option<&Repository>) -> SandboxGit {
         let mut config = String::from(OWN_SETTINGS);
-        if repository.is_some_and(|repository| repository.prefix.parent().is_some()) {
+        if repository.is_some_and(Repository::is_in_subfolder) {
             config += SPARSE_SETTINGS;
         }
         for (key, value) in &self.passed_on {

@@ -1,32 +1,38 @@
 //! A sandbox in a subfolder sees only that, so its git gets a sparse checkout of it. See git-sparse-checkout(1).
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::index::GitIndex;
 use super::repository::{Repository, run};
 use crate::drafts::patterns::exact_pattern;
-use crate::error::{Context, Result};
+use crate::drafts::tree::FileTree;
 
-/// The list of patterns and the index, by their paths in the git folder.
-pub fn files(repository: &Repository) -> Result<[(PathBuf, Vec<u8>); 2]> {
-    let action = || "copy git's index";
-    let folder = repository.temporary_folder()?;
-    let index = folder.path().join("index");
-    std::fs::copy(repository.git_dir().join("index"), &index)
-        .and_then(|_| repository.give_away(&index))
-        .cannot(action)?;
+/// A copy of the host's index in one file, in which git passes over all that is outside the project.
+pub fn host_index(repository: &Repository) -> Option<GitIndex> {
+    let folder = repository.temporary_folder().ok()?;
+    let original = repository.common.join(repository.index());
+    let copy = folder.path().join("index");
+    let written = original.metadata().and_then(|file| file.modified()).ok()?;
+    std::fs::copy(original, &copy).ok()?;
+    // By that time, git tells which files it must read again.
+    std::fs::File::open(&copy).and_then(|file| file.set_modified(written)).ok()?;
+    repository.give_away(&copy).ok()?;
     let mut outside = Vec::new();
-    for path in repository.tracked()?.iter().filter(|path| !path.starts_with(&repository.prefix)) {
+    for path in repository.tracked().ok()?.iter().filter(|path| !path.starts_with(&repository.prefix)) {
         outside.extend(path.as_os_str().as_bytes());
         outside.push(0);
     }
-    let mut mark = repository.git(&["update-index", "--skip-worktree", "-z", "--stdin"])?;
-    run(mark.env("GIT_INDEX_FILE", &index), &outside)?;
+    let mark = ["update-index", "--force-write-index", "--skip-worktree", "-z", "--stdin"];
+    run(repository.git(&mark).ok()?.env("GIT_INDEX_FILE", &copy), &outside).ok()?;
+    GitIndex::read(&FileTree::host(folder.path()).ok()?, "index".as_ref(), repository.id_bytes())
+}
 
-    let pattern = [&exact_pattern(&repository.prefix), &b"/\n"[..]].concat();
-    let own = &repository.own;
-    Ok([
-        (own.join("info/sparse-checkout"), pattern),
-        (own.join("index"), std::fs::read(index).cannot(action)?),
-    ])
+/// The list of patterns, and its path in the git folder. `hidden` is from the top of the working tree.
+pub fn patterns(repository: &Repository, hidden: &[&Path]) -> (PathBuf, Vec<u8>) {
+    let mut text = [&exact_pattern(&repository.prefix), &b"/\n"[..]].concat();
+    for path in hidden {
+        text.extend([&b"!"[..], &exact_pattern(path), b"\n"].concat());
+    }
+    (repository.own.join("info/sparse-checkout"), text)
 }

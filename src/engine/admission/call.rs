@@ -255,6 +255,9 @@ impl Call<'_> {
 
     /// Completes the outcome, and has it logged and recorded.
     pub fn close(mut self, mut outcome: Outcome, is_handler: bool) -> Outcome {
+        if let Some(notice) = self.draft_use.as_mut().and_then(|draft| draft.notice.take()) {
+            outcome.add_notice(notice);
+        }
         outcome.complete(is_handler);
         if !outcome.success {
             outcome.denials.append(&mut self.foreseen);

@@ -133,3 +133,17 @@ fn the_key_reaches_no_run_reply_log_or_record() {
     let everything = json!([results, refusals, history(&home), daemon.process.stderr()]).to_string();
     assert!(!everything.contains(&KEY[..8]), "{everything}");
 }
+
+#[test]
+fn under_review_its_changes_wait_in_the_draft() {
+    let edit = calls("edit_file", json!({ "path": "notes", "old": "old", "new": "new" }));
+    let (home, _model) =
+        scripted([edit, calls("shell", json!({ "command": "cat notes >copy" })), says("done")], "");
+    home.write("project/notes", "old\n");
+    let ran = home.ctl(&["ask", "--here", "--review", "do it"]).exits(0);
+    assert_eq!(ran.stdout, "done\n");
+    assert_has(&ran.stderr, "the draft has 2 changes");
+    assert_eq!((home.list("project"), home.read("project/notes")), (vec!["notes".into()], "old\n".into()));
+    home.ctl(&["changes", "apply"]).ok();
+    assert_eq!(["project/notes", "project/copy"].map(|file| home.read(file)), ["new\n"; 2]);
+}

@@ -19,7 +19,7 @@ fn apply_never_writes_through_a_symlink() {
     );
     draft(&home, &script);
     host(&home, &format!("rmdir swapped; ln -s {outside} swapped"));
-    assert!(!changes(&home, &["diff"]).ok().contains("safe"));
+    assert!(!changes(&home, &["diff"]).exits(0).stdout.contains("safe"));
     let refused = changes(&home, &["apply"]).fails(1, "not applied: swapped: the host has changed it too");
     assert_has(&refused.stderr, "not applied: swapped/canary: Not a directory");
     assert_eq!(host(&home, "cat was-link/canary to-file; readlink was-folder"), format!("1\n2\n{outside}\n"));
@@ -32,10 +32,10 @@ fn odd_files_are_shown_safely_and_only_ordinary_ones_applied() {
     let script = r"mkfifo pipe .gitignore; echo 1 >$'\e[2Jname\n'; echo 2 >$'\xff'; echo 3 >./-rf
         mkdir -p locked sub/.git; echo 4 >locked/file; chmod 0 locked/file locked; echo 5 >sub/.git/config";
     let ran = home.bash(&REVIEW, script).exits(0);
-    let listing = changes(&home, &["list"]).ok();
+    let listing = changes(&home, &["list"]).exits(0).stdout;
     assert_has(&listing, r"\u{1b}[2Jname\n");
     assert_has(&listing, "bytes://%FF");
-    let patch = changes(&home, &["diff"]).ok();
+    let patch = changes(&home, &["diff"]).exits(0).stdout;
     assert_has(&patch, "+++ b/locked/file\n@@ -0,0 +1 @@\n+4\n");
     assert!(![ran.stderr, listing, patch].concat().contains('\x1b'));
 

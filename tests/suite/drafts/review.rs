@@ -132,6 +132,25 @@ fn a_draft_of_a_later_format_is_refused_and_kept() {
 }
 
 #[test]
+fn a_project_with_a_mount_inside_is_refused() {
+    let home = project();
+    let run_with_mount = |point: &str| {
+        let mut command = home.command("unshare");
+        command.args((!is_root()).then_some(["--map-current-user", "--keep-caps"]).into_iter().flatten());
+        command.args(["--mount", "sh", "-c", r#"mount --bind "$0" "$0" && exec "$@""#, point]);
+        command
+            .args(["setpriv", "--inh-caps=-all", "--ambient-caps=-all"])
+            .arg(places::program("sandboxctl"));
+        command.arg("exec").args(REVIEW).args(["touch", "new"]).run()
+    };
+    let inner = home.path("project/docs");
+    run_with_mount(&inner).fails(125, &format!("{inner} is a mount point")).fails(125, "or --here alone");
+    assert_eq!(listed(&home, &[]), NONE);
+    run_with_mount(&home.path("project")).exits(0);
+    assert_eq!(listed(&home, &[]), ["added new"]);
+}
+
+#[test]
 fn out_keeps_the_chosen_results_and_nothing_else() {
     let home = project();
     home.bash(&["--here", "--out", "dist"], "echo 1 >dist/app; echo 2 >/workspace/report; echo 3 >a; exit 3")

@@ -1,5 +1,8 @@
 //! Git inside a draft, and on what comes out of one.
 
+mod host_moves;
+mod left_behind;
+
 use super::*;
 
 const LOG: &str = "git log --format='%s %an'; git status --short --branch";
@@ -41,7 +44,7 @@ fn a_draft_follows_the_hosts_commits_and_never_drops_one() {
     let home = repository();
     draft(&home, "echo 1 >new; git add new");
     host(&home, "echo 2 >>a; git commit -qam second");
-    assert_eq!(draft(&home, "git status --short; git add new; git commit -qm drafted"), "?? new\n");
+    assert_eq!(draft(&home, "git status --short; git commit -qm drafted"), "A  new\n");
     host(&home, "echo 3 >>a; git commit -qam third");
     changes(&home, &["apply"]).fails(1, "the host has moved refs/heads/main too");
     assert_eq!(host(&home, "git log --format=%s"), "third\nsecond\nfirst\n");
