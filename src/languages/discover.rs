@@ -22,7 +22,7 @@ use super::toolchain::{Discovery, Toolchain};
 use crate::config::{RuntimePaths, places};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::images::StoredImage;
-use crate::sandbox::{Access, Entry, Owner};
+use crate::sandbox::{Entry, Owner};
 use crate::store::{Store, make_private, set_aside, write_atomically};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -213,7 +213,7 @@ impl Finder {
         if found != known {
             self.save(&saved, &found);
         }
-        tree.insert(GUEST_DIR.into(), Entry::bind(&self.guest_files, Access::Read, Owner::System));
+        tree.insert(GUEST_DIR.into(), Entry::common(&self.guest_files, Owner::System));
         let installers = managers().filter_map(|manager| manager.installer());
         let installer_candidates = installers.flat_map(|installer| self.candidates(installer)).collect();
         let guest_files = self.guest_files.clone();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{Tree, command_path};
 use crate::paths::is_system_path;
-use crate::sandbox::{Access, Entry, Owner};
+use crate::sandbox::{Entry, Owner};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Runtime {
@@ -55,7 +55,7 @@ impl Runtime {
 
     /// Adds its view, and its commands in `/sandbox/bin`.
     pub fn show(&self, commands: &[&str], tree: &mut Tree) {
-        let bind = |real: &Path| Entry::bind(real, Access::Read, Owner::User(self.owner.0, self.owner.1));
+        let bind = |real: &Path| Entry::common(real, Owner::User(self.owner.0, self.owner.1));
         // A lone binary can go anywhere, and so need not tell where the host keeps it.
         if let [name] = commands
             && self.needs.is_empty()

@@ -18,10 +18,12 @@ use tokio_util::task::TaskTracker;
 
 use super::async_wire::{has_hung_up, register, send};
 use super::cgroup::{Cgroup, Cgroups};
-use super::handle::{Sandbox, Template};
+use super::handle::{NestedLauncher, Sandbox};
+use super::host_snapshot::HostSnapshot;
 use super::late_views::SandboxNamespaces;
 use super::launcher::LaunchRequest;
-use super::plan::{Plan, TemplatePlan};
+use super::nested::{Choice, NestedLaunchers};
+use super::plan::{Entry, NestedPlan, Plan, TemplatePlan};
 use super::protocol::SandboxReport;
 use super::streams::Streams;
 use super::{launcher, wire};
@@ -35,6 +37,9 @@ static FORKED_AHEAD: Mutex<Option<(Option<Cgroups>, LauncherChild, OwnedFd)>> = 
 /// Starts sandboxes, through a launcher process that it starts again if that dies.
 pub struct Launcher {
     process: tokio::sync::Mutex<Option<LauncherProcess>>,
+    nested: NestedLaunchers,
+    /// Held while a nested launcher starts.
+    nesting: tokio::sync::Mutex<()>,
     cgroups: Option<Cgroups>,
     teardowns: TaskTracker,
 }
@@ -64,7 +69,13 @@ impl Launcher {
             Some((cgroups, child, socket)) => (cgroups, LauncherProcess::new(child, socket)),
             None => (Cgroups::claim(), LauncherProcess::start()),
         };
-        Self { process: process.ok().into(), cgroups, teardowns: TaskTracker::new() }
+        Self {
+            process: process.ok().into(),
+            nested: NestedLaunchers::default(),
+            nesting: Default::default(),
+            cgroups,
+            teardowns: TaskTracker::new(),
+        }
     }
 
     /// Whether the launcher has exited. Its sandboxes follow, but may not have yet.
@@ -78,32 +89,68 @@ impl Launcher {
         self.cgroups.as_ref()
     }
 
-    /// Has a sandbox built. This returns at once; a failure to build it is its first event.
+    /// Has a sandbox built, without waiting for it: a failure to build it is its first event.
     pub async fn launch(
         &self,
         plan: &Plan,
         stdin_is_file: bool,
-        template: Option<Arc<Template>>,
+        template: Option<Arc<NestedLauncher>>,
     ) -> Result<(Sandbox, Streams)> {
+        let nested = match template {
+            Some(template) if template.host.is_current() && template.host.has_views_of(plan) => {
+                Some(template)
+            }
+            Some(_) => return Err(Error::new("the host's mounts have changed since the template started")),
+            None => self.plain_launcher(plan).await,
+        };
         let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.create(plan)).transpose()?;
-        self.try_launch(plan, stdin_is_file, cgroup, template).await.cannot(|| "start a sandbox")
+        self.try_launch(plan, stdin_is_file, cgroup, nested).await.cannot(|| "start a sandbox")
+    }
+
+    /// `None` stands for our own launcher, which is only slower.
+    async fn plain_launcher(&self, plan: &Plan) -> Option<Arc<NestedLauncher>> {
+        match self.nested.choose(plan) {
+            Choice::Use(launcher) => Some(launcher),
+            Choice::Direct => None,
+            Choice::StartOne => {
+                let _alone = self.nesting.try_lock().ok()?;
+                let common =
+                    plan.common_binds().map(|(place, bind)| (place.into(), Entry::Bind(bind.clone())));
+                let plan = Plan { tree: common.collect(), ..plan.terms() };
+                let start = async {
+                    let nested = self.nest(NestedPlan::Plain(Cow::Owned(plan)), None).await;
+                    let mut nested = nested.cannot(|| "start a launcher")?;
+                    nested.await_serving().await.map(|()| Arc::new(nested))
+                };
+                let started = start.await.inspect_err(|error| tracing::debug!(%error)).ok();
+                self.nested.add(started.clone());
+                started
+            }
+        }
+    }
+
+    /// Lets go of the launchers that are kept for sandboxes to come.
+    pub fn release_nested(&self) {
+        self.nested.clear();
     }
 
     /// Starts a template and its launcher. A failure shows when a sandbox is asked of it.
-    pub async fn start_template(&self, template: &TemplatePlan) -> Result<Template> {
+    pub async fn start_template(&self, template: &TemplatePlan) -> Result<NestedLauncher> {
         // Its children are here until they are moved, and it must not be taken for one of them.
         let mut terms = template.plan.terms();
         terms.limits.tasks = terms.limits.tasks.max(256);
         terms.limits.cpus = None;
         let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.create(&terms)).transpose()?;
-        let start = async {
-            let (ours, theirs) = wire::pair()?;
-            let folder = cgroup.as_ref().map(Cgroup::open).transpose()?;
-            let fds: Vec<_> = [theirs.as_fd()].into_iter().chain(folder.as_ref().map(AsFd::as_fd)).collect();
-            self.submit(&LaunchRequest::Template(Cow::Borrowed(template)), &fds).await?;
-            Sandbox::new(register(ours)?, cgroup, None, self.teardowns.clone())
-        };
-        start.await.map(Template::new).cannot(|| "start a template")
+        self.nest(NestedPlan::Template(Cow::Borrowed(template)), cgroup).await.cannot(|| "start a template")
+    }
+
+    async fn nest(&self, plan: NestedPlan<'_>, cgroup: Option<Cgroup>) -> io::Result<NestedLauncher> {
+        let host = HostSnapshot::take(plan.plan())?;
+        let (ours, theirs) = wire::pair()?;
+        let folder = cgroup.as_ref().map(Cgroup::open).transpose()?;
+        let fds: Vec<_> = [theirs.as_fd()].into_iter().chain(folder.as_ref().map(AsFd::as_fd)).collect();
+        self.submit(&LaunchRequest::Nest(plan), &fds).await?;
+        Ok(NestedLauncher::new(Sandbox::new(register(ours)?, cgroup, None, self.teardowns.clone())?, host))
     }
 
     /// Mounts the read-only views of `plan` in a running sandbox, over what it has at their places.
@@ -127,24 +174,24 @@ impl Launcher {
         plan: &Plan,
         stdin_is_file: bool,
         cgroup: Option<Cgroup>,
-        template: Option<Arc<Template>>,
+        nested: Option<Arc<NestedLauncher>>,
     ) -> io::Result<(Sandbox, Streams)> {
         let (streams, theirs) = Streams::open(plan.host_id, stdin_is_file || plan.is_session)?;
         let (control, their_control) = wire::pair()?;
         let cgroup_folder = cgroup.as_ref().map(Cgroup::open).transpose()?;
-        let sandbox = Sandbox::new(register(control)?, cgroup, template.clone(), self.teardowns.clone())?;
+        let sandbox = Sandbox::new(register(control)?, cgroup, nested.clone(), self.teardowns.clone())?;
 
         let mut fds = vec![their_control.as_fd(), sandbox.timer()];
         fds.extend(theirs.iter().map(AsFd::as_fd));
         fds.extend(cgroup_folder.as_ref().map(AsFd::as_fd));
         let plan = Cow::Borrowed(plan);
-        match template.as_ref().map(|template| template.socket()) {
+        match nested.as_ref().map(|nested| nested.socket()) {
             None => self.submit(&LaunchRequest::Sandbox(plan), &fds).await?,
             Some(nested) if plan.host_id.is_none() => {
                 send(nested, &LaunchRequest::Sandbox(plan), &fds).await?
             }
             Some(nested) => {
-                self.submit(&LaunchRequest::Nested(plan), &[&fds[..], &[nested.as_fd()]].concat()).await?
+                self.submit(&LaunchRequest::Forward(plan), &[&fds[..], &[nested.as_fd()]].concat()).await?
             }
         }
         Ok((sandbox, streams))

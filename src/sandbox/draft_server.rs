@@ -98,9 +98,14 @@ fn fork_server() -> io::Result<()> {
 
 /// The store, and then each lower layer.
 fn open_folders(plan: &DraftPlan) -> io::Result<Vec<OwnedFd>> {
-    let store = Bind { source: plan.store.clone(), access: Access::Write, owner: Owner::Payload };
-    let lower =
-        |layer: &DraftLayer| Bind { source: layer.lower.clone(), access: Access::Read, owner: layer.owner };
+    let store =
+        Bind { source: plan.store.clone(), access: Access::Write, owner: Owner::Payload, is_common: false };
+    let lower = |layer: &DraftLayer| Bind {
+        source: layer.lower.clone(),
+        access: Access::Read,
+        owner: layer.owner,
+        is_common: false,
+    };
     let mut views = Views::default();
     let binds = [store].into_iter().chain(plan.layers.iter().map(lower));
     binds.map(|bind| views.open_one(&bind, plan.host_id)).collect()

@@ -59,7 +59,7 @@ pub trait During<T> {
 
 impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
     fn during(self, step: Step) -> Result<T, SetupFailure> {
-        self.map_err(|error| SetupFailure { step, errno: error.into().raw_os_error().unwrap_or(libc::EIO) })
+        self.map_err(|error| SetupFailure::new(step, error.into()))
     }
 }
 
@@ -100,6 +100,10 @@ impl From<SetupFailure> for Error {
 }
 
 impl SetupFailure {
+    pub fn new(step: Step, error: io::Error) -> Self {
+        Self { step, errno: error.raw_os_error().unwrap_or(libc::EIO) }
+    }
+
     fn explain(&self, host: &HostRestrictions) -> Error {
         let message = format!("cannot {}: {}", self.action(), Errno::from_raw(self.errno).desc());
         Error::new(message).maybe_hint(self.fix(host))

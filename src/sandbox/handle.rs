@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use super::async_wire::{has_hung_up, send};
 use super::cgroup::Cgroup;
 use super::failure::{SetupFailure, Step};
+use super::host_snapshot::HostSnapshot;
 use super::protocol::{
     Activity, CommandId, CommandReport, Ending, Limit, Order, ProcessStatus, SandboxReport,
 };
@@ -100,17 +101,37 @@ impl CommandEvent {
     }
 }
 
-/// A template's launcher. Each of its sandboxes holds it, since they end with it.
-pub struct Template(Sandbox);
+/// A launcher in namespaces of its own, which may have a template. Each of its sandboxes holds it, since they end with it.
+pub struct NestedLauncher {
+    process: Sandbox,
+    pub(super) host: HostSnapshot,
+}
 
-impl Template {
-    pub(super) fn new(launcher: Sandbox) -> Self {
-        Self(launcher)
+impl NestedLauncher {
+    pub(super) fn new(process: Sandbox, host: HostSnapshot) -> Self {
+        Self { process, host }
     }
 
     /// Where the plans of its sandboxes are sent.
     pub(super) fn socket(&self) -> &AsyncFd<OwnedFd> {
-        &self.0.resources().control
+        &self.process.resources().control
+    }
+
+    pub(super) fn is_dead(&self) -> bool {
+        self.process.is_dead()
+    }
+
+    pub(super) async fn await_serving(&mut self) -> Result<()> {
+        let resources = self.process.resources.as_mut().expect("present until dropped");
+        loop {
+            let report = resources.control.async_io(Interest::READABLE, |socket| wire::receive(socket)).await;
+            match report.cannot(|| "hear from a launcher")? {
+                Some((SandboxReport::Launched, mut fds)) => resources.init = fds.pop(),
+                Some((SandboxReport::Serving, _)) => return Ok(()),
+                Some((SandboxReport::Failed(failure), _)) => return Err(failure.into()),
+                _ => return Err(Error::new("a launcher ended as it started")),
+            }
+        }
     }
 }
 
@@ -130,18 +151,18 @@ struct Resources {
     control: AsyncFd<OwnedFd>,
     init: Option<OwnedFd>,
     cgroup: Option<Cgroup>,
-    template: Option<Arc<Template>>,
+    launcher: Option<Arc<NestedLauncher>>,
 }
 
 impl Sandbox {
     pub(super) fn new(
         control: AsyncFd<OwnedFd>,
         cgroup: Option<Cgroup>,
-        template: Option<Arc<Template>>,
+        launcher: Option<Arc<NestedLauncher>>,
         teardowns: TaskTracker,
     ) -> io::Result<Self> {
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
-        let resources = Some(Resources { control, init: None, cgroup, template });
+        let resources = Some(Resources { control, init: None, cgroup, launcher });
         Ok(Self { resources, timer, ended: false, setup_failed: false, tallied: Duration::ZERO, teardowns })
     }
 
@@ -265,7 +286,7 @@ impl Sandbox {
     pub fn is_dead(&self) -> bool {
         let resources = self.resources();
         has_hung_up(&resources.control)
-            || resources.template.as_ref().is_some_and(|template| template.0.is_dead())
+            || resources.launcher.as_ref().is_some_and(|launcher| launcher.is_dead())
     }
 }
 

@@ -24,18 +24,18 @@ pub(super) fn attach(plan: &Plan, [user, mounts]: SandboxNamespaces) -> Result<(
         return Err(Errno::EINVAL).during(Step::Root);
     }
     // As for a new sandbox, root opens the views first, and another user in a copy of the host's mounts.
-    let opened = plan.host_id.map(|_| Views::default().open(plan)).transpose()?;
+    let opened = plan.host_id.map(|_| Views::default().open_all(plan)).transpose()?;
     setns(user, CloneFlags::CLONE_NEWUSER).during(Step::Namespaces)?;
     let views = match opened {
         Some(views) => views,
         None => {
             unshare(CloneFlags::CLONE_NEWNS).during(Step::Namespaces)?;
-            Views::default().open(plan)?
+            Views::default().open_all(plan)?
         }
     };
     setns(mounts, CloneFlags::CLONE_NEWNS).during(Step::Namespaces)?;
-    for ((path, _), view) in plan.binds().zip(views) {
-        attach_one(&view, path).during(Step::place(path))?;
+    for (path, view) in views {
+        attach_one(&view, path.as_ref()).during(Step::place(path.as_ref()))?;
     }
     Ok(())
 }

@@ -9,8 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use hashlink::LruCache;
 use nix::fcntl::OFlag;
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::CloneFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
@@ -19,11 +18,13 @@ use serde::{Deserialize, Serialize};
 
 use super::confinement::Confinement;
 use super::failure::{During, SetupFailure, Step};
-use super::init::{self, Inheritance};
+use super::init::layout::Layout;
+use super::init::{self, Inheritance, Mounts};
 use super::late_views;
-use super::plan::{Metering, Plan, TemplatePlan, USER_ID};
+use super::plan::{Metering, NestedPlan, Plan, TemplatePlan, USER_ID};
+use super::prepared::PreparedRoots;
 use super::protocol::SandboxReport;
-use super::views::{Views, map_ids};
+use super::views::{OpenViews, Views, map_ids};
 use super::wire;
 use crate::sys::{entry, fd, process};
 
@@ -33,7 +34,7 @@ pub const NAME: &CStr = c"sandboxd-init";
 entry::divert_main!(NAME, main);
 
 pub(super) fn main() -> ! {
-    match shed_inheritance().and_then(|()| LaunchLoop::new(None).serve()) {
+    match shed_inheritance().and_then(|()| LaunchLoop::new(None, None).serve()) {
         Ok(()) => process::exit(0),
         Err(error) => {
             eprintln!("the sandbox launcher failed: {error}");
@@ -68,10 +69,10 @@ fn shed_inheritance() -> io::Result<()> {
 pub enum LaunchRequest<'a> {
     /// Also carries the meter's timer, the five pipes, the cgroup if there is one, and views if they are open.
     Sandbox(Cow<'a, Plan>),
-    /// As `Sandbox`, for the launcher whose socket comes last. Only root's own launcher can open the views.
-    Nested(Cow<'a, Plan>),
-    /// Also carries the cgroup if there is one. The socket becomes that of the template's launcher.
-    Template(Cow<'a, TemplatePlan>),
+    /// As `Sandbox`, for the nested launcher whose socket comes last. Only root's own launcher can open the views.
+    Forward(Cow<'a, Plan>),
+    /// Also carries the cgroup if there is one. The socket becomes that of the new launcher.
+    Nest(NestedPlan<'a>),
     /// Also carries the namespaces of a running sandbox, which gets the plan's views.
     AddViews(Cow<'a, Plan>),
 }
@@ -84,13 +85,15 @@ struct LaunchLoop {
     views: Views,
     /// By the encoded [`Plan::terms`] that each was made for.
     confinements: LruCache<Vec<u8>, Confinement>,
+    /// In a nested launcher.
+    roots: Option<PreparedRoots>,
     /// In a template's launcher, the way to the template.
     template: Option<OwnedFd>,
 }
 
 impl LaunchLoop {
-    fn new(template: Option<OwnedFd>) -> Self {
-        Self { views: Views::default(), confinements: LruCache::new(MAX_CONFINEMENTS), template }
+    fn new(roots: Option<PreparedRoots>, template: Option<OwnedFd>) -> Self {
+        Self { views: Views::default(), confinements: LruCache::new(MAX_CONFINEMENTS), roots, template }
     }
 
     fn serve(mut self) -> io::Result<()> {
@@ -100,10 +103,8 @@ impl LaunchLoop {
             let done = match job {
                 LaunchRequest::Sandbox(plan) => self.launch(&plan, &control, fds.into()),
                 LaunchRequest::AddViews(plan) => add_views(&plan, &control, fds.into()),
-                LaunchRequest::Nested(plan) => self.pass_on(plan, &control, fds.into()),
-                LaunchRequest::Template(template) => {
-                    self.launch_template(&template, &control, fds.pop_front())
-                }
+                LaunchRequest::Forward(plan) => self.forward(plan, &control, fds.into()),
+                LaunchRequest::Nest(nested) => self.nest(&nested, &control, fds.pop_front()),
             };
             if let Err(failure) = done {
                 // The engine may have dropped this sandbox already.
@@ -117,64 +118,67 @@ impl LaunchLoop {
         let mut fds = fds.into_iter();
         let mut pipes: Vec<OwnedFd> = fds.by_ref().take(TIMER_AND_PIPES).collect();
         let cgroup = (plan.metering == Metering::Cgroup).then(|| fds.next()).flatten();
-        let trees = match (plan.host_id, &self.template) {
-            (None, _) => None,
-            (_, Some(_)) => Some(fds.collect()),
-            (_, None) => Some(self.views.open(plan)?),
-        };
         // Compiling a filter takes longer than building much of the sandbox, so the result is kept.
         let terms = wire::packet(&plan.terms()).during(Step::Seccomp)?;
         if self.confinements.get(&terms).is_none() {
             self.confinements.insert(terms.clone(), Confinement::new(plan));
         }
         let confinement = self.confinements.peek(&terms).expect("just found or inserted");
-        let child = spawn(cgroup, |mapped| {
-            std::mem::take(&mut self.views);
-            nix::unistd::dup2_stdin(io::stdout()).expect("dup2");
-            let timer = pipes.remove(0);
-            init::main(
-                plan,
-                Inheritance {
-                    control,
-                    mapped,
-                    timer,
-                    pipes,
-                    trees,
-                    confinement,
-                    template: self.template.take(),
-                },
-            );
-        })?;
+        let template = &mut self.template;
+        let start_init = |mounts: Mounts| {
+            spawn(cgroup, |mapped| {
+                nix::unistd::dup2_stdin(io::stdout()).expect("dup2");
+                let timer = pipes.remove(0);
+                let template = template.take();
+                init::main(
+                    plan,
+                    Inheritance { control, mapped, timer, pipes, mounts, confinement, template },
+                );
+            })
+        };
+        let child = match &mut self.roots {
+            None => start_init(Mounts::Host(plan.host_id.map(|_| self.views.open_all(plan)).transpose()?))?,
+            Some(roots) => {
+                let mut views = match plan.host_id {
+                    Some(_) => plan.own_binds().map(|(place, _)| place.as_os_str()).zip(fds).collect(),
+                    None => self.views.open(plan, plan.own_binds())?,
+                };
+                let layout = Layout::new(plan, &views).during(Step::Root)?;
+                views.append(&mut roots.common_views(layout.rest.iter().copied())?);
+                roots.within(&layout.base, plan.host_id, || start_init(Mounts::Prepared(&layout, views)))?
+            }
+        };
         let (uid, gid) = payload_ids(plan);
         child.release(control, &[(USER_ID, uid)], &[(USER_ID, gid)])
     }
 
-    fn pass_on(
+    fn forward(
         &mut self,
         plan: Cow<Plan>,
         control: &OwnedFd,
         mut fds: Vec<OwnedFd>,
     ) -> Result<(), SetupFailure> {
         let launcher = fds.pop().ok_or(io::ErrorKind::InvalidData).during(Step::Template)?;
-        fds.extend(self.views.open(&plan)?);
+        fds.extend(self.views.open(&plan, plan.own_binds())?.into_values());
         let fds: Vec<_> = [control].into_iter().chain(&fds).map(AsFd::as_fd).collect();
         wire::send(launcher, &LaunchRequest::Sandbox(plan), &fds).during(Step::Template)
     }
 
-    fn launch_template(
+    fn nest(
         &mut self,
-        template: &TemplatePlan,
+        nested: &NestedPlan,
         control: &OwnedFd,
         cgroup: Option<OwnedFd>,
     ) -> Result<(), SetupFailure> {
-        let plan = &template.plan;
-        let trees = plan.host_id.map(|_| self.views.open(plan)).transpose()?;
+        let plan = nested.plan();
+        let common = plan.host_id.map(|_| self.views.open(plan, plan.common_binds())).transpose()?;
+        let own = plan.host_id.map(|_| self.views.open(plan, plan.own_binds())).transpose()?;
         let child = spawn(cgroup, |mapped| {
             std::mem::take(&mut self.views);
             nix::unistd::dup2_stdin(control).expect("dup2");
             fd::close_in_child(control.as_fd());
-            let served = start_template(template, mapped, trees)
-                .and_then(|socket| LaunchLoop::new(Some(socket)).serve().during(Step::Template));
+            let served = start_nested(nested, mapped, common, own)
+                .and_then(|launcher| launcher.serve().during(Step::Template));
             let _ = served.map_err(|failure| wire::send(io::stdin(), &SandboxReport::Failed(failure), &[]));
         })?;
         // Ids keep their numbers, so nested sandboxes are mapped as others are. Root stays root, to map them.
@@ -201,34 +205,38 @@ fn payload_ids(plan: &Plan) -> (u32, u32) {
     plan.host_id.map_or((geteuid().as_raw(), getegid().as_raw()), |id| (id, id))
 }
 
-/// Runs in a template's launcher, which is pid 1 to the template and its sandboxes. Returns the template's socket.
-fn start_template(
-    template: &TemplatePlan,
+/// Runs in a nested launcher, which is pid 1 to its sandboxes and its template. Root brings the plan's views.
+fn start_nested(
+    nested: &NestedPlan,
     mapped: OwnedFd,
-    trees: Option<Vec<OwnedFd>>,
-) -> Result<OwnedFd, SetupFailure> {
+    common: Option<OpenViews>,
+    own: Option<OpenViews>,
+) -> Result<LaunchLoop, SetupFailure> {
     init::await_mapping(mapped).and(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)).during(Step::MapIds)?;
-    // Our children's maps are written through a /proc that knows them by our numbers.
-    let none = None::<&str>;
-    unshare(CloneFlags::CLONE_NEWNS)
-        .and_then(|()| mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_SLAVE, none))
-        .and_then(|()| {
-            mount(
-                Some("proc"),
-                "/proc",
-                Some("proc"),
-                MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC,
-                none,
-            )
-        })
-        .during(Step::Proc)?;
+    let plan = nested.plan();
+    let roots = PreparedRoots::new(plan, common)?;
+    let template = match nested {
+        NestedPlan::Plain(_) => None,
+        NestedPlan::Template(template) => {
+            let mut views = own.map_or_else(|| Views::default().open(plan, plan.own_binds()), Ok)?;
+            let entries = plan.tree.iter().map(|(place, entry)| (place.as_ref(), entry));
+            views.append(&mut roots.common_views(entries)?);
+            Some(start_template(template, views)?)
+        }
+    };
+    wire::send(io::stdin(), &SandboxReport::Serving, &[]).during(Step::Fork)?;
+    Ok(LaunchLoop::new(Some(roots), template))
+}
+
+/// Returns the template's socket.
+fn start_template(template: &TemplatePlan, views: OpenViews) -> Result<OwnedFd, SetupFailure> {
     let (ours, theirs) = wire::pair().during(Step::Template)?;
     init::template::instructions(template)
         .and_then(|text| fd::send(ours.as_fd(), &text, &[]))
         .during(Step::Template)?;
     // If it fails, the socket closes, and so each sandbox that asks it for a child fails.
     process::fork(CloneFlags::empty(), None, || {
-        drop(init::template::become_template(template, trees, theirs))
+        drop(init::template::become_template(template, views, theirs))
     })
     .during(Step::Template)?;
     Ok(ours)

@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | the engine | every secret | sends plans to the launcher, then [`Order`]s to each init |
 //! | the launcher | the engine's uid; no environment, no thread | forks an init for each plan |
+//! | a nested launcher | capabilities in a user namespace of its own | the same, from [`prepared`] mount namespaces |
 //! | init (pid 1) | capabilities in the new namespaces, until the root is built | reaps, meters, answers seccomp |
 //! | the payload (pid 2) | nothing | confines itself, waits for a [`Command`], and execs it |
 //! | or, in a session, the spawner | nothing | confines itself, and forks each [`SessionCommand`] |
@@ -20,11 +21,14 @@ mod draft_server;
 mod failure;
 mod handle;
 mod host_program;
+mod host_snapshot;
 mod init;
 mod late_views;
 mod launcher;
+mod nested;
 mod packed;
 mod plan;
+mod prepared;
 mod protocol;
 pub mod seccomp;
 mod sleep;
@@ -37,7 +41,7 @@ pub use cgroup::Cgroups;
 pub use client::Launcher;
 pub use draft_client::DraftLink;
 pub use draft_server::{DraftLayer, DraftPlan, start_draft_server};
-pub use handle::{CommandEvent, Event, Sandbox, SessionEvent, Template};
+pub use handle::{CommandEvent, Event, NestedLauncher as Template, Sandbox, SessionEvent};
 pub use host_program::HostProgram;
 pub use late_views::SandboxNamespaces;
 pub use packed::pack_file;

@@ -1,5 +1,6 @@
 //! What a sandbox is built from, and what it then runs.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -70,6 +71,8 @@ pub struct Bind {
     pub source: OsString,
     pub access: Access,
     pub owner: Owner,
+    /// Most runs have it, so a launcher keeps it open.
+    pub is_common: bool,
 }
 
 /// What a payload may do in a view.
@@ -159,6 +162,23 @@ pub struct SessionCommand {
     pub files: Vec<(OsString, Arc<[u8]>)>,
 }
 
+/// A launcher in namespaces of its own, which copies each sandbox's mounts from a prepared namespace.
+#[derive(Serialize, Deserialize)]
+pub enum NestedPlan<'a> {
+    /// For plans with the same common views as this one.
+    Plain(Cow<'a, Plan>),
+    Template(Cow<'a, TemplatePlan>),
+}
+
+impl NestedPlan<'_> {
+    pub fn plan(&self) -> &Plan {
+        match self {
+            Self::Plain(plan) => plan,
+            Self::Template(template) => &template.plan,
+        }
+    }
+}
+
 /// An interpreter that is started once, and forks the payload of each sandbox with the same terms.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TemplatePlan {
@@ -193,6 +213,14 @@ impl Plan {
             _ => None,
         })
     }
+
+    pub fn common_binds(&self) -> impl Iterator<Item = (&Path, &Bind)> {
+        self.binds().filter(|(_, bind)| bind.is_common)
+    }
+
+    pub fn own_binds(&self) -> impl Iterator<Item = (&Path, &Bind)> {
+        self.binds().filter(|(_, bind)| !bind.is_common)
+    }
 }
 
 impl Owner {
@@ -204,7 +232,12 @@ impl Owner {
 
 impl Entry {
     pub fn bind(source: impl Into<PathBuf>, access: Access, owner: Owner) -> Self {
-        Self::Bind(Bind { source: source.into().into(), access, owner })
+        Self::Bind(Bind { source: source.into().into(), access, owner, is_common: false })
+    }
+
+    /// A read-only view that most runs have, such as `/usr` or a runtime.
+    pub fn common(source: impl Into<PathBuf>, owner: Owner) -> Self {
+        Self::Bind(Bind { source: source.into().into(), access: Access::Read, owner, is_common: true })
     }
 
     pub fn file(content: impl AsRef<[u8]>) -> Self {

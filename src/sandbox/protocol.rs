@@ -104,6 +104,8 @@ pub enum FileRequest {
 pub enum SandboxReport {
     /// Carries init's pidfd.
     Launched,
+    /// A nested launcher is ready for plans.
+    Serving,
     /// From the payload to init only. Carries the seccomp listener.
     Confined,
     /// A template's child has been checked. Carries its pidfd.

@@ -1,7 +1,8 @@
 //! Detached, restricted copies of the host folders that a plan shows.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -18,8 +19,11 @@ use super::failure::{During, SetupFailure, Step};
 use super::plan::{Access, Bind, Owner, Plan};
 use crate::sys::{mount, process};
 
-/// Opens views. Root does so in the launcher, where it can reach and re-own any folder; an ordinary user can
-/// only clone mounts of its own mount namespace, and so does it in init.
+/// Detached trees, by their places in the sandbox.
+pub type OpenViews<'a> = BTreeMap<&'a OsStr, OwnedFd>;
+
+/// Opens views. Root does so in its own launcher, where it can reach and re-own any folder. An ordinary user can
+/// only clone mounts of its own mount namespace, and so does it in init or in a nested launcher.
 #[derive(Default)]
 pub struct Views {
     /// User namespaces that exist only for their mappings, by owner.
@@ -27,18 +31,26 @@ pub struct Views {
 }
 
 impl Views {
-    /// One tree for each of [`Plan::binds`].
-    pub fn open(&mut self, plan: &Plan) -> Result<Vec<OwnedFd>, SetupFailure> {
-        let open = |(_, bind): (_, &Bind)| {
+    pub fn open_all<'a>(&mut self, plan: &'a Plan) -> Result<OpenViews<'a>, SetupFailure> {
+        self.open(plan, plan.binds())
+    }
+
+    /// Opens some of the plan's `binds`.
+    pub fn open<'a>(
+        &mut self,
+        plan: &Plan,
+        binds: impl Iterator<Item = (&'a Path, &'a Bind)>,
+    ) -> Result<OpenViews<'a>, SetupFailure> {
+        let open = |(place, bind): (&'a Path, &Bind)| {
             let opened = match plan.draft.as_ref().filter(|_| bind.access == Access::Draft) {
                 Some(draft) => {
                     DraftLink::connect(draft.socket.as_ref()).and_then(|link| link.view(&bind.source))
                 }
                 None => self.open_one(bind, plan.host_id),
             };
-            opened.during(Step::open_view(Path::new(&bind.source)))
+            Ok((place.as_os_str(), opened.during(Step::open_view(Path::new(&bind.source)))?))
         };
-        plan.binds().map(open).collect()
+        binds.map(open).collect()
     }
 
     pub fn open_one(&mut self, bind: &Bind, host_id: Option<u32>) -> io::Result<OwnedFd> {

@@ -90,6 +90,12 @@ impl Builder {
         Ok((run, answer))
     }
 
+    /// Each template and nested launcher ends when its last sandbox has.
+    pub fn release_launchers(&self) {
+        self.templates.clear();
+        self.host.launcher.release_nested();
+    }
+
     /// Whether a sandbox with the spec's imports done takes only a fork.
     pub fn has_template_with_imports(&self, order: &BuildOrder) -> bool {
         self.template_key(order, true).is_some_and(|key| self.templates.is_proven(&key))

@@ -157,7 +157,7 @@ impl Pool {
     pub fn clear(&self) {
         std::mem::take(&mut *self.cleared.lock()).cancel();
         self.shelves.lock().clear();
-        self.builder.templates.clear();
+        self.builder.release_launchers();
     }
 
     /// For others that keep sandboxes ready, and must drop them when the pool does.
@@ -171,7 +171,7 @@ impl Pool {
             let next = self.shelves.lock().trim(Instant::now(), |spec| spec.has_imports());
             let next = next.map(|next| if self.builder.templates.trim() { next.min(QUIET) } else { next });
             let next = next.unwrap_or_else(|| {
-                self.builder.templates.clear();
+                self.builder.release_launchers();
                 on_empty();
                 Duration::from_secs(u32::MAX.into())
             });

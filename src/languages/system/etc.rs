@@ -15,7 +15,7 @@ use wildmatch::WildMatch;
 
 use crate::languages::layout::Tree;
 use crate::paths::{normalize, rebase};
-use crate::sandbox::{Access, Bind, Entry, Owner};
+use crate::sandbox::{Bind, Entry, Owner};
 use crate::store::{make_private, write_atomically};
 
 const ETC: &str = "/etc";
@@ -71,7 +71,7 @@ impl PackagedEtc {
 
     pub fn show(&self, tree: &mut Tree) {
         let Some(folder) = &self.folder else { return };
-        tree.insert(COPY.into(), Entry::bind(folder, Access::Read, Owner::System));
+        tree.insert(COPY.into(), Entry::common(folder, Owner::System));
         link_children(tree, ETC.as_ref());
         // A run with a network gets its CA bundle here.
         make_room_in_etc(tree, "/etc/ssl/certs/ca-certificates.crt".as_ref());

@@ -13,7 +13,7 @@ pub use image::{ImageFolder, image_edits};
 use super::layout::{CODE_DIR, HOME, OWN_DIR, Tree, VAR_TMP, Variables};
 use super::root::SYSTEM_PATH;
 use crate::paths::SYSTEM_FOLDERS;
-use crate::sandbox::{Access, Entry, Owner, ResourceLimits, USER_ID};
+use crate::sandbox::{Entry, Owner, ResourceLimits, USER_ID};
 
 /// The parts of `/etc` that programs need and that come from packages, not from the host's owner.
 const SHARED_ETC: [&str; 7] = [
@@ -33,7 +33,7 @@ pub fn system_tree() -> Tree {
         let entry = if real != path && real.starts_with("/usr") {
             Entry::Symlink(real.into())
         } else {
-            Entry::bind(real, Access::Read, Owner::System)
+            Entry::common(real, Owner::System)
         };
         tree.insert(path.into(), entry);
     }

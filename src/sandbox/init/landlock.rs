@@ -10,7 +10,8 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
 
-use super::root::{DEVICES, is_folder};
+use super::base::DEVICES;
+use super::tree::is_folder;
 use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sandbox::plan::{Access, Metering, Plan};
 use crate::sys::process::landlock_abi;

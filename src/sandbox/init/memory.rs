@@ -7,11 +7,10 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use nix::sys::statvfs::statvfs;
-
 use super::mappings::Mappings;
 use super::memfds::Memfds;
 use super::processes::{MAX_EXIT_TIME, Member};
+use super::root::scratch_usage;
 use super::sockets::{self, Census};
 use crate::sys::process::share_memory;
 
@@ -63,7 +62,7 @@ struct Exact {
 
 impl Gauge {
     pub fn measure(&mut self, members: &[Member], open_files: u64, limit: u64) -> io::Result<Reading> {
-        let scratch = statvfs("/")?;
+        let scratch = scratch_usage()?;
         let in_scratch = (scratch.blocks() - scratch.blocks_free()) * scratch.fragment_size();
         let inodes = (scratch.files() - scratch.files_free()) * INODE;
         let files = in_scratch + inodes + self.memfds.measure()?.unwrap_or(limit);

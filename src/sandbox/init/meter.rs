@@ -4,7 +4,6 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use nix::sys::statvfs::statvfs;
 use nix::sys::time::TimeSpec;
 use nix::sys::timerfd::{Expiration, TimerFd, TimerSetTimeFlags};
 use nix::unistd::Pid;
@@ -14,6 +13,7 @@ use super::cpu::CpuLedger;
 use super::meminfo::MemoryInfo;
 use super::memory::{self, Gauge};
 use super::processes::{MAX_EXIT_TIME, Member, pids};
+use super::root::scratch_usage;
 use crate::sandbox::plan::{Metering, Plan};
 use crate::sandbox::protocol::{Ending, Limit};
 use crate::sys::{fd, process};
@@ -182,7 +182,7 @@ impl<'a> Watchdog<'a> {
 
     /// Notes the limits that the run stood at when it ended.
     pub fn conclude(&self, ending: &mut Ending) -> io::Result<()> {
-        let scratch = statvfs("/")?;
+        let scratch = scratch_usage()?;
         ending.scratch_bytes = (scratch.blocks() - scratch.blocks_free()) * scratch.fragment_size();
         // The tmpfs is sized by the smaller of the two.
         let room = if self.plan.limits.memory < self.plan.limits.disk { Limit::Memory } else { Limit::Disk };

@@ -1,8 +1,10 @@
 //! A run's pid 1. It builds the sandbox, gives up the rights that this took, and supervises the payload.
 
+pub mod base;
 mod commands;
 mod cpu;
 mod landlock;
+pub mod layout;
 mod mappings;
 mod memfds;
 mod meminfo;
@@ -21,6 +23,7 @@ mod stdin;
 mod supervise;
 pub mod template;
 mod trace;
+pub mod tree;
 
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -31,14 +34,23 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{Gid, Uid, read, setresgid, setresuid};
 
+use self::layout::Layout;
 use self::namespaces::enter_namespaces;
 use super::confinement::{Confinement, follow};
 use super::failure::{During, SetupFailure, Step};
 use super::plan::{Metering, Plan, USER_ID};
 use super::protocol::SandboxReport;
-use super::views::Views;
+use super::views::{OpenViews, Views};
 use super::wire;
 use crate::sys::process;
+
+/// The mount namespace that init is forked in.
+pub enum Mounts<'a> {
+    /// The host's. Root has opened the views.
+    Host(Option<OpenViews<'a>>),
+    /// One with the layout's base. These are the views that it lacks.
+    Prepared(&'a Layout<'a>, OpenViews<'a>),
+}
 
 /// What init is forked with.
 pub struct Inheritance<'a> {
@@ -49,15 +61,30 @@ pub struct Inheritance<'a> {
     pub timer: OwnedFd,
     /// The payload's descriptors 0 to 4.
     pub pipes: Vec<OwnedFd>,
-    pub trees: Option<Vec<OwnedFd>>,
+    pub mounts: Mounts<'a>,
     pub confinement: &'a Confinement,
     /// Where to ask for the payload, if we are not to fork it ourselves.
     pub template: Option<OwnedFd>,
 }
 
+impl Inheritance<'_> {
+    /// The launcher also holds namespaces and views that are not this run's.
+    fn close_the_rest(&self) -> Result<(), SetupFailure> {
+        let views = match &self.mounts {
+            Mounts::Host(views) => views.as_ref(),
+            Mounts::Prepared(_, views) => Some(views),
+        };
+        let kept =
+            [self.control, &self.mapped, &self.timer].into_iter().chain(&self.pipes).chain(&self.template);
+        let kept: Vec<_> =
+            kept.chain(views.into_iter().flat_map(OpenViews::values)).map(AsFd::as_fd).collect();
+        process::close_other_descriptors(&kept).during(Step::Fork)
+    }
+}
+
 pub fn main(plan: &Plan, inherited: Inheritance) {
     let control = inherited.control;
-    if let Err(failure) = run(plan, inherited) {
+    if let Err(failure) = inherited.close_the_rest().and_then(|()| run(plan, inherited)) {
         // With the engine gone there is no one to tell.
         let _ = wire::send(control, &SandboxReport::Failed(failure), &[]);
     }
@@ -65,12 +92,15 @@ pub fn main(plan: &Plan, inherited: Inheritance) {
 
 fn run(
     plan: &Plan,
-    Inheritance { control, mapped, timer, mut pipes, trees, confinement, template }: Inheritance,
+    Inheritance { control, mapped, timer, mut pipes, mounts, confinement, template }: Inheritance,
 ) -> Result<(), SetupFailure> {
     enter_namespaces()?;
     become_user(mapped)?;
-    let trees = trees.map_or_else(|| Views::default().open(plan), Ok)?;
-    let root::Root { writable, meminfo } = root::build(plan, trees, true)?;
+    let root::Root { writable, meminfo } = match mounts {
+        Mounts::Host(Some(views)) => root::build(plan, views, true)?,
+        Mounts::Host(None) => root::build(plan, Views::default().open_all(plan)?, true)?,
+        Mounts::Prepared(layout, views) => root::complete(plan, layout, views, true)?,
+    };
     let meminfo = meminfo.expect("built with /proc");
     let memory_info = meminfo::MemoryInfo::new(meminfo, plan.limits.memory).during(Step::Proc)?;
     set_quotas(plan).during(Step::Quotas)?;

@@ -1,45 +1,32 @@
-//! Builds a run's file tree and moves into it.
+//! Mounts what is a run's own on top of the [base](super::base).
 //!
-//! One sized tmpfs holds everything that is not a view: the root itself, the scratch folders and the layers
-//! that take discarded writes. Every path is walked by descriptor without following symlinks, since a view may
-//! hold whatever an earlier run left there.
+//! One sized tmpfs holds all of that but the views: the scratch folders, and the layers that take discarded writes.
 
 use std::fs::{File, Permissions};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2};
-use nix::mount::{MntFlags, MsFlags, umount2};
-use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat};
-use nix::unistd::{chdir, fchdir, pivot_root, symlinkat};
+use nix::fcntl::AT_FDCWD;
+use nix::mount::{MntFlags, umount2};
+use nix::sys::stat::{Mode, SFlag, mknodat};
+use nix::sys::statvfs::{Statvfs, statvfs};
+use nix::unistd::{chdir, fchdir};
 
+use super::base::{self, mount_tmpfs, new_proc};
+use super::layout::{Layout, PROC, TERMINALS};
+use super::tree::{TreeWriter, create, find, folder, is_folder};
 use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sandbox::plan::{Access, Bind, Entry, Owner, Plan};
+use crate::sandbox::views::OpenViews;
 use crate::sys::mount::{self, NO_DEVICES, NO_EXEC, NO_SUID};
-
-pub const DEVICES: [&str; 6] =
-    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
-
-const DEVICE_LINKS: [(&str, &str); 5] = [
-    ("/dev/fd", "/proc/self/fd"),
-    ("/dev/stdin", "/proc/self/fd/0"),
-    ("/dev/stdout", "/proc/self/fd/1"),
-    ("/dev/stderr", "/proc/self/fd/2"),
-    ("/dev/ptmx", "pts/ptmx"),
-];
 
 /// These tell of the host's boot options, its other processes' keys and their timing.
 const MASKED: [&str; 3] = ["/proc/cmdline", "/proc/keys", "/proc/interrupts"];
 
-/// Room in the tmpfs for the tree itself, on top of the limit for the payload's files.
-const OWN_INODES: u64 = 64;
-
-const FOLDER: Mode = Mode::from_bits_truncate(0o755);
-
-const PAGE: u64 = 4096;
+const MEMINFO: &str = "/proc/meminfo";
 
 /// What init keeps of a finished tree.
 pub struct Root {
@@ -49,21 +36,36 @@ pub struct Root {
     pub meminfo: Option<File>,
 }
 
-/// Builds the tree from `plan` and its opened views.
-pub fn build(plan: &Plan, views: Vec<OwnedFd>, with_proc: bool) -> Result<Root, SetupFailure> {
-    let mut tree = RootBuilder::new(plan).during(Step::Root)?;
-    tree.add_devices().during(Step::Devices)?;
-    // Before the host's root goes: the kernel mounts a new /proc only while a whole one is visible.
-    let meminfo = with_proc.then(|| tree.add_proc()).transpose().during(Step::Proc)?;
-    let mut views = views.into_iter();
-    for (path, entry) in &plan.tree {
-        let path = Path::new(path);
-        match tree.add(path, entry, &mut views) {
-            Err(error) if is_gone_from_draft(plan, path, &error) => {}
-            added => added.during(Step::place(path))?,
+/// Builds the whole tree, in a copy of the host's mount namespace.
+pub fn build(plan: &Plan, mut views: OpenViews, with_proc: bool) -> Result<Root, SetupFailure> {
+    let layout = Layout::new(plan, &views).during(Step::Root)?;
+    base::enter(&layout.base, &mut views, with_proc)?;
+    complete(plan, &layout, views, with_proc)
+}
+
+/// Adds the rest of the tree, in a mount namespace that has the layout's base.
+pub fn complete(
+    plan: &Plan,
+    layout: &Layout,
+    mut views: OpenViews,
+    with_proc: bool,
+) -> Result<Root, SetupFailure> {
+    let mut builder = RootBuilder::new(layout).during(Step::Root)?;
+    builder.add_terminals().during(Step::Devices)?;
+    let meminfo = with_proc.then(|| builder.add_proc()).transpose().during(Step::Proc)?;
+    for (path, entry) in &layout.rest {
+        if let Err(error) = builder.add(path, entry, &mut views)
+            && !is_gone_from_draft(plan, path, &error)
+        {
+            return Err(SetupFailure::new(Step::place(path), error));
         }
     }
-    Ok(Root { writable: tree.enter().during(Step::Root)?, meminfo })
+    Ok(Root { writable: builder.finish().during(Step::Root)?, meminfo })
+}
+
+/// The figures of the tmpfs, by the one file of it that every run has.
+pub fn scratch_usage() -> nix::Result<Statvfs> {
+    statvfs(MEMINFO)
 }
 
 /// A draft may have deleted or replaced what the host has at `path`, and then there is nothing to cover.
@@ -77,67 +79,30 @@ fn is_gone_from_draft(plan: &Plan, path: &Path, error: &io::Error) -> bool {
 struct RootBuilder<'a> {
     /// The top of the tmpfs, which the payload never sees.
     store: OwnedFd,
-    root: OwnedFd,
-    /// Each mount so far, and whether it is ours to create names in.
-    mounts: Vec<(&'a Path, bool)>,
+    tree: TreeWriter<'a>,
     /// Our folders that become read-only once filled.
     to_seal: Vec<OwnedFd>,
     writable: Vec<(OwnedFd, Access)>,
-    /// The folders on the way to the last entry, since the next is likely beside it.
-    open: Vec<(&'a Path, OwnedFd)>,
     stored: u32,
 }
 
 impl<'a> RootBuilder<'a> {
-    fn new(plan: &Plan) -> io::Result<Self> {
-        nix::mount::mount(
-            None::<&str>,
-            "/",
-            None::<&str>,
-            MsFlags::MS_REC | MsFlags::MS_PRIVATE,
-            None::<&str>,
-        )?;
-        let generated = plan.tree.values().map(|entry| match entry {
-            Entry::File(content) | Entry::Program(content) => (content.len() as u64).next_multiple_of(PAGE),
-            _ => 0,
-        });
-        // One page is for `/proc/meminfo`.
-        let size = (plan.limits.disk.min(plan.limits.memory) + PAGE + generated.sum::<u64>()).to_string();
-        let inodes = (plan.limits.inodes + OWN_INODES + 2 * plan.tree.len() as u64).to_string();
-        let store =
-            mount::create(c"tmpfs", &[(c"size", &size), (c"nr_inodes", &inodes)], NO_SUID | NO_DEVICES)?;
-        // Absolute paths still start beneath this mount, at the host's root.
-        mount::attach(store.as_fd(), find(AT_FDCWD, "/".as_ref())?.as_fd())?;
+    fn new(layout: &Layout) -> io::Result<Self> {
+        let tree = TreeWriter::new(find(AT_FDCWD, "/".as_ref())?, false);
+        let store = mount_tmpfs(layout.base.room, layout.rest.len(), layout.rest.iter().copied())?;
         fchdir(&store)?;
-        let root = bind_onto_itself(folder(store.as_fd(), "root")?)?;
-        Ok(Self {
-            store,
-            root,
-            mounts: Vec::new(),
-            to_seal: Vec::new(),
-            writable: Vec::new(),
-            open: Vec::new(),
-            stored: 0,
-        })
+        Ok(Self { store, tree, to_seal: Vec::new(), writable: Vec::new(), stored: 0 })
     }
 
-    fn add_devices(&mut self) -> io::Result<()> {
-        for path in DEVICES.map(Path::new) {
-            let device = mount::clone_tree(find(AT_FDCWD, path)?.as_fd())?;
-            // Read-only keeps the host's node from being touched; the device still takes writes.
-            mount::restrict_tree(device.as_fd(), mount::READ_ONLY | NO_SUID, None)?;
-            self.attach(device.as_fd(), path, false)?;
-        }
+    fn add_terminals(&mut self) -> io::Result<()> {
         let terminals =
             mount::create(c"devpts", &[(c"ptmxmode", "0666"), (c"max", "64")], NO_SUID | NO_EXEC)?;
-        self.attach(terminals.as_fd(), "/dev/pts".as_ref(), false)?;
-        DEVICE_LINKS.iter().try_for_each(|(path, to)| self.link(path.as_ref(), to.as_ref()))
+        self.tree.attach(terminals.as_fd(), TERMINALS.as_ref(), false)
     }
 
     /// Returns the file that covers `/proc/meminfo`.
     fn add_proc(&mut self) -> io::Result<File> {
-        let proc = mount::create(c"proc", &[], NO_SUID | NO_DEVICES | NO_EXEC)?;
-        self.attach(proc.as_fd(), "/proc".as_ref(), false)?;
+        self.tree.attach(new_proc()?.as_fd(), PROC.as_ref(), false)?;
         let empty = self.store_file(0o444)?;
         for path in MASKED.map(Path::new) {
             match self.cover_file(empty.as_fd(), path) {
@@ -147,38 +112,31 @@ impl<'a> RootBuilder<'a> {
             }
         }
         let meminfo = create(self.store.as_fd(), "meminfo".as_ref(), 0o444)?;
-        self.cover_file(meminfo.as_fd(), "/proc/meminfo".as_ref())?;
+        self.cover_file(meminfo.as_fd(), MEMINFO.as_ref())?;
         Ok(meminfo)
     }
 
-    fn add(
-        &mut self,
-        path: &'a Path,
-        entry: &Entry,
-        views: &mut impl Iterator<Item = OwnedFd>,
-    ) -> io::Result<()> {
+    fn add(&mut self, path: &'a Path, entry: &Entry, views: &mut OpenViews) -> io::Result<()> {
         match entry {
-            Entry::Bind(bind) => self.add_view(path, bind, views.next().ok_or(Errno::EBADF)?),
-            Entry::File(content) | Entry::Program(content) => {
-                let (parent, name) = self.parent(path)?;
-                let mode = if matches!(entry, Entry::Program(_)) { 0o755 } else { 0o644 };
-                create(parent, name, mode)?.write_all(content)
+            Entry::Bind(bind) => {
+                self.add_view(path, bind, views.remove(path.as_os_str()).ok_or(Errno::EBADF)?)
             }
-            Entry::Symlink(to) => self.link(path, to.as_ref()),
             Entry::Scratch | Entry::EmptyFolder => {
                 let name = self.next_name();
                 let mounted = mount::clone_tree(folder(self.store.as_fd(), &name)?.as_fd())?;
-                self.attach(mounted.as_fd(), path, true)?;
+                self.tree.attach(mounted.as_fd(), path, true)?;
                 match entry {
                     Entry::Scratch => self.writable.push((mounted, Access::Write)),
                     _ => self.to_seal.push(mounted),
                 }
                 Ok(())
             }
-            Entry::MountPoint => self.reach(path, true).map(drop),
             Entry::EmptyFile => {
                 let unreadable = self.store_file(0)?;
                 self.cover_file(unreadable.as_fd(), path)
+            }
+            Entry::File(_) | Entry::Program(_) | Entry::Symlink(_) | Entry::MountPoint => {
+                self.tree.write(path, entry)
             }
         }
     }
@@ -190,7 +148,7 @@ impl<'a> RootBuilder<'a> {
             }
             view = self.overlay(view)?;
         }
-        self.attach(view.as_fd(), path, bind.owner == Owner::Payload)?;
+        self.tree.attach(view.as_fd(), path, bind.owner == Owner::Payload)?;
         if bind.access != Access::Read {
             self.writable.push((view, bind.access));
         }
@@ -201,15 +159,15 @@ impl<'a> RootBuilder<'a> {
     fn add_copy(&mut self, path: &'a Path, view: OwnedFd) -> io::Result<()> {
         let Ok(mut original) = File::open(format!("/proc/self/fd/{}", view.as_raw_fd())) else {
             // The payload cannot read it either.
-            return self.attach(view.as_fd(), path, false);
+            return self.tree.attach(view.as_fd(), path, false);
         };
-        let mut copy = if self.is_ours(path) {
-            let (parent, name) = self.parent(path)?;
+        let mut copy = if self.tree.is_ours(path) {
+            let (parent, name) = self.tree.parent(path)?;
             create(parent, name, 0)?
         } else {
             let name = self.next_name();
             let copy = create(self.store.as_fd(), name.as_ref(), 0)?;
-            self.attach(mount::clone_tree(copy.as_fd())?.as_fd(), path, false)?;
+            self.tree.attach(mount::clone_tree(copy.as_fd())?.as_fd(), path, false)?;
             copy
         };
         io::copy(&mut original, &mut copy)?;
@@ -229,71 +187,18 @@ impl<'a> RootBuilder<'a> {
         Ok(mount::create(c"overlay", &options, NO_SUID | NO_DEVICES)?)
     }
 
-    fn enter(self) -> io::Result<Vec<(OwnedFd, Access)>> {
-        self.to_seal.iter().chain([&self.root]).try_for_each(|folder| mount::seal(folder.as_fd()))?;
-        // This stacks the host's root on ours, from where it can be detached. See pivot_root(2).
-        fchdir(&self.root)?;
-        pivot_root(".", ".")?;
-        // The store sits on top of the host's root, and each call detaches only the topmost mount.
-        umount2(".", MntFlags::MNT_DETACH)?;
+    fn finish(self) -> io::Result<Vec<(OwnedFd, Access)>> {
+        self.to_seal.iter().try_for_each(|folder| mount::seal(folder.as_fd()))?;
+        // The store is the current folder.
         umount2(".", MntFlags::MNT_DETACH)?;
         chdir("/")?;
         Ok(self.writable)
     }
 
-    fn attach(&mut self, tree: BorrowedFd, path: &'a Path, ours: bool) -> io::Result<()> {
-        let point = self.reach(path, is_folder(tree)?)?;
-        mount::attach(tree, point.as_fd())?;
-        self.mounts.push((path, ours));
-        self.open.retain(|(open, _)| !open.starts_with(path));
-        Ok(())
-    }
-
     fn cover_file(&mut self, with: BorrowedFd, path: &'a Path) -> io::Result<()> {
         let cover = mount::clone_tree(with)?;
         mount::seal(cover.as_fd())?;
-        self.attach(cover.as_fd(), path, false)
-    }
-
-    fn link(&mut self, path: &'a Path, to: &Path) -> io::Result<()> {
-        let (parent, name) = self.parent(path)?;
-        Ok(symlinkat(to, parent, name)?)
-    }
-
-    /// Opens `path` in the new tree, making it and its parents if they are missing.
-    fn reach(&mut self, path: &'a Path, as_folder: bool) -> io::Result<OwnedFd> {
-        let ours = self.is_ours(path);
-        let (parent, name) = self.open_parent(path)?;
-        let made = match (ours, as_folder) {
-            (false, _) => Ok(()),
-            (_, true) => mkdirat(parent, name, FOLDER),
-            (_, false) => mknodat(parent, name, SFlag::S_IFREG, Mode::empty(), 0),
-        };
-        made.or_else(|errno| if errno == Errno::EEXIST { Ok(()) } else { Err(errno) })?;
-        Ok(find(parent, name)?)
-    }
-
-    /// Nothing is ever created in a host's folder.
-    fn is_ours(&self, path: &Path) -> bool {
-        self.mounts.iter().rfind(|(mount, _)| path.starts_with(mount)).is_none_or(|(_, ours)| *ours)
-    }
-
-    /// The folder in which to create `path`, and the name there.
-    fn parent(&mut self, path: &'a Path) -> io::Result<(BorrowedFd<'_>, &'a Path)> {
-        if self.is_ours(path) { self.open_parent(path) } else { Err(Errno::ENOENT.into()) }
-    }
-
-    fn open_parent(&mut self, path: &'a Path) -> io::Result<(BorrowedFd<'_>, &'a Path)> {
-        let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
-        if folder.parent().is_none() {
-            return Ok((self.root.as_fd(), name.as_ref()));
-        }
-        if !self.open.iter().any(|(open, _)| open.as_os_str() == folder) {
-            let opened = self.reach(folder, true)?;
-            self.open.push((folder, opened));
-        }
-        self.open.retain(|(open, _)| folder.starts_with(open));
-        Ok((self.open.last().expect("opened above").1.as_fd(), name.as_ref()))
+        self.tree.attach(cover.as_fd(), path, false)
     }
 
     fn store_file(&mut self, mode: u32) -> nix::Result<OwnedFd> {
@@ -306,32 +211,4 @@ impl<'a> RootBuilder<'a> {
         self.stored += 1;
         self.stored.to_string()
     }
-}
-
-fn find(from: BorrowedFd, path: &Path) -> nix::Result<OwnedFd> {
-    openat2(
-        from,
-        path,
-        OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS),
-    )
-}
-
-fn create(parent: BorrowedFd, name: &Path, mode: u32) -> nix::Result<File> {
-    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-    openat(parent, name, flags, Mode::from_bits_truncate(mode)).map(File::from)
-}
-
-fn folder(parent: BorrowedFd, name: &str) -> nix::Result<OwnedFd> {
-    mkdirat(parent, name, FOLDER)?;
-    find(parent, name.as_ref())
-}
-
-fn bind_onto_itself(folder: OwnedFd) -> nix::Result<OwnedFd> {
-    let mounted = mount::clone_tree(folder.as_fd())?;
-    mount::attach(mounted.as_fd(), folder.as_fd())?;
-    Ok(mounted)
-}
-
-pub fn is_folder(fd: BorrowedFd) -> nix::Result<bool> {
-    Ok(fstat(fd)?.st_mode & libc::S_IFMT == libc::S_IFDIR)
 }

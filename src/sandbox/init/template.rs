@@ -25,7 +25,7 @@ use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sandbox::plan::{Plan, TemplatePlan};
 use crate::sandbox::protocol::SandboxReport;
 use crate::sandbox::seccomp::SyscallTable;
-use crate::sandbox::views::Views;
+use crate::sandbox::views::OpenViews;
 use crate::sandbox::wire;
 use crate::sys::recipe::Syscall;
 use crate::sys::{fd, process};
@@ -48,7 +48,7 @@ pub fn instructions(template: &TemplatePlan) -> io::Result<Vec<u8>> {
 /// Becomes the template, with `socket` as its descriptor 3.
 pub fn become_template(
     TemplatePlan { plan, command, .. }: &TemplatePlan,
-    trees: Option<Vec<OwnedFd>>,
+    views: OpenViews,
     socket: OwnedFd,
 ) -> Result<Infallible, SetupFailure> {
     enter_namespaces()?;
@@ -63,7 +63,7 @@ pub fn become_template(
         };
         switch().during(Step::MapIds)?;
     }
-    root::build(plan, trees.map_or_else(|| Views::default().open(plan), Ok)?, false)?;
+    root::build(plan, views, false)?;
     chdir(command.cwd.as_os_str()).during(Step::Template)?;
 
     // An ambient capability is the only kind that lasts through exec.

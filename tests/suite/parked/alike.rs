@@ -28,7 +28,7 @@ fn a_forked_sandbox_passes_the_cold_ones_checks() {
 /// Prints what a run can tell of its runner's process, but for figures of use and ids that are new each time.
 const PORTRAIT: &str = "cd /proc/$(pgrep -P 1)
 grep -E '^(Name|Umask|PPid|TracerPid|Uid|Gid|Groups|Cap|NoNewPrivs|Seccomp:|Spec|Cpus_|THP|SigIgn)' status
-cut -d' ' -f5,6 mountinfo; cat limits oom_score_adj uid_map gid_map setgroups cgroup personality
+cut -d' ' -f5,6 mountinfo | sort; cat limits oom_score_adj uid_map gid_map setgroups cgroup personality
 cat environ cmdline | tr '\\0' '\\n'; readlink cwd exe; stat -c %u:%g:%a . fd environ
 stat -Lc %n:%F fd/[0-4]; ls -A /tmp /workspace /code /dev/shm";
 
