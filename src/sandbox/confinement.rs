@@ -38,9 +38,10 @@ impl Confinement {
         }
     }
 
-    /// Everything, for a process that has just joined a sandbox's namespaces with all capabilities.
+    /// For a process that has just joined a sandbox's namespaces with all capabilities, and leads its own session.
     pub fn for_newcomer(&self) -> Vec<Syscall> {
-        let steps = self.privileges.iter().chain(&self.payload).map(|(_, call)| call.clone());
+        let payload = self.payload.iter().filter(|(step, _)| *step != Step::Fork);
+        let steps = self.privileges.iter().chain(payload).map(|(_, call)| call.clone());
         [Syscall::become_dumpable()].into_iter().chain(steps).collect()
     }
 }

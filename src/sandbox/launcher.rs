@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::confinement::Confinement;
 use super::failure::{During, SetupFailure, Step};
 use super::init::layout::Layout;
+use super::init::template::TemplateLink;
 use super::init::{self, Inheritance, Mounts};
 use super::late_views;
 use super::plan::{Metering, NestedPlan, Plan, TemplatePlan, USER_ID};
@@ -88,11 +89,11 @@ struct LaunchLoop {
     /// In a nested launcher.
     roots: Option<PreparedRoots>,
     /// In a template's launcher, the way to the template.
-    template: Option<OwnedFd>,
+    template: Option<TemplateLink>,
 }
 
 impl LaunchLoop {
-    fn new(roots: Option<PreparedRoots>, template: Option<OwnedFd>) -> Self {
+    fn new(roots: Option<PreparedRoots>, template: Option<TemplateLink>) -> Self {
         Self { views: Views::default(), confinements: LruCache::new(MAX_CONFINEMENTS), roots, template }
     }
 
@@ -228,8 +229,7 @@ fn start_nested(
     Ok(LaunchLoop::new(Some(roots), template))
 }
 
-/// Returns the template's socket.
-fn start_template(template: &TemplatePlan, views: OpenViews) -> Result<OwnedFd, SetupFailure> {
+fn start_template(template: &TemplatePlan, views: OpenViews) -> Result<TemplateLink, SetupFailure> {
     let (ours, theirs) = wire::pair().during(Step::Template)?;
     init::template::instructions(template)
         .and_then(|text| fd::send(ours.as_fd(), &text, &[]))
@@ -239,7 +239,7 @@ fn start_template(template: &TemplatePlan, views: OpenViews) -> Result<OwnedFd, 
         drop(init::template::become_template(template, views, theirs))
     })
     .during(Step::Template)?;
-    Ok(ours)
+    Ok(TemplateLink { socket: ours, has_imports: !template.imports.is_empty() })
 }
 
 /// A child in new user and pid namespaces, which waits for its ids to be mapped.

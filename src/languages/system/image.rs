@@ -133,7 +133,7 @@ impl ImageFolder {
         } else if kind.is_dir() && source.read_dir()?.next().is_none() {
             Entry::MountPoint
         } else {
-            Entry::bind(source, Access::Read, Owner::System)
+            Entry::common(source, Owner::System)
         })
     }
 }

@@ -36,6 +36,7 @@ use nix::unistd::{Gid, Uid, read, setresgid, setresuid};
 
 use self::layout::Layout;
 use self::namespaces::enter_namespaces;
+use self::template::TemplateLink;
 use super::confinement::{Confinement, follow};
 use super::failure::{During, SetupFailure, Step};
 use super::plan::{Metering, Plan, USER_ID};
@@ -64,7 +65,7 @@ pub struct Inheritance<'a> {
     pub mounts: Mounts<'a>,
     pub confinement: &'a Confinement,
     /// Where to ask for the payload, if we are not to fork it ourselves.
-    pub template: Option<OwnedFd>,
+    pub template: Option<TemplateLink>,
 }
 
 impl Inheritance<'_> {
@@ -74,8 +75,10 @@ impl Inheritance<'_> {
             Mounts::Host(views) => views.as_ref(),
             Mounts::Prepared(_, views) => Some(views),
         };
-        let kept =
-            [self.control, &self.mapped, &self.timer].into_iter().chain(&self.pipes).chain(&self.template);
+        let kept = [self.control, &self.mapped, &self.timer]
+            .into_iter()
+            .chain(&self.pipes)
+            .chain(self.template.as_ref().map(|link| &link.socket));
         let kept: Vec<_> =
             kept.chain(views.into_iter().flat_map(OpenViews::values)).map(AsFd::as_fd).collect();
         process::close_other_descriptors(&kept).during(Step::Fork)
@@ -122,8 +125,11 @@ fn run(
     let signals = supervise::catch_children().during(Step::Fork)?;
     let (gate, payload_gate) = wire::pair().during(Step::Fork)?;
     let is_forked = template.is_some();
+    let has_imports = template.as_ref().is_some_and(|link| link.has_imports);
     let pid = match template {
-        Some(template) => template::invite(template, payload_gate, ruleset, pipes).during(Step::Template)?,
+        Some(template) => {
+            template::invite(template.socket, payload_gate, ruleset, pipes).during(Step::Template)?
+        }
         None => {
             let then = |gate: &OwnedFd| match plan.is_session {
                 true => spawner::serve(plan, gate, pipes),
@@ -151,7 +157,7 @@ fn run(
         payload::limit_open_files(pid, plan)?;
     }
     if is_forked {
-        template::inspect(plan)
+        template::inspect(plan, has_imports)
             .and_then(|child| wire::send(control, &SandboxReport::Forked, &[child.as_fd()]))
             .during(Step::Template)?;
     }

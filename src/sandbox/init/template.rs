@@ -37,6 +37,13 @@ const NAMESPACES: [&str; 7] = ["pid", "user", "mnt", "net", "ipc", "uts", "cgrou
 const GO_BETWEEN: Pid = Pid::from_raw(2);
 const PAYLOAD: Pid = Pid::from_raw(3);
 
+/// A launcher's way to its template.
+pub struct TemplateLink {
+    pub socket: OwnedFd,
+    /// It has run more than our own code.
+    pub has_imports: bool,
+}
+
 /// The template's first message: what its children must do, and what they then say.
 pub fn instructions(template: &TemplatePlan) -> io::Result<Vec<u8>> {
     let steps = Confinement::new(&template.plan).for_newcomer();
@@ -96,7 +103,7 @@ pub fn invite(template: OwnedFd, gate: OwnedFd, ruleset: OwnedFd, pipes: Vec<Own
 
 /// Checks by the kernel's account that the child which says it is confined is, and that it is ours alone.
 /// Returns its pidfd.
-pub fn inspect(plan: &Plan) -> io::Result<OwnedFd> {
+pub fn inspect(plan: &Plan, has_imports: bool) -> io::Result<OwnedFd> {
     if let Ok(go_between) = process::open_pidfd(GO_BETWEEN) {
         poll(&mut [PollFd::new(go_between.as_fd(), PollFlags::POLLIN)], PollTimeout::from(10_000u16))?;
     }
@@ -113,14 +120,16 @@ pub fn inspect(plan: &Plan) -> io::Result<OwnedFd> {
         .all(|name| link("3", name).is_some_and(|theirs| Some(theirs) == link("1", name)));
     let is_limited = process::limit_of(PAYLOAD, libc::RLIMIT_NPROC)? <= plan.max_tasks();
     let is_alone = processes::pids()?.all(|pid| pid == PAYLOAD.as_raw() || pid == GO_BETWEEN.as_raw());
-    // What a preloaded module mapped as shared, such as a lock, would be a way between runs.
-    let maps = std::fs::read(format!("/proc/{PAYLOAD}/maps"))?;
-    let shares_memory = String::from_utf8_lossy(&maps)
-        .lines()
-        .any(|line| matches!(line.split(' ').nth(1), Some("rw-s" | "rwxs" | "-w-s")));
-    if is_confined && has_joined && is_limited && is_alone && !shares_memory {
+    if is_confined && has_joined && is_limited && is_alone && !(has_imports && shares_memory()?) {
         Ok(process::open_pidfd(PAYLOAD)?)
     } else {
         Err(Errno::EPERM.into())
     }
+}
+
+/// What a preloaded module mapped as shared, such as a lock, would be a way between runs.
+fn shares_memory() -> io::Result<bool> {
+    let maps = std::fs::read(format!("/proc/{PAYLOAD}/maps"))?;
+    let is_shared = |line: &str| matches!(line.split(' ').nth(1), Some("rw-s" | "rwxs" | "-w-s"));
+    Ok(String::from_utf8_lossy(&maps).lines().any(is_shared))
 }
