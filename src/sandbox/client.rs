@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use nix::sched::CloneFlags;
 use nix::sys::signal::{Signal, kill};
@@ -25,6 +25,7 @@ use super::launcher::LaunchRequest;
 use super::nested::{Choice, NestedLaunchers};
 use super::plan::{Entry, NestedPlan, Plan, TemplatePlan};
 use super::protocol::SandboxReport;
+use super::seccomp::INIT_FILTER;
 use super::streams::Streams;
 use super::{launcher, wire};
 use crate::error::{Context, Error, Result};
@@ -244,6 +245,8 @@ impl LauncherChild {
             strings.replace_in_child();
             // Otherwise it exits, and the first launch starts another.
             if dup2_stdin(&theirs).and(dup2_stdout(&nothing)).and(chdir("/")).is_ok() {
+                // The first plan would otherwise wait for this.
+                LazyLock::force(&INIT_FILTER);
                 launcher::main()
             }
         })?;
