@@ -1,6 +1,7 @@
 //! Every flag and subcommand. Help, manual pages and completions all come from here.
 
 mod changes;
+mod image;
 mod session;
 mod values;
 
@@ -10,12 +11,13 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueHint};
 
 pub use self::changes::{ChangesAction, ChosenChanges};
+pub use self::image::ImageAction;
 use self::session::parse_ports;
 pub use self::session::{SessionAction, SessionArgs};
 use self::values::{parse_hidden, parse_mount, parse_variable};
 use super::clients::{ConfigScope, McpClient};
 use crate::policy::network::Rule;
-use crate::policy::{EnvName, EnvValue, HiddenPath, Mount, Size, Span};
+use crate::policy::{EnvName, EnvValue, HiddenPath, ImageName, Mount, Size, Span};
 use crate::protocol::SearchDetail;
 
 /// Run code written by AI agents in fresh sandboxes, over MCP on a Unix socket
@@ -116,6 +118,8 @@ pub enum CliCommand {
     Tools(ToolsArgs),
     /// List, run and remove skills
     Skills(CommandGroup<SkillsAction>),
+    /// Pull, import, list and delete the root file systems that policies can name
+    Image(CommandGroup<ImageAction>),
     /// Make, list, rotate and revoke the bearer tokens of HTTP callers
     Token(CommandGroup<TokenAction>),
     /// Build a real sandbox, and report on each layer and runtime
@@ -182,6 +186,9 @@ pub struct Options {
     /// Keep the writes to the current folder in a draft, for `sandboxctl changes`
     #[arg(long, requires = "here", conflicts_with = "write")]
     pub review: bool,
+    /// Use this image in place of the host's /usr; implies --local
+    #[arg(long, value_name = "NAME")]
+    pub image: Option<ImageName>,
     /// Let the run reach this host; implies --local
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     pub allow_net: Vec<Rule>,

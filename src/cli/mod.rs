@@ -18,6 +18,7 @@ mod exec;
 mod explain;
 mod finished;
 mod handover;
+mod images;
 mod learn;
 mod local;
 mod options;
@@ -149,6 +150,7 @@ fn any_command(engine: EngineChoice, action: CliCommand) -> Result<u8> {
         CliCommand::Skills(CommandGroup { action }) => tools::skills(&engine, action),
         #[cfg(feature = "http")]
         CliCommand::Ask(args) => ask::main(&engine, args),
+        CliCommand::Image(CommandGroup { action }) => images::main(&engine, action),
         CliCommand::Token(CommandGroup { action }) => tokens::main(&engine, action),
         CliCommand::Doctor { json } => doctor::main(&engine, json),
         CliCommand::WarmUp { policy } => cache::warm_up(&engine, policy),

@@ -93,6 +93,7 @@ impl Options {
         let has_paths = !self.mount.is_empty() || !self.hide.is_empty() || !self.show.is_empty();
         self.here
             || has_paths
+            || self.image.is_some()
             || !self.allow_net.is_empty()
             || self.policy.as_deref().is_some_and(Catalog::is_path)
     }
@@ -158,6 +159,7 @@ impl Options {
         limits.memory = self.memory.unwrap_or(limits.memory);
         limits.max_timeout = limits.max_timeout.max(self.timeout.unwrap_or(limits.max_timeout));
         policy.env.extend(self.variables());
+        policy.image = self.image.clone().or(policy.image.take());
         for rule in &self.allow_net {
             policy.network.apply(&NetworkGrant { allow: Some(rule.clone()), allow_private: None });
         }
@@ -209,6 +211,7 @@ impl Options {
         });
         add("--policy", file.transpose()?.or(self.policy.clone()));
         add("--workspace", self.workspace.clone());
+        add("--image", self.image.as_ref().map(ToString::to_string));
         add("--timeout", self.timeout.map(Span::to_timeout_text));
         add("--memory", self.memory.map(|memory| memory.to_string()));
         for (name, value) in &self.env {

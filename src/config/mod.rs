@@ -50,6 +50,7 @@ pub struct Config {
     pub(crate) packages: PackagesConfig,
     pub(crate) memory_budget: Option<Size>,
     pub(crate) min_free_disk: Size,
+    pub(crate) max_image_size: Size,
     pub(crate) shutdown_grace: Span,
     pub(crate) socket_group: Option<Group>,
     pub(crate) payload_uid: std::num::NonZeroU32,
@@ -118,6 +119,7 @@ impl Default for Config {
             packages: PackagesConfig::default(),
             memory_budget: None,
             min_free_disk: Size(256 << 20),
+            max_image_size: Size(16 << 30),
             shutdown_grace: Span::seconds(30),
             socket_group: None,
             // In a range that neither distributions nor systemd hand out, and that containers map.

@@ -4,7 +4,7 @@
 //!
 //! | Part | Its job |
 //! |---|---|
-//! | `admins`, `search`, `skills`, `status`, `tool_calls`, `workspace_calls`, `maintenance` | The calls that run no code of the caller's |
+//! | `admins`, `images`, `search`, `skills`, `status`, `tool_calls`, `workspace_calls`, `maintenance` | The calls that run no code of the caller's |
 //! | `code`, `exec` | The path of one call: for code, and for a streamed command |
 //! | `sessions` | Sandboxes that last |
 //! | `confined_servers` | Upstream servers in sandboxes |
@@ -29,6 +29,7 @@ mod exec;
 mod facade;
 #[cfg(debug_assertions)]
 mod forced_start;
+mod images;
 mod installs;
 mod live_output;
 mod maintenance;
@@ -57,6 +58,7 @@ pub(crate) use admission::{Call, Caller, HttpHooks, Progress, Settings};
 pub(crate) use collected::{CollectedExec, MAX_COLLECTED};
 pub(crate) use exec::{Attachment, Started};
 pub use facade::Engine;
+pub(crate) use images::ImportEvent;
 pub(crate) use live_output::LiveOutput;
 pub use live_output::Stream;
 pub use request::Request;

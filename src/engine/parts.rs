@@ -19,6 +19,7 @@ use super::workspaces::{FileWork, Leases};
 use crate::blocking::blocking;
 use crate::config::HostSize;
 use crate::error::Result;
+use crate::images::ImageStore;
 use crate::packages::Cache;
 use crate::protocol::Failure;
 use crate::store::Store;
@@ -81,10 +82,12 @@ impl Parts {
                 installed.probe_again().await;
             });
             let workspaces = leases.workspaces.clone();
+            let images = ImageStore::new(&store);
             tasks.spawn(blocking(move || {
                 leftovers.remove();
                 // There may be nothing to sweep, and the next removal tries again.
                 let _ = workspaces.sweep();
+                let _ = images.sweep();
             }));
         }
         let file_work = Arc::new(FileWork::new(leases));

@@ -32,7 +32,7 @@ impl SystemRoot {
         self.image.as_deref()
     }
 
-    /// Differs between any two roots.
+    /// Its folder on the host, which differs between any two roots.
     pub fn id(&self) -> &Path {
         &self.folder
     }

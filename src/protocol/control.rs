@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use super::check::Check;
 use super::denials::Visibility;
 use super::exec::{Exec, Trace};
+use super::images::{ImageReply, ImageRequest};
 use super::outcome::Outcome;
 use super::sessions::{SessionReply, SessionRequest};
 use super::status::{DamagedItem, InstallTrial, Inventory, Status, WorkspaceSummary};
@@ -42,6 +43,7 @@ pub enum ControlRequest {
         parameters: Map<String, Value>,
     },
     Tokens(TokenRequest),
+    Images(ImageRequest),
     WarmUp,
     /// For the package manager of this name, or for all.
     ClearCache(Option<String>),
@@ -78,6 +80,7 @@ pub enum ControlReply {
     /// The object that `ask --json` prints.
     Asked(Value),
     Tokens(Result<TokenReply>),
+    Images(Result<ImageReply>),
     WarmedUp(Result<Vec<String>>),
     /// How many environments were removed, and how many are in use.
     Cleared(Result<(usize, usize)>),

@@ -6,6 +6,7 @@ mod control;
 pub mod denials;
 mod exec;
 mod failure;
+mod images;
 mod opening;
 mod outcome;
 mod redraws;
@@ -24,6 +25,7 @@ pub use control::{
 };
 pub use exec::{Exec, Sources, Terminal, Trace};
 pub use failure::Failure;
+pub use images::{ImageReply, ImageRequest, ImageSummary};
 pub use opening::{FirstLine, Opening, Service};
 pub use outcome::{Denial, DenialKind, Image, Outcome, Verdict};
 pub(crate) use outcome::{label, milliseconds};

@@ -174,8 +174,15 @@ pub fn surroundings(policy: &Policy) -> String {
     for secret in &policy.network.secrets {
         network += &format!("; ${} works in request headers to {}", secret.env, secret.host);
     }
+    let image = match (&policy.image, policy.filesystem.root.is_read_only()) {
+        (None, _) => String::new(),
+        (Some(name), true) => format!(" The system is the image {name}, read-only."),
+        (Some(name), false) => {
+            format!(" The system is the image {name}; you are root, and changes to it last for a session.")
+        }
+    };
     format!(
-        "Without `session`, each call is a new sandbox that starts in {start}; {kept}. {host}. {network}. {packages}. Memory: {}.",
+        "Without `session`, each call is a new sandbox that starts in {start}; {kept}. {host}. {network}. {packages}. Memory: {}.{image}",
         policy.limits.memory
     )
 }

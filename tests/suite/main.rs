@@ -39,6 +39,7 @@ mod handover;
 mod history;
 #[cfg(feature = "http")]
 mod http;
+mod images;
 mod input;
 mod install;
 mod isolation;

@@ -4,6 +4,7 @@
 mod ask;
 mod damage;
 mod exec;
+mod images;
 mod mismatch;
 mod replies;
 mod session;
@@ -159,6 +160,9 @@ async fn serve_request(
         }
         ControlRequest::Tokens(request) => {
             ControlReply::Tokens(tokens::answer(engine, caller, request).await)
+        }
+        ControlRequest::Images(request) => {
+            ControlReply::Images(Box::pin(images::answer(engine, caller, request, writer, gone)).await)
         }
         ControlRequest::WarmUp => ControlReply::WarmedUp(engine.warm_up_as(caller).await),
         ControlRequest::ClearCache(only) => {

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use crate::languages::MNT_DATA;
+use crate::languages::{MNT_DATA, OWN_DIR};
 use crate::paths::{normalize, rebase};
 use crate::policy::{Policy, Writes};
 use crate::protocol::denials::{Place, Visibility};
 use crate::sandbox::{Access, Entry, Metering, Plan};
 
-pub fn visibility(policy: &Policy, plan: &Plan, cwd: &Path) -> Visibility {
+/// `image` is the host's folder of the run's image.
+pub fn visibility(policy: &Policy, plan: &Plan, cwd: &Path, image: Option<&Path>) -> Visibility {
     let mut visibility = Visibility::new(policy, cwd, plan.relay.is_some());
     for path in ["/proc", "/dev", "/sys"] {
         visibility.add(path.as_ref(), Place::Writable);
@@ -19,7 +20,17 @@ pub fn visibility(policy: &Policy, plan: &Plan, cwd: &Path) -> Visibility {
     for (path, entry) in &plan.tree {
         // The host may have a folder of that name too.
         let is_alias = path == MNT_DATA && matches!(entry, Entry::Symlink(_));
-        visibility.add(path.as_ref(), if is_alias { Place::Scratch } else { place_of(entry, plan) });
+        let is_of_image = image.is_some_and(|image| match entry {
+            Entry::Bind(bind) => Path::new(&bind.source).starts_with(image),
+            Entry::MountPoint | Entry::Symlink(_) => !Path::new(path).starts_with(OWN_DIR),
+            _ => false,
+        });
+        let place = match (is_alias, is_of_image) {
+            (true, _) => Place::Scratch,
+            (_, true) => Place::Image,
+            _ => place_of(entry, plan),
+        };
+        visibility.add(path.as_ref(), place);
     }
     for shown in &policy.filesystem.read {
         visibility.add(&shown.path, Place::Listed);

@@ -358,7 +358,8 @@ impl Spec {
     }
 
     pub fn visibility(&self, policy: &Policy) -> Visibility {
-        let mut visibility = denials::visibility(policy, &self.plan, Path::new(&self.command.cwd));
+        let image = self.image.as_ref().map(|image| image.0.root.id());
+        let mut visibility = denials::visibility(policy, &self.plan, Path::new(&self.command.cwd), image);
         self.guards.places.iter().for_each(|(path, place)| visibility.add(path, *place));
         visibility
     }

@@ -13,7 +13,7 @@ use crate::sandbox::{Access, Entry, Plan, TemplatePlan};
 /// on the host's system has.
 pub fn template_plan(spec: &Spec, policy: &Policy, base: &Tree, with_imports: bool) -> Option<TemplatePlan> {
     let forking = spec.forking()?;
-    // Images state their versions in variables such as PYTHON_VERSION, which name no file.
+    // Images also have variables that only state a runtime's version.
     let from_image =
         spec.image_variables().filter(|(_, value)| value.contains('/') || value.starts_with('.'));
     let mut names = policy.env.keys().map(|name| &*name.0).chain(from_image.map(|(name, _)| name));

@@ -23,6 +23,7 @@ pub struct Visibility {
     cwd: PathBuf,
     /// With one, its own report is exact.
     has_relay: bool,
+    has_image: bool,
     takes_flags: bool,
     /// Of two at one path, the later counts.
     places: Vec<(String, Place)>,
@@ -41,6 +42,8 @@ pub enum Place {
     Writable,
     /// The run's own folder, where the host may have one too.
     Scratch,
+    /// A folder of the run's image.
+    Image,
     /// A workspace that is over its limit.
     Full,
     Hidden,
@@ -61,6 +64,7 @@ impl Visibility {
             denied_calls: policy.syscalls.deny.clone(),
             cwd: cwd.into(),
             has_relay,
+            has_image: policy.image.is_some(),
             takes_flags: hints::takes_flags(policy),
             places: Vec::new(),
             reader: Reader::default(),
@@ -78,7 +82,8 @@ impl Visibility {
 
     /// Whether the run finds the host's own file at `path`.
     pub fn shows(&self, path: &Path) -> bool {
-        !matches!(self.place(path), Place::Outside | Place::Scratch | Place::Hidden | Place::Secret)
+        let place = self.place(path);
+        !matches!(place, Place::Outside | Place::Scratch | Place::Image | Place::Hidden | Place::Secret)
     }
 
     /// The file and network refusals that `output` complains of.
@@ -89,7 +94,9 @@ impl Visibility {
     /// As [`Self::infer`], for one who may ask whether the host has a file that the run missed.
     pub fn infer_knowing(&self, output: &str, host_has: impl Fn(&Path) -> bool) -> Vec<Denial> {
         self.infer_where(output, |path, place| {
-            matches!(place, Place::Outside | Place::Scratch) && host_has(path)
+            let is_own =
+                place == Place::Image && !crate::paths::is_system_path(path) && !path.starts_with("/etc");
+            (is_own || matches!(place, Place::Outside | Place::Scratch)) && host_has(path)
         })
     }
 
@@ -121,7 +128,10 @@ impl Visibility {
         let caused = match (error, self.place(&path)) {
             (_, Place::Hidden | Place::Secret) | (FileError::ReadOnly, Place::HostRun) => true,
             (FileError::ReadOnly, place) => {
-                matches!(place, Place::Outside | Place::Readable | Place::Listed | Place::Mounted)
+                matches!(
+                    place,
+                    Place::Outside | Place::Readable | Place::Image | Place::Listed | Place::Mounted
+                )
             }
             (FileError::Forbidden, place) => matches!(place, Place::Full | Place::Uncounted),
             (FileError::NowhereToCreate, place) => place == Place::Outside,
@@ -188,7 +198,16 @@ impl Visibility {
                 "is read-only without a cgroup, as a shared mapping of it could not be counted. \
                  Write to /dev/null, or map anonymous memory",
             ),
-            (Place::Outside, _) if sensitive::is_of_system_packages(path) => advise(
+            (Place::Image, _) if write => {
+                let why = format!(
+                    "`{target}` is part of the image, and read-only; /workspace and /tmp are writable"
+                );
+                denial(DenialKind::File, &target, &why, policy, "filesystem.root = \"writable\"")
+            }
+            (Place::Outside, _) if write && self.has_image && path.parent() == Some("/".as_ref()) => {
+                advise("cannot be made: `/` itself is read-only, whatever the policy. Use /workspace or /tmp")
+            }
+            (Place::Outside, _) if !self.has_image && sensitive::is_of_system_packages(path) => advise(
                 "is not in the sandbox: system packages cannot be installed in a run, which has no root. \
                  Once they are installed on the host, runs find them in /usr",
             ),

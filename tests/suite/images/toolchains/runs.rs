@@ -1,0 +1,120 @@
+//! Runs on a read-only image.
+
+use tar::EntryType;
+
+use super::*;
+use crate::packages::Registry;
+
+/// Debian 13's. A file that only the image has shows whose it is, where the host has the same.
+const VERSION: &str = "3.13";
+const WHICH: &str =
+    "import os, sys; ['%d.%d' % sys.version_info[:2], os.path.exists('/etc/apt/apt.conf.d/99sandboxd')]";
+
+#[test]
+fn a_run_has_every_wall_and_the_images_python_on_each_kind_of_start() {
+    let home = with_debian().env("SANDBOXD_TEST_START", "its own");
+    for start in Start::ALL {
+        home.config("");
+        check_walls(&home, start, ON_DEBIAN, |run| assert_eq!(run.python(WHICH), json!([VERSION, true])));
+    }
+    // The host's runs load bytecode from there, so an image's Python must not have written any.
+    let cache = home.state().join("cache");
+    let find =
+        [cache.to_str().unwrap(), "-path", "*/__pycache__/*", "-o", "-name", "*.pyc", "-printf", "own\n"];
+    assert_has(&home.command("find").args(find).run().ok(), "own");
+    assert_eq!(home.command("find").args(&find[..3]).run().ok(), "");
+}
+
+#[test]
+fn every_tool_session_and_install_works() {
+    let registry =
+        Registry::within(with_debian(), "wheel('alpha', '1.0'); wheel('beta', '2.0'); wheel('gamma', '3.0')");
+    let home = &registry.home;
+    let mut client = home.mcp_under(&format!("extends = 'standard'\n{ON_DEBIAN}"));
+    let described = client.tools().into_iter().find(|tool| tool["name"] == "run_python").unwrap();
+    assert_has(&described["description"], &format!("python {VERSION}"));
+
+    let mut call = |tool: &str, arguments: Value| succeeded(client.call(tool, arguments));
+    call("write_file", json!({ "path": "a.txt", "content": "kept" }));
+    let script = "cat a.txt; grep -o 'Linux 13' /etc/os-release; whoami; touch /var/tmp/a ~/a; ls /mnt/data/";
+    assert_eq!(call("shell", json!({ "command": script }))["stdout"], "keptLinux 13\nsandbox\na.txt\n");
+    let code = "Deno.readTextFileSync('/etc/debian_version').slice(0, 2)";
+    assert_eq!(call("run_typescript", json!({ "code": code }))["result"], "13");
+    assert_eq!(
+        call("execute_code", json!({ "language": "python", "code": "print(6 * 7)" }))["stdout"],
+        "42\n"
+    );
+
+    let imported = call("run_python", json!({ "code": "import alpha; alpha.__file__" }));
+    assert_has(&imported["result"], &format!("/python{VERSION}/site-packages/alpha"));
+    let late = "pip install -q gamma && python3 -c 'import gamma; print(gamma.VERSION)'";
+    assert_has(&call("shell", json!({ "command": late }))["stdout"], "3.0\n");
+
+    call("run_python", json!({ "code": "x = 6", "session": "s" }));
+    call("install_package", json!({ "package_manager": "pip", "package": "beta", "session": "s" }));
+    let sum = call("run_python", json!({ "code": "import beta; [x, beta.VERSION]", "session": "s" }));
+    assert_eq!(sum["result"], json!([6, "2.0"]));
+    assert_has(&call("read_file", json!({ "path": "/etc/os-release", "session": "s" })), "trixie");
+
+    // The same workspace on the host's Python gets the same packages.
+    let on_host = registry.once(&[], "python", "import alpha, beta; beta.VERSION");
+    assert_eq!(succeeded(on_host)["result"], "2.0");
+}
+
+#[test]
+fn it_has_its_variables_and_views_and_nothing_of_the_hosts_system() {
+    let home = Home::new();
+    let own = tar()
+        .entry(EntryType::Regular, "opt/app/bin/hello", 0o755, "", b"#!/bin/sh\necho $GREETING $MODE $HOME")
+        .file("home/ada/notes", "notes\n")
+        .file("tmp/old", "")
+        .symlink("escape", &home.write("canary", "secret"));
+    let env = ["PATH=/opt/app/bin:/usr/bin", "GREETING=hello there", "MODE=image", "HOME=/root"];
+    let base = std::fs::read(debian_tar()).unwrap();
+    import(&home, "app", &OciImage::new(&env).layer(&base, <[u8]>::to_vec).layer(&own.end(), gzip).layout())
+        .ok();
+
+    let script =
+        "hello; cat /home/ada/notes; ls -A /tmp; cat /escape /usr/bin/gcc 2>&1 | grep -c 'No such file'";
+    let printed = home.bash(&["--image", "app", "--env", "MODE=own"], script).ok();
+    assert_eq!(printed, "hello there own /home/sandbox\nnotes\n2\n");
+
+    let data = home.write("data/numbers", "1\n");
+    home.write("project/main.py", "print(open('/opt/app/data/numbers').read(), end='')");
+    let mounts = [format!("{}:/opt/app/data", home.path("data")), format!("{data}:/etc/app/numbers")];
+    let options =
+        ["--image", "app", "--here", "--policy", "dev", "--mount", &mounts[0], "--mount", &mounts[1]];
+    let printed = home.bash(&options, "python3 main.py; cat /etc/app/numbers; hello; whoami").ok();
+    assert_eq!(printed, "1\n1\nhello there image /home/sandbox\nsandbox\n");
+
+    for path in ["/usr/bin/new", "/opt/app/new", "/etc/new", "/srv/new"] {
+        let hint = only_denial(&home.bash_under("image = 'app'", &format!("touch {path}")), "file", path);
+        assert_has(&hint, "filesystem.root = \"writable\"");
+    }
+}
+
+#[test]
+fn its_files_outlast_its_name_while_a_session_uses_them() {
+    let home = with_debian();
+    home.start_as(Start::Forked, ON_DEBIAN);
+    let daemon = home.daemon();
+    let mut client = daemon.client();
+    client.python("1");
+    let mut reader = home
+        .sandboxctl(&["exec", "--session", "s", "--", "sh", "-c", "echo up; read a; ls /etc/apt"])
+        .start();
+    reader.await_stdout("up");
+    home.ctl(&["image", "rm", "debian"]).ok();
+    assert_has(
+        &client.call("run_python", json!({ "code": "1" }))["error"],
+        "there is no image named `debian`",
+    );
+    reader.write("\n");
+    assert_has(&reader.wait().ok(), "apt.conf.d");
+
+    home.ctl(&["image", "import", &debian_tar(), "debian"]).ok();
+    let next = succeeded(client.call("shell", json!({ "command": "true", "session": "s" })));
+    assert_has(&next["notice"], "session `s` started afresh");
+    eventually("the old files are gone", || stored(&home).len() == 1);
+    assert_eq!(daemon.complaints(), [""; 0]);
+}
