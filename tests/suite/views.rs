@@ -371,15 +371,7 @@ fn with_inner_mounts(home: &Home, options: &[&str], script: &str) -> String {
         echo -n file >'app/my data/file' && mount --bind 'app/my data/file' app/open &&
         "$@" && echo -n '|' && cat 'app/my data/note' app/open"#
     );
-    let mut command = home.command("unshare");
-    if !is_root() {
-        command.args(["--map-current-user", "--keep-caps"]);
-    }
-    command.args(["--mount", "sh", "-c", &stage, "sh"]);
-    if !is_root() {
-        command.args(["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]);
-    }
-    command
+    home.after_mounting(&stage)
         .arg(places::program("sandboxctl"))
         .arg("exec")
         .args(options)

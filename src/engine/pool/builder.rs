@@ -47,9 +47,15 @@ pub struct Builder {
     pub host: Arc<SandboxHost>,
     pub installed: Arc<Installed>,
     pub templates: Templates,
+    /// Each sandbox that is being built ahead holds a clone.
+    pub building: Arc<()>,
 }
 
 impl Builder {
+    pub fn fills_every_core(&self) -> bool {
+        Arc::strong_count(&self.building) > self.host.machine.cores
+    }
+
     /// Leaves the spec's imports undone.
     pub async fn build(&self, order: &BuildOrder, timing: Timing) -> Result<Run, Failure> {
         let metered = timing == Timing::Now || order.spec.has_imports();

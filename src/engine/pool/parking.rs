@@ -26,6 +26,9 @@ use crate::protocol::Failure;
 /// Long enough for a short run's reply to leave before its replacement competes for a core.
 const REFILL_DELAY: Duration = Duration::from_millis(3);
 
+/// How often a parked runner looks for a free core to warm up on.
+const BUSY_PAUSE: Duration = Duration::from_millis(20);
+
 /// With these, any program loads code as it starts, from files that may change while it waits.
 const LOADER_VARIABLES: [&str; 3] = ["LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD"];
 
@@ -66,7 +69,8 @@ impl Item for Parked {
 
 impl Pool {
     pub fn new(host: Arc<SandboxHost>, installed: Arc<Installed>) -> Self {
-        let builder = Arc::new(Builder { host, installed, templates: Templates::default() });
+        let builder =
+            Arc::new(Builder { host, installed, templates: Templates::default(), building: Arc::default() });
         Self { builder, shelves: Mutex::default(), grew: Notify::new(), cleared: Mutex::default() }
     }
 
@@ -204,11 +208,13 @@ async fn park(
     is_ready: Arc<AtomicBool>,
 ) -> Option<Run> {
     let was_claimed = tokio::time::timeout(REFILL_DELAY, &mut claimed).await.is_ok();
+    let building = builder.building.clone();
     let built = if order.spec.has_imports() {
         builder.build_with_imports(&order, &trial).await
     } else {
         builder.build(&order, Timing::Ahead).await
     };
+    drop(building);
     let mut run = built.ok()?;
     is_ready.store(true, Ordering::Relaxed);
     if was_claimed {
@@ -217,13 +223,13 @@ async fn park(
     tokio::select! {
         biased;
         _ = claimed => Some(run),
-        is_alive = wait(&mut run, &order) => is_alive.then_some(run),
+        is_alive = wait(&mut run, &order, &builder) => is_alive.then_some(run),
     }
 }
 
 /// Has the runner take its steps ahead of a request, which would cost a waiting call more than they save. Returns
 /// whether the run is still of use.
-async fn wait(run: &mut Run, order: &BuildOrder) -> bool {
+async fn wait(run: &mut Run, order: &BuildOrder, builder: &Builder) -> bool {
     let BuildOrder { spec, policy, settings } = order;
     if spec.has_imports() {
         let floor = settings.config.min_free_disk.0;
@@ -240,8 +246,13 @@ async fn wait(run: &mut Run, order: &BuildOrder) -> bool {
         matches!(run.idle(Watch::new(policy, policy.limits.max_timeout, &cancel), until).await, Ok(None))
     };
     for pause in spec.runner.map_or(&[][..], |runner| runner.warm_ups()) {
-        if !idle(run, Some(Duration::from_millis(*pause))).await {
-            return false;
+        let mut pause = Some(Duration::from_millis(*pause));
+        while pause.is_some() {
+            if !idle(run, pause).await {
+                return false;
+            }
+            // They save less than they cost, so they are for a core that has nothing else to do.
+            pause = builder.fills_every_core().then_some(BUSY_PAUSE);
         }
         run.tell_runner("").await;
     }

@@ -4,6 +4,7 @@ mod alike;
 mod deaths;
 mod differential;
 mod imports;
+mod prepared;
 mod python;
 mod toolchains;
 

@@ -160,6 +160,20 @@ impl Home {
         command
     }
 
+    /// Runs `script`, which may mount, in a mount namespace of its own. Further arguments are its `"$@"`, which runs
+    /// with our usual rights.
+    pub fn after_mounting(&self, script: &str) -> Command {
+        let mut command = self.command("unshare");
+        if !super::is_root() {
+            command.args(["--map-current-user", "--keep-caps"]);
+        }
+        command.args(["--mount", "sh", "-c", script, "sh"]);
+        if !super::is_root() {
+            command.args(["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]);
+        }
+        command
+    }
+
     pub fn sandboxctl(&self, args: &[&str]) -> Command {
         let mut command = self.command(places::program("sandboxctl"));
         command.args(args);

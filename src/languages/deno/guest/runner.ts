@@ -66,6 +66,9 @@ function sample(code: string, typescript: boolean): Script {
   return new Script(rehearse(`${toJson(header)}\n${code}{}`), "warm");
 }
 
+/** The first signal loads a module, which takes several times as long as an exit. */
+let hasSignalled = false;
+
 /** Takes small scripts through the whole path, so that the request finds it compiled. */
 async function warmUp(): Promise<void> {
   // V8 compiles a regular expression fully only on its second use, hence the repeat.
@@ -82,8 +85,8 @@ async function warmUp(): Promise<void> {
   // This only saves time, so a deno that lacks it can do without.
   const { Console } = globals.Deno[globals.Deno.internal];
   if (Console) new Console(() => {}).log("a", 1);
-  // The first signal loads a module, which takes as long as all the rest of a call.
   Deno.kill(Deno.pid, "SIGCONT");
+  hasSignalled = true;
 }
 
 /** One for each empty line, as `Runner::warm_ups` times them. A request that comes meanwhile waits for just one. */
@@ -127,7 +130,7 @@ async function runHandler(script: Script): Promise<void> {
   const notice = await (script.returned ? pending.finish() : drained());
   if (Deno.exitCode === 0) {
     reply(`{"result":${await script.result()},"exit":0${notice ? `,"notice":${toJson(notice)}` : ""}}`);
-    if (maySkipExit(script)) stop();
+    if (hasSignalled && maySkipExit(script)) stop();
   }
   if (notice) exit(script, Deno.exitCode);
 }
@@ -138,7 +141,7 @@ async function runOnce(script: Script): Promise<void> {
     const error = script.describe(thrown);
     if (mode === "handler" && !hasReplied) {
       reply(toJson({ error, exit: 1 }));
-      if (maySkipExit(script)) stop();
+      if (hasSignalled && maySkipExit(script)) stop();
     } else {
       writeLine(Deno.stderr, error);
     }
