@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import shlex
 import signal
@@ -29,6 +30,9 @@ def _parse() -> tuple[argparse.Namespace, list[Row]]:
     parser.add_argument("--scale", type=float, default=1, metavar="N", help="multiply the samples and durations")
     parser.add_argument("--quick", dest="scale", action="store_const", const=QUICK, help=f"--scale {QUICK}")
     parser.add_argument("--bin", type=Path, metavar="DIR", help="use these programs, in place of a release build")
+    parser.add_argument("--baseline", type=Path, metavar="DIR", help="another build, for python-rate to compare with")
+    parser.add_argument("--repeat", type=int, default=1, metavar="N", help="run N times, and keep each worst ratio")
+    parser.add_argument("--as-root", action="store_true", help="run every side but kern as root")
     parser.add_argument("--write", action="store_true", help="replace the table and chart in docs/")
     parser.add_argument("--list", action="store_true", help="list the groups and their rows")
     options = parser.parse_args()
@@ -37,12 +41,16 @@ def _parse() -> tuple[argparse.Namespace, list[Row]]:
         parser.error(f"there is no group or row named {unknown[0]!r}; see --list")
     if not 0 < options.scale <= 100:
         parser.error("--scale must be above 0, and at most 100")
+    if options.repeat < 1:
+        parser.error("--repeat must be at least 1")
+    if options.as_root and not user.HAS_ROOT:
+        parser.error("--as-root needs root")
     return options, list(dict.fromkeys(row for name in options.names or GROUPS for row in known[name]))
 
 
-def _measure(places: setup.Places, row: Row, scale: float) -> list[Line]:
+def _measure(places: setup.Places, row: Row, scale: float, run: int) -> list[Line]:
     lines: list[Line] = []
-    with open_lab(places, _name(row), scale) as lab:
+    with open_lab(places, f"{_name(row)}-{run}", scale) as lab:
         failure = attempt(lambda: lines.extend(row(lab)))
     if isinstance(failure, Failure):
         lines.append(Line(_name(row), failure, "its peer", Failure("not run")))
@@ -50,19 +58,26 @@ def _measure(places: setup.Places, row: Row, scale: float) -> list[Line]:
 
 
 def _run(options: argparse.Namespace, rows: list[Row], scratch: Path) -> report.Results:
-    places = setup.prepare(scratch, options.bin)
+    if options.as_root:
+        user.stay_root()
+    places = setup.prepare(scratch, options.bin, options.baseline)
     load = os.getloadavg()[0]
     setup.enter(places)
     process.adopt_orphans()
     machine, versions = facts.machine(), facts.versions(places)
     print(machine, versions, "", sep="\n", flush=True)
-    results: report.Results = []
-    for row in rows:
-        for line in _measure(places, row, options.scale):
+    worst: dict[tuple[str, str, str], Line] = {}
+    for run, row in itertools.product(range(options.repeat), rows):
+        for line in _measure(places, row, options.scale, run):
             print(report.for_terminal(_name(row), line), flush=True)
-            results.append((_name(row), line))
+            key = (_name(row), line.work, line.beside)
+            worst[key] = min(worst.get(key, line), line, key=lambda each: each.ratio or 0)
+    results: report.Results = [(name, line) for (name, _, _), line in worst.items()]
+    if options.repeat > 1:
+        print(f"\nThe worst of {options.repeat} runs:", *itertools.starmap(report.for_terminal, results), sep="\n")
     if options.write:
-        command = shlex.join(["benches/run", *sys.argv[1:]])
+        folders = {str(options.bin), str(options.baseline)}
+        command = shlex.join(["benches/run", *("DIR" if word in folders else word for word in sys.argv[1:])])
         when = f"`{command}` on {time.strftime('%Y-%m-%d')}, with a load average of {load:.1f} at the start"
         page = setup.CHECKOUT / "docs/performance.md"
         with user.acting_as(0):

@@ -65,10 +65,11 @@ class Lab:
         assert process.stdin and process.stdout
         return Client(process.stdout.fileno(), process.stdin.fileno())
 
-    def start_daemon(self) -> Daemon:
+    def start_daemon(self, *command: str | Path) -> Daemon:
+        """By default, the `sandboxd` that is being measured."""
         path = self.folder / "socket" / "mcp.sock"
         path.parent.mkdir(exist_ok=True)
-        process = self.start(self.places.built("sandboxd"), "--socket", path)
+        process = self.start(*(command or [self.places.built("sandboxd")]), "--socket", path)
         deadline = time.monotonic() + PATIENCE
         while process.poll() is None and time.monotonic() < deadline:
             with socket.socket(socket.AF_UNIX) as probe:

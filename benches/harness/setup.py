@@ -16,6 +16,9 @@ from . import user
 CHECKOUT = Path(__file__).resolve().parents[2]
 PYTHON = Path("/usr/bin/python3").resolve()
 
+# The name of the daemon that `--baseline` gives.
+BASELINE = "sandboxd-baseline"
+
 # What tells package managers of this machine's mirrors, proxies and certificates.
 PASSED_ON = ("PIP_", "UV_", "PROXY", "CERT", "CA_BUNDLE")
 
@@ -59,9 +62,11 @@ def _find(folder: Path) -> dict[str, Path]:
     return programs
 
 
-def prepare(scratch: Path, binaries: Path | None) -> Places:
+def prepare(scratch: Path, binaries: Path | None, baseline: Path | None) -> Places:
     tools, peers = map(Path, _stdout(CHECKOUT / "benches/install").splitlines())
     programs = _find(binaries) if binaries else _build()
+    if baseline:
+        programs[BASELINE] = _find(baseline)["sandboxd"]
     places = Places(tools, peers, peers / f"home-{user.MEASURER}", scratch)
     os.umask(0o022)
     scratch.chmod(0o755)

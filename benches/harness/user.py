@@ -1,4 +1,4 @@
-"""Measures as an ordinary user, since kern needs one and every side must have the same."""
+"""Measures as an ordinary user, since kern needs one and every side should have the same."""
 
 from __future__ import annotations
 
@@ -14,9 +14,15 @@ HAS_ROOT = os.geteuid() == 0
 MEASURER = UID if HAS_ROOT else os.geteuid()
 
 
+def stay_root() -> None:
+    """Every side but kern then runs as root."""
+    global MEASURER
+    MEASURER = 0
+
+
 def become_measurer() -> None:
     """Root stays as the saved uid, which no child keeps past its exec."""
-    if HAS_ROOT:
+    if HAS_ROOT and MEASURER != 0:
         os.setgroups([])
         os.setresgid(UID, UID, UID)
         os.setresuid(UID, UID, 0)
@@ -34,4 +40,4 @@ def acting_as(uid: int) -> Iterator[None]:
         yield
     finally:
         os.seteuid(0)
-        os.seteuid(UID)
+        os.seteuid(MEASURER)
