@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::confinement::Confinement;
 use super::failure::{During, SetupFailure, Step};
-use super::init::layout::Layout;
+use super::init::layout::TreeLayout;
 use super::init::template::TemplateLink;
 use super::init::{self, Inheritance, Mounts};
 use super::late_views;
@@ -144,7 +144,7 @@ impl LaunchLoop {
                     Some(_) => plan.own_binds().map(|(place, _)| place.as_os_str()).zip(fds).collect(),
                     None => self.views.open(plan, plan.own_binds())?,
                 };
-                let layout = Layout::new(plan, &views).during(Step::Root)?;
+                let layout = TreeLayout::new(plan, &views).during(Step::Root)?;
                 views.append(&mut roots.common_views(layout.rest.iter().copied())?);
                 roots.within(&layout.base, plan.host_id, || start_init(Mounts::Prepared(&layout, views)))?
             }

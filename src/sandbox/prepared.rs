@@ -1,7 +1,7 @@
 //! A nested launcher's prepared mount namespaces.
 //!
 //! A copy of the host's namespace costs by the host's mounts, and each mount that is then made costs more. So each
-//! [`Base`] is built once, in a namespace that holds nothing else, and init is forked in that.
+//! [`BaseTree`] is built once, in a namespace that holds nothing else, and init is forked in that.
 
 use std::fs::File;
 use std::io;
@@ -17,7 +17,7 @@ use nix::unistd::{setfsgid, setfsuid};
 
 use super::failure::{During, SetupFailure, Step};
 use super::init::base::{self, new_proc};
-use super::init::layout::{Base, PROC};
+use super::init::layout::{BaseTree, PROC};
 use super::init::tree::{create, find, folder, is_folder};
 use super::plan::{Bind, Entry, Plan};
 use super::views::{OpenViews, Views};
@@ -73,7 +73,7 @@ impl PreparedRoots {
     /// Calls `work` in the namespace that has `base`, with files that belong to `owner` if that is not us.
     pub fn within<T>(
         &mut self,
-        base: &Base,
+        base: &BaseTree,
         owner: Option<u32>,
         work: impl FnOnce() -> Result<T, SetupFailure>,
     ) -> Result<T, SetupFailure> {
@@ -91,7 +91,7 @@ impl PreparedRoots {
     }
 
     /// The builder has a pid namespace of its own, so that the `/proc` that it leaves shows no process.
-    fn prepare(&self, base: &Base, owner: Option<u32>) -> Result<OwnedFd, SetupFailure> {
+    fn prepare(&self, base: &BaseTree, owner: Option<u32>) -> Result<OwnedFd, SetupFailure> {
         let mut views = self.common_views(base.whole())?;
         let (ours, theirs) = wire::pair().during(Step::Fork)?;
         let build = move || {

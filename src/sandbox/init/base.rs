@@ -9,7 +9,7 @@ use nix::fcntl::AT_FDCWD;
 use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::unistd::{chdir, fchdir, pivot_root};
 
-use super::layout::{Base, BaseEntry, PROC, Room, TERMINALS};
+use super::layout::{BaseEntry, BaseTree, PROC, Room, TERMINALS};
 use super::tree::{TreeWriter, find};
 use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sandbox::plan::Entry;
@@ -33,7 +33,7 @@ const OWN_INODES: u64 = 64;
 const PAGE: u64 = 4096;
 
 /// Call it in a new mount namespace. It takes the common views that it mounts from `views`.
-pub fn enter(base: &Base, views: &mut OpenViews, with_proc: bool) -> Result<(), SetupFailure> {
+pub fn enter(base: &BaseTree, views: &mut OpenViews, with_proc: bool) -> Result<(), SetupFailure> {
     let none = None::<&str>;
     nix::mount::mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none).during(Step::Root)?;
     let root = mount_tmpfs(base.room, base.entries.len(), base.whole()).during(Step::Root)?;

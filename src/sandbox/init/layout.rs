@@ -11,15 +11,15 @@ use crate::sandbox::views::OpenViews;
 pub const PROC: &str = "/proc";
 pub const TERMINALS: &str = "/dev/pts";
 
-pub struct Layout<'a> {
-    pub base: Base<'a>,
+pub struct TreeLayout<'a> {
+    pub base: BaseTree<'a>,
     /// Whatever is writable or not common, and whatever lies in another mount: the host may have changed that.
     pub rest: Vec<(&'a Path, &'a Entry)>,
 }
 
 /// The read-only root. Equal ones are interchangeable.
 #[derive(Serialize)]
-pub struct Base<'a> {
+pub struct BaseTree<'a> {
     #[serde(serialize_with = "as_bytes")]
     pub entries: Vec<(&'a Path, BaseEntry<'a>)>,
     /// What it reports as free, for programs that ask `/` how much room they have.
@@ -39,7 +39,7 @@ pub enum BaseEntry<'a> {
     MountPoint { is_folder: bool },
 }
 
-impl<'a> Layout<'a> {
+impl<'a> TreeLayout<'a> {
     /// `views` must have those that are not common.
     pub fn new(plan: &'a Plan, views: &OpenViews) -> nix::Result<Self> {
         let mut mounts = vec![Path::new(PROC), Path::new(TERMINALS)];
@@ -75,11 +75,11 @@ impl<'a> Layout<'a> {
             }
         }
         let room = Room { bytes: plan.limits.disk.min(plan.limits.memory), inodes: plan.limits.inodes };
-        Ok(Self { base: Base { entries, room }, rest })
+        Ok(Self { base: BaseTree { entries, room }, rest })
     }
 }
 
-impl<'a> Base<'a> {
+impl<'a> BaseTree<'a> {
     /// Its entries that are more than mount points.
     pub fn whole(&self) -> impl Iterator<Item = (&'a Path, &'a Entry)> {
         self.entries.iter().filter_map(|(path, entry)| match entry {

@@ -34,7 +34,7 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{Gid, Uid, read, setresgid, setresuid};
 
-use self::layout::Layout;
+use self::layout::TreeLayout;
 use self::namespaces::enter_namespaces;
 use self::template::TemplateLink;
 use super::confinement::{Confinement, follow};
@@ -50,7 +50,7 @@ pub enum Mounts<'a> {
     /// The host's. Root has opened the views.
     Host(Option<OpenViews<'a>>),
     /// One with the layout's base. These are the views that it lacks.
-    Prepared(&'a Layout<'a>, OpenViews<'a>),
+    Prepared(&'a TreeLayout<'a>, OpenViews<'a>),
 }
 
 /// What init is forked with.

@@ -16,7 +16,7 @@ use nix::sys::statvfs::{Statvfs, statvfs};
 use nix::unistd::{chdir, fchdir};
 
 use super::base::{self, mount_tmpfs, new_proc};
-use super::layout::{Layout, PROC, TERMINALS};
+use super::layout::{PROC, TERMINALS, TreeLayout};
 use super::tree::{TreeWriter, create, find, folder, is_folder};
 use crate::sandbox::failure::{During, SetupFailure, Step};
 use crate::sandbox::plan::{Access, Bind, Entry, Owner, Plan};
@@ -38,7 +38,7 @@ pub struct Root {
 
 /// Builds the whole tree, in a copy of the host's mount namespace.
 pub fn build(plan: &Plan, mut views: OpenViews, with_proc: bool) -> Result<Root, SetupFailure> {
-    let layout = Layout::new(plan, &views).during(Step::Root)?;
+    let layout = TreeLayout::new(plan, &views).during(Step::Root)?;
     base::enter(&layout.base, &mut views, with_proc)?;
     complete(plan, &layout, views, with_proc)
 }
@@ -46,7 +46,7 @@ pub fn build(plan: &Plan, mut views: OpenViews, with_proc: bool) -> Result<Root,
 /// Adds the rest of the tree, in a mount namespace that has the layout's base.
 pub fn complete(
     plan: &Plan,
-    layout: &Layout,
+    layout: &TreeLayout,
     mut views: OpenViews,
     with_proc: bool,
 ) -> Result<Root, SetupFailure> {
@@ -87,7 +87,7 @@ struct RootBuilder<'a> {
 }
 
 impl<'a> RootBuilder<'a> {
-    fn new(layout: &Layout) -> io::Result<Self> {
+    fn new(layout: &TreeLayout) -> io::Result<Self> {
         let tree = TreeWriter::new(find(AT_FDCWD, "/".as_ref())?, false);
         let store = mount_tmpfs(layout.base.room, layout.rest.len(), layout.rest.iter().copied())?;
         fchdir(&store)?;
