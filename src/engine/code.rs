@@ -56,7 +56,7 @@ pub async fn run(parts: &Parts, call: &mut Call<'_>, request: &Request) -> Resul
     session_advice::add(&mut outcome, request, call.caller.pinned.at_terminal);
     wait.add_notice(&mut outcome);
     if let Some(session) = session {
-        session.visit.add_notices(&mut outcome);
+        session.visit.add_notices(&mut outcome).await;
     }
     Ok(outcome)
 }

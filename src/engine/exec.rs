@@ -193,7 +193,7 @@ impl StreamedJob<'_> {
             writes.end(&parts.planner.leases, grant, &disk, &mut outcome).await;
         }
         visit.install_requests().report(&mut outcome);
-        visit.add_notices(&mut outcome);
+        visit.add_notices(&mut outcome).await;
         Ok((ended, outcome))
     }
 }

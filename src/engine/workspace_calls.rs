@@ -70,11 +70,13 @@ impl Engine {
         let ready: Result<_, Failure> = ready.await;
         let own_name = format!("files-{:x}", crate::store::fresh_id());
         let mut notice = None;
+        let mut created_files = None;
         let enter = async |files: Files| {
             let mut grant = ready?;
             let Entered { visit, spec, disk } =
                 Box::pin(self.parts.sessions.enter(&mut grant, name.unwrap_or(&own_name), None)).await?;
             notice = visit.take_notice();
+            created_files = Some(visit.created_files().clone());
             let visibility = spec.visibility(&grant.policy);
             let session = SessionFiles::new(
                 visit.link().files(),
@@ -84,11 +86,15 @@ impl Engine {
             );
             work(files.in_session(session)).await
         };
-        let (outcome, value) = self.conclude_file_call(call, terms, enter).await;
+        let (mut outcome, value) = self.conclude_file_call(call, terms, enter).await;
         if name.is_none() {
             self.parts.sessions.close(&caller.name, Some(&own_name)).await;
         }
-        (Outcome { notice, ..outcome }, value)
+        notice.into_iter().for_each(|notice| outcome.add_notice(notice));
+        if let Some(created_files) = created_files {
+            created_files.name(&mut outcome).await;
+        }
+        (outcome, value)
     }
 
     /// Ends the sessions of the caller's pinned workspace, and deletes it.

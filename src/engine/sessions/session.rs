@@ -15,7 +15,7 @@ use crate::engine::disk::DiskWatch;
 use crate::engine::installs::{InstallRequests, SessionPackages};
 use crate::engine::planner::Planner;
 use crate::engine::run::{InstallPort, Run, SessionLink, SessionProcess, output_limits};
-use crate::engine::spec::{HeldImage, Spec};
+use crate::engine::spec::{CreatedFiles, HeldImage, Spec};
 use crate::packages::Environment;
 use crate::policy::Policy;
 use crate::protocol::Failure;
@@ -33,6 +33,7 @@ pub struct Session {
     pub install_requests: InstallRequests,
     /// Until its keeper takes it.
     pub install_port: Mutex<Option<InstallPort>>,
+    pub created_files: CreatedFiles,
     pub started: SystemTime,
     /// Held for a call, so that a close can wait for it.
     pub turn: Arc<tokio::sync::Mutex<()>>,
@@ -106,6 +107,7 @@ impl Session {
             packages,
             install_requests: InstallRequests::new(&Grant { progress: Default::default(), ..grant.clone() }),
             install_port,
+            created_files: spec.watch_created_files(),
             started: SystemTime::now(),
             turn: Arc::default(),
             runners: Mutex::default(),

@@ -10,7 +10,7 @@ use crate::engine::admission::{Grant, LENT};
 use crate::engine::disk::DiskWatch;
 use crate::engine::installs::InstallRequests;
 use crate::engine::run::{Attendance, SessionLink};
-use crate::engine::spec::Spec;
+use crate::engine::spec::{CreatedFiles, Spec};
 use crate::languages::Runner;
 use crate::policy::is_plain_name;
 use crate::protocol::{Failure, Outcome};
@@ -151,8 +151,13 @@ impl Visit {
         ))
     }
 
-    /// Says if the session started afresh, and if it has now ended.
-    pub fn add_notices(&self, outcome: &mut Outcome) {
+    pub fn created_files(&self) -> &CreatedFiles {
+        &self.session.created_files
+    }
+
+    /// Says if the session started afresh, what it has made that the host would run, and if it has now ended.
+    pub async fn add_notices(&self, outcome: &mut Outcome) {
+        self.created_files().name(outcome).await;
         let name = &self.session.key.name;
         let has_ended = self.session.closing.is_cancelled() || self.link().is_dead();
         let ended = has_ended.then(|| format!("session `{name}` has ended, and its variables are lost"));

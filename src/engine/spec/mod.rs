@@ -8,5 +8,6 @@ mod template;
 mod view;
 
 pub use image::HeldImage;
+pub use project::CreatedFiles;
 pub use sandbox_spec::{HostFacts, Spec};
 pub use template::template_plan;

@@ -1,10 +1,13 @@
 //! What a spec needs for work on a project: the user's toolchains, and a home that lasts.
 
 use std::os::unix::fs::{MetadataExt, chown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::sandbox_spec::Spec;
+use super::view::ViewGuards;
 use crate::blocking::blocking;
 use crate::error::{Context, Result};
 use crate::languages::{HOME, StartupCache, TOOLCHAINS};
@@ -59,12 +62,29 @@ impl Spec {
     }
 
     /// Adds a notice of what its run has left in the project that the host would run.
-    pub async fn name_created_files(self: &Arc<Self>, outcome: &mut Outcome) {
-        if self.guards.watches_project() {
-            let spec = self.clone();
-            let notice = blocking(move || spec.guards.notice(spec.command.cwd.as_ref())).await;
-            outcome.notice =
-                outcome.notice.take().into_iter().chain(notice).reduce(|all, next| all + "\n" + &next);
+    pub async fn name_created_files(&self, outcome: &mut Outcome) {
+        self.watch_created_files().name(outcome).await;
+    }
+
+    pub fn watch_created_files(&self) -> CreatedFiles {
+        let watched = || Arc::new((self.command.cwd.clone().into(), Mutex::new(self.guards.clone())));
+        CreatedFiles(self.guards.watches_project().then(watched))
+    }
+}
+
+/// Finds what a sandbox leaves in the project that the host would run. It names each file once.
+#[derive(Clone)]
+pub struct CreatedFiles(Option<Arc<(PathBuf, Mutex<ViewGuards>)>>);
+
+impl CreatedFiles {
+    pub async fn name(&self, outcome: &mut Outcome) {
+        let Some(watched) = self.0.clone() else { return };
+        let look = move || {
+            let (project, guards) = &*watched;
+            guards.lock().notice(project)
+        };
+        if let Some(notice) = blocking(look).await {
+            outcome.add_notice(notice);
         }
     }
 }

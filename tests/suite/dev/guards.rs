@@ -90,6 +90,28 @@ fn what_a_run_creates_that_the_host_would_run_is_named() {
 }
 
 #[test]
+fn what_a_session_or_a_file_tool_creates_that_the_host_would_run_is_named_once() {
+    let home = Home::new();
+    home.write("project/.mcp.json", "");
+    let mut client = home.mcp(&WRITE);
+    let mut notice = |tool: &str, arguments: Value| succeeded(client.call(tool, arguments))["notice"].clone();
+    let shell = |command: &str| json!({ "command": command, "session": "s" });
+    let named =
+        |name: &str| format!("the run created what tools on the host may run unasked, so check it: `{name}`");
+    assert_eq!(notice("shell", shell("touch plain .envrc")), named(".envrc"));
+    let job = "(until [ -e go ]; do sleep 0.01; done; mkdir .vscode) &";
+    assert_eq!(notice("shell", shell(job)), Value::Null);
+    home.write("project/go", "");
+    eventually("the job has ended", || home.list("project").contains(&".vscode".into()));
+    assert_eq!(notice("run_python", json!({ "code": "1", "session": "s" })), named(".vscode"));
+    assert_eq!(
+        notice("write_file", json!({ "path": "a/.envrc", "content": "", "session": "s" })),
+        named("a/.envrc")
+    );
+    assert_eq!(notice("write_file", json!({ "path": "b/.envrc", "content": "" })), named("b/.envrc"));
+}
+
+#[test]
 fn a_projects_policy_needs_consent_for_each_content_that_reaches_outside() {
     let home = Home::new();
     let secret = home.write("outside/file", "canary");

@@ -124,15 +124,16 @@ impl ViewGuards {
         !self.writable.is_empty()
     }
 
-    /// Names what a run has added that the host would run. Blocks.
-    pub fn notice(&self, project: &Path) -> Option<String> {
+    /// Names what has been added since the last look, and that the host would run. Blocks.
+    pub fn notice(&mut self, project: &Path) -> Option<String> {
         let mut names = Vec::new();
-        for HostRunFiles { folder, rules, known } in &self.writable {
+        for HostRunFiles { folder, rules, known } in &mut self.writable {
             let sought = Sought { repositories: true, host_run: Some(rules), ..Sought::default() };
             let now =
                 scan::scan(folder, &sought).map_or_else(|_| [(folder.clone(), None)].into(), run_by_host);
             let new = now.difference(known).map(|(path, _)| path.strip_prefix(project).unwrap_or(path));
             names.extend(new.map(|path| format!("`{}`", path.to_string_lossy().escape_debug())));
+            *known = now;
         }
         if names.len() > MAX_NAMED {
             let others = names.split_off(MAX_NAMED).len();
