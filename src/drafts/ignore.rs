@@ -49,12 +49,12 @@ impl<'a> IgnoreRules<'a> {
     /// Whether a rule names it. Call it in the order of a walk.
     pub fn matches(&mut self, touched: &Touched) -> bool {
         let path = self.prefix.join(&touched.path);
-        self.files.retain(|(folder, _)| path.starts_with(folder));
+        while self.files.pop_if(|(folder, _)| !path.starts_with(folder)).is_some() {}
         if self.files.last().map(|(folder, _)| &**folder) != path.parent() {
             self.enter(touched.path.parent().unwrap_or(Path::new("")));
         }
         let is_folder = is_folder(touched.draft.or(touched.host));
-        let mut files = self.files.iter().rev();
+        let mut files = self.files.iter().rev().filter(|(_, file)| !file.is_empty());
         files.find_map(|(folder, file)| file.judge(path.strip_prefix(folder).ok()?, is_folder)) == Some(true)
     }
 

@@ -25,6 +25,10 @@ impl IgnoreFile {
         Self(lines.filter_map(IgnorePattern::parse).take(MAX_PATTERNS).collect())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether it ignores `path`, which is from the file's folder. `None` if no pattern matches.
     pub fn judge(&self, path: &Path, is_folder: bool) -> Option<bool> {
         let names = Vec::from_iter(path.iter().filter_map(|name| CString::new(name.as_bytes()).ok()));

@@ -1,6 +1,6 @@
 //! What a person does with a draft: look at it, apply it or discard it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -23,14 +23,14 @@ const WAIT_FOR_RUNS: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Selection {
     /// From the top of the project. None means all, and `.git` stands for the commits.
-    pub paths: Vec<PathBuf>,
+    pub paths: BTreeSet<PathBuf>,
     /// Also what git ignores.
     pub ignored: bool,
 }
 
 impl Selection {
     fn has(&self, path: &Path) -> bool {
-        self.paths.is_empty() || self.paths.iter().any(|chosen| path.starts_with(chosen))
+        self.paths.is_empty() || path.ancestors().any(|above| self.paths.contains(above))
     }
 
     fn has_change(&self, change: &FileChange) -> bool {
@@ -101,13 +101,12 @@ impl<'a> Review<'a> {
             let settings = GitSettings::read(draft.folder(), repository);
             unasked =
                 RunUnasked { known: HostRun::of(draft.folder()), obeyed: settings.obeyed_in(draft.folder()) };
-            let named = Vec::from_iter(selection.paths.iter().filter(|path| path.parent().is_some()));
             let search = DraftSearch {
                 layer: &locked.files,
                 bases: &locked.record.files,
                 rules: IgnoreRules::new(&locked.files, repository, &settings),
                 // Naming a folder does not ask for what is ignored within it, unless it is ignored itself.
-                wants_ignored: &wants_ignored(selection.ignored, named),
+                wants_ignored: &wants_ignored(&selection),
                 runs_unasked: &|path| unasked.has(path),
             };
             contents = search.run().cannot(|| format!("read the draft of {}", draft.folder().display()))?;
@@ -145,12 +144,11 @@ impl<'a> Review<'a> {
 
     /// A chosen path at which the draft has nothing.
     pub fn unmatched(&self) -> Option<&Path> {
-        let is_touched = |chosen: &Path| {
-            let changed = self.changes.iter().flat_map(FileChange::parts).map(|part| &part.path);
-            chosen.parent().is_none()
-                || chosen == ".git"
-                || changed.chain(&self.left_out).chain(&self.unseen).any(|it| it.starts_with(chosen))
-        };
+        let changed = self.changes.iter().flat_map(FileChange::parts).map(|part| &part.path);
+        let touched: HashSet<&Path> =
+            changed.chain(&self.left_out).chain(&self.unseen).flat_map(|path| path.ancestors()).collect();
+        let is_touched =
+            |chosen: &Path| chosen.parent().is_none() || chosen == ".git" || touched.contains(chosen);
         self.selection.paths.iter().map(PathBuf::as_path).find(|chosen| !is_touched(chosen))
     }
 
@@ -241,8 +239,7 @@ impl<'a> Review<'a> {
 
     fn hold(&self, change: &FileChange, force: bool) -> Option<Hold> {
         let is_named = |path: &Path| {
-            let mut chosen = self.selection.paths.iter();
-            chosen.any(|chosen| path.starts_with(chosen) && self.unasked.has(chosen))
+            path.ancestors().any(|above| self.selection.paths.contains(above) && self.unasked.has(above))
         };
         let needs_naming = change.parts().any(|part| self.unasked.has(&part.path) && !is_named(&part.path));
         let stays = |hold: &Hold| *hold != Hold::RunsUnasked && !(force && *hold == Hold::Conflict);
@@ -284,16 +281,16 @@ impl<'a> Review<'a> {
 }
 
 /// Whether to take or enter a path that git ignores. It is asked in the order of a walk.
-fn wants_ignored(all: bool, named: Vec<&PathBuf>) -> impl Fn(&Path) -> bool {
+fn wants_ignored(selection: &Selection) -> impl Fn(&Path) -> bool {
+    let on_the_way: HashSet<&Path> = selection.paths.iter().flat_map(|path| path.ancestors()).collect();
     // The named paths that are ignored themselves.
-    let asked_for = std::cell::RefCell::new(Vec::<PathBuf>::new());
+    let asked_for = std::cell::RefCell::new(HashSet::<PathBuf>::new());
     move |path| {
         let mut asked_for = asked_for.borrow_mut();
-        if named.iter().any(|chosen| *chosen == path) {
-            asked_for.push(path.into());
+        if selection.paths.contains(path) {
+            asked_for.insert(path.into());
         }
-        all || named.iter().any(|chosen| chosen.starts_with(path))
-            || asked_for.iter().any(|it| path.starts_with(it))
+        selection.ignored || on_the_way.contains(path) || path.ancestors().any(|it| asked_for.contains(it))
     }
 }
 

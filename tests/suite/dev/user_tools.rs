@@ -99,6 +99,14 @@ fn a_project_can_lead_to_an_interpreter_and_to_nothing_else() {
 }
 
 #[test]
+fn its_limits_suit_a_build() {
+    let shown = Home::new().ctl(&["policy", "show", "dev"]).ok();
+    for limit in ["memory = \"8GiB\"", "processes = 4096", "\ntimeout = \"3600s\""] {
+        assert_has(&shown, limit);
+    }
+}
+
+#[test]
 fn each_project_has_a_lasting_home_of_its_own() {
     let home = Home::new();
     let script = "mkdir -p ~/.cache; echo -n + >>~/.cache/count; cat ~/.cache/count";

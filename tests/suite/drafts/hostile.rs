@@ -50,6 +50,17 @@ fn odd_files_are_shown_safely_and_only_ordinary_ones_applied() {
 }
 
 #[test]
+fn a_path_that_is_too_deep_is_held_back() {
+    let home = Home::new();
+    let deep = "d/".repeat(255);
+    let script = format!("mkdir -p {deep} more/deeper; echo 1 >{deep}file; mv more {deep}");
+    home.bash(&REVIEW, &script).fails(137, "limit on files");
+    assert_eq!(listed(&home, &[]), [format!("added {deep}file"), format!("added {deep}more/deeper special")]);
+    changes(&home, &["apply"]).fails(0, "more/deeper: a FIFO, a socket or a path this deep is never applied");
+    assert_eq!(home.list(&format!("project/{deep}")), ["file"]);
+}
+
+#[test]
 fn files_that_host_tools_run_unasked_are_applied_only_by_name() {
     let home = Home::new();
     host(&home, "echo old >.envrc; echo text >plain");

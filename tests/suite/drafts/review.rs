@@ -64,6 +64,20 @@ fn paths_choose_what_is_applied_or_discarded() {
 }
 
 #[test]
+fn each_kind_of_change_can_be_discarded_by_its_path() {
+    let home = project();
+    draft(
+        &home,
+        r"echo more >>a; rm -r docs; mv b moved; chmod +x src/one; ln -s a link; printf '\0\1' >bin",
+    );
+    for (done, path) in ["a", "docs", "moved", "src/one", "link", "bin"].into_iter().enumerate() {
+        assert_eq!(listed(&home, &[]).len(), 6 - done);
+        assert_eq!(changes(&home, &["discard", path]).ok(), "discarded 1 change\n");
+    }
+    assert_eq!(draft(&home, TREE), host(&home, TREE));
+}
+
+#[test]
 fn what_git_ignores_is_left_out_unless_asked_for() {
     let home = project();
     draft(
@@ -74,6 +88,7 @@ fn what_git_ignores_is_left_out_unless_asked_for() {
     assert_eq!(listed(&home, &["src"]), NONE);
     assert_eq!(listed(&home, &["--ignored"]), ["added .gitignore", "added src/x.log", "added target/app"]);
     assert!(!changes(&home, &["diff"]).ok().contains("target/app"));
+    assert_has(&changes(&home, &["diff", "--ignored"]).ok(), "+++ b/target/app");
     assert_has(
         &changes(&home, &["apply"]).exits(0).stderr,
         "left out 2 paths that git ignores (src/x.log, target)",
