@@ -45,5 +45,5 @@ install: ## Install both programs in PREFIX/bin, by default ~/.cargo/bin
 bench: ## Measure speed
 	benches/run
 
-packages: ## Build the .deb and .rpm in dist/
+packages: ## Build the .deb, the .rpm and the wheel in dist/
 	packaging/build

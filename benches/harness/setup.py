@@ -74,6 +74,8 @@ def prepare(scratch: Path, binaries: Path | None, baseline: Path | None) -> Plac
     for name, path in programs.items():
         shutil.copyfile(path, places.built(name))
         places.built(name).chmod(0o755)
+    shutil.copytree(CHECKOUT / "python/sandboxd", scratch / "sandboxd", copy_function=shutil.copyfile)
+    _stdout(PYTHON, "-m", "compileall", "-qf", scratch / "sandboxd")
     (scratch / "run").mkdir(0o700)
     places.kept.mkdir(exist_ok=True)
     for folder in (scratch, scratch / "run", places.kept):
