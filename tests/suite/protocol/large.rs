@@ -128,3 +128,37 @@ fn arguments_and_names_end_at_their_limits() {
         );
     }
 }
+
+/// A long script is compiled by another way. Here a comment makes it long, and keeps its lines' numbers.
+#[test]
+fn a_long_python_script_does_what_a_short_one_does() {
+    let home = Home::new();
+    let mut client = home.mcp_under("");
+    for (code, expected) in [
+        ("import json\n#\nx = [1,\n2]\njson.dumps(x\n)\n# end\n", r#""result":"[1, 2]""#),
+        ("#\nx = 1\nx += 1; x", r#""result":2"#),
+        ("#\n'''a\n1 # '''", r#""result":"a\n1 # ""#),
+        ("#\n1 + \\\n2", r#""result":3"#),
+        ("#\nif 1:\n  print('a')\nelse:\n  pass", "a"),
+        ("#\nx = 0\n\n1 / x", "line 4"),
+        ("#\nx = (\n1", "never closed"),
+        ("#\nx = 1\nprint(x is 1)\nx", "SyntaxWarning"),
+        ("import asyncio\n#\nx = 5\nawait asyncio.sleep(0, x)", r#""result":5"#),
+        (
+            "try:\n  import absent_a\nexcept KeyError:\n  0\nexcept ImportError:\n  x = 7\n#\nx",
+            r#""result":7"#,
+        ),
+        ("#\ndef main():\n  return 8\n0", r#""result":8"#),
+    ] {
+        for (tool, language) in [("run_python", Value::Null), ("execute_code", json!("python"))] {
+            let [short, long] = [1, 20_000].map(|length| {
+                let code = code.replacen('#', &"#".repeat(length), 1);
+                let result = client.call(tool, json!({ "code": code, "language": language }));
+                let keys = ["result", "logs", "error", "stdout", "stderr", "exit_code"];
+                Value::from_iter(keys.map(|key| (key, result[key].clone()))).to_string()
+            });
+            assert_eq!(long, short, "{tool}: {code}");
+            assert!(tool != "run_python" || long.contains(expected), "{code}: {long}");
+        }
+    }
+}

@@ -73,9 +73,20 @@ class Request:
         complain(report)
         return {"exit": 1}
 
+    def take_params(self) -> Any:
+        """JSON has no cycles, and the collector would else go over a large value again and again as it grows."""
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            return json.loads(self.params)
+        finally:
+            self.params = b""
+            if collects:
+                gc.enable()
+
     def handle(self, code: script.Script, scope: dict[str, Any]) -> dict[str, Any]:
         try:
-            return values.reply_with(code.handle(scope, json.loads(self.params)))
+            return values.reply_with(code.handle(scope, self.take_params()))
         except SystemExit as request:
             status = status_of(request)
             if status is None:

@@ -21,6 +21,9 @@ OURS = "/sandbox/lib/"
 AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 CO_VARARGS, CO_COROUTINE = 0x04, 0x80
 
+# For a script of more bytes than this, a tree of Python objects costs as much as all the rest of compiling it.
+LONG = 16 << 10
+
 # What the script's own calls of `main` returned. None stands in while one is under way.
 main_results: list[Any] = []
 
@@ -73,6 +76,13 @@ class Script:
         self, source: bytes, file: str, may_be_cell: bool, run_async: Callable[[Any], Any] = run_coroutine
     ) -> None:
         self.source, self.file, self.run_async = source, file, run_async
+        self.parts: list[CodeType] = []
+        if len(source) > LONG:
+            from . import long_script
+
+            if compiled := long_script.compile_directly(source, file, AWAIT, may_be_cell):
+                self.tree, self.parts = compiled
+                return
         try:
             self.tree = self.parse(source)
             return
@@ -87,13 +97,16 @@ class Script:
     def parse(self, source: bytes) -> Any:
         return compile(source, self.file, "exec", AWAIT | _ast.PyCF_ONLY_AST, True)
 
-    def run(self, scope: dict[str, Any]) -> Any:
-        """Returns the value of the last expression."""
+    def compile_tree(self) -> list[CodeType]:
         body = list(self.tree.body)
         # A lone string is a value, where a docstring would be dropped.
         last = [_ast.Expression(body.pop().value)] if body and isinstance(body[-1], _ast.Expr) else []
         parts: list[CodeType] = [compile(_ast.Module(body, []), self.file, "exec", AWAIT, True)]
-        parts += [compile(expression, self.file, "eval", AWAIT, True) for expression in last]
+        return parts + [compile(expression, self.file, "eval", AWAIT, True) for expression in last]
+
+    def run(self, scope: dict[str, Any]) -> Any:
+        """Returns the value of the last expression."""
+        parts = self.parts or self.compile_tree()
         if not any(part.co_flags & CO_COROUTINE for part in parts):
             return [eval(part, scope) for part in parts][-1]
 
