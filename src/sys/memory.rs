@@ -12,6 +12,12 @@ pub fn sysinfo() -> nix::Result<libc::sysinfo> {
     }
 }
 
+/// Returns the allocator's free pages to the kernel. By itself glibc does so only at the end of each thread's heap.
+pub fn release_free_pages() {
+    // SAFETY: it takes the allocator's own locks, and touches no memory that is in use.
+    unsafe { libc::malloc_trim(0) };
+}
+
 /// Stores `info` at `address` in the process of another `thread`.
 pub fn write_sysinfo(thread: u32, address: u64, info: &libc::sysinfo) -> nix::Result<()> {
     let iov_len = size_of_val(info);

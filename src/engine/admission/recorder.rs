@@ -1,5 +1,6 @@
 //! Logs each call, and keeps it in the history.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,9 +13,13 @@ use crate::store::{History, Record, Store};
 /// Records gather for this long, so that a burst is one transaction.
 const FLUSH_AFTER: Duration = Duration::from_millis(200);
 
+/// A burst of calls or records leaves free pages in the heap of each thread that it touched, and they would add up.
+const RELEASE_EVERY: u32 = 1000;
+
 pub struct Recorder {
     pub history: Arc<History>,
     pub http: OnceLock<HttpHooks>,
+    calls: AtomicU32,
     tasks: Tasks,
 }
 
@@ -29,7 +34,7 @@ pub struct HttpHooks {
 
 impl Recorder {
     pub fn new(store: &Store, tasks: Tasks) -> Self {
-        Self { history: Arc::new(History::new(store)), http: OnceLock::new(), tasks }
+        Self { history: Arc::new(History::new(store)), http: OnceLock::new(), calls: 0.into(), tasks }
     }
 
     pub(super) fn add(&self, record: Record, config: &Config) {
@@ -37,6 +42,9 @@ impl Recorder {
         tracing::info!(target: "run", run_id, caller, policy, tool, outcome, duration_ms, "run");
         if let Some(http) = self.http.get() {
             (http.observe)(&record);
+        }
+        if self.calls.fetch_add(1, Ordering::Relaxed) % RELEASE_EVERY == RELEASE_EVERY - 1 {
+            self.tasks.spawn_after(2 * FLUSH_AFTER, blocking(crate::sys::memory::release_free_pages));
         }
         let max_records = config.history.max_records;
         let starts_a_batch = max_records > 0 && self.history.add(record);
