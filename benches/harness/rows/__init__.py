@@ -19,6 +19,7 @@ from . import (
     rates,
     routes,
     sessions,
+    sharing,
     state,
     tools,
 )
@@ -28,7 +29,7 @@ Row = Callable[[Lab], Iterable[Line]]
 GROUPS: dict[str, list[Row]] = {
     "calls": [calls.python, calls.python_cold, calls.javascript, calls.typescript, calls.shell],
     "routes": [routes.bridge, routes.cli, routes.library, routes.http],
-    "rates": [rates.python_rate, rates.many_mounts, rates.steady_rate, rates.javascript_rate],
+    "rates": [rates.python_rate, rates.many_mounts, rates.steady_rate, rates.javascript_rate, sharing.shared_cpu],
     "commands": [commands.exec_daemon, commands.exec_local, commands.go_new, commands.go_again],
     "extremes": [
         extremes.first_call,
