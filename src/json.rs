@@ -22,7 +22,7 @@ const MAX_LIGHT: usize = 1 << 20;
 static HEAVY_TURNS: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from).div_ceil(2)));
 
-/// Runs `work`, whose time grows with `bytes`, where it does not hold up the engine's thread.
+/// Runs `work`, whose time grows with `bytes`, where it does not hold up an event loop.
 pub async fn offload<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
     if bytes <= MAX_INLINE {
         return work();
@@ -56,37 +56,36 @@ pub fn checked(text: &str) -> Result<&str> {
 
 /// Checks an object, and calls `each` with the name and the text of its members, in order.
 pub fn for_each_member<'a>(text: &'a str, mut each: impl FnMut(String, &'a str) -> Result<()>) -> Result<()> {
-    for_each_part(text, ['{', '}'], |rest| {
-        let name = serde_json::from_str(take_value(rest)?)?;
-        if !take_mark(rest, ':') {
-            return Err(Error::custom("expected `:`"));
-        }
-        each(name, take_value(rest)?)
-    })
+    read_whole(text, |rest| take_parts(rest, ['{', '}'], |rest| each(take_name(rest)?, take_value(rest)?)))
 }
 
 /// The text of an object's member.
 pub fn member<'a>(text: &'a str, name: &str) -> Result<Option<&'a str>> {
-    let mut found = None;
-    for_each_member(text, |other, value| {
-        if other == name {
-            found = Some(value);
-        }
-        Ok(())
-    })?;
-    Ok(found)
+    nested_member(text, &[name])
+}
+
+/// The text at a `path` of members' names. It checks the whole object, in one pass.
+pub fn nested_member<'a>(text: &'a str, path: &[&str]) -> Result<Option<&'a str>> {
+    read_whole(text, |rest| take_object(rest, path))
+}
+
+/// `text` with `stand_in` in the place of `part`, which is a slice of it.
+pub fn replace_part(text: &str, part: &str, stand_in: &str) -> String {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    [&text[..start], stand_in, &text[start + part.len()..]].concat()
 }
 
 /// Checks a list, and returns the text of its first `most` items.
-pub fn first_items(text: &str, most: usize) -> Result<Vec<&str>> {
+pub fn first_items<'a>(text: &'a str, most: usize) -> Result<Vec<&'a str>> {
     let mut first = Vec::new();
-    for_each_part(text, ['[', ']'], |rest| {
+    let take_item = |rest: &mut &'a str| {
         let item = take_value(rest)?;
         if first.len() < most {
             first.push(item);
         }
         Ok(())
-    })?;
+    };
+    read_whole(text, |rest| take_parts(rest, ['[', ']'], take_item))?;
     Ok(first)
 }
 
@@ -96,32 +95,56 @@ pub fn object(members: impl IntoIterator<Item = (String, String)>) -> String {
     format!("{{{}}}", Vec::from_iter(members).join(","))
 }
 
-fn for_each_part<'a>(
-    text: &'a str,
+fn read_whole<'a, T>(text: &'a str, take: impl FnOnce(&mut &'a str) -> Result<T>) -> Result<T> {
+    let mut rest = text;
+    let taken = take(&mut rest).and_then(|taken| match rest.trim_start_matches(SPACE) {
+        "" => Ok(taken),
+        _ => Err(Error::custom("trailing characters")),
+    });
+    // The parser's own error has its place in the whole text.
+    taken.map_err(|error| checked(text).err().unwrap_or(error))
+}
+
+fn take_parts<'a>(
+    rest: &mut &'a str,
     [open, close]: [char; 2],
     mut take_part: impl FnMut(&mut &'a str) -> Result<()>,
 ) -> Result<()> {
-    let mut rest = text;
-    let mut take_all = || {
-        if !take_mark(&mut rest, open) {
-            return Err(Error::custom(format!("it does not start with `{open}`")));
+    if !take_mark(rest, open) {
+        return Err(Error::custom(format!("it does not start with `{open}`")));
+    }
+    let mut is_first = true;
+    while !take_mark(rest, close) {
+        if !is_first && !take_mark(rest, ',') {
+            return Err(Error::custom("expected `,`"));
         }
-        let mut is_first = true;
-        while !take_mark(&mut rest, close) {
-            if !is_first && !take_mark(&mut rest, ',') {
-                return Err(Error::custom("expected `,`"));
-            }
-            take_part(&mut rest)?;
-            is_first = false;
+        take_part(rest)?;
+        is_first = false;
+    }
+    Ok(())
+}
+
+/// Returns what the object has at `path`.
+fn take_object<'a>(rest: &mut &'a str, path: &[&str]) -> Result<Option<&'a str>> {
+    let mut found = None;
+    take_parts(rest, ['{', '}'], |rest| {
+        let is_on_path = take_name(rest)? == path[0];
+        if is_on_path && path.len() > 1 && rest.trim_start_matches(SPACE).starts_with('{') {
+            found = take_object(rest, &path[1..])?;
+            return Ok(());
         }
-        if rest.trim_start_matches(SPACE).is_empty() {
-            Ok(())
-        } else {
-            Err(Error::custom("trailing characters"))
+        let value = take_value(rest)?;
+        if is_on_path {
+            found = (path.len() == 1).then_some(value);
         }
-    };
-    // The parser's own error has its place in the whole text.
-    take_all().map_err(|error| checked(text).err().unwrap_or(error))
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+fn take_name(rest: &mut &str) -> Result<String> {
+    let name = serde_json::from_str(take_value(rest)?)?;
+    if take_mark(rest, ':') { Ok(name) } else { Err(Error::custom("expected `:`")) }
 }
 
 fn take_mark(rest: &mut &str, mark: char) -> bool {
@@ -190,12 +213,13 @@ pub fn compact(text: &str) -> Result<(String, usize)> {
                 let start = at;
                 let mut has_code_unit = false;
                 at += 1;
-                while bytes[at] != b'"' {
-                    if bytes[at] == b'\\' {
-                        at += 1;
-                        has_code_unit |= bytes[at] == b'u';
+                loop {
+                    at += memchr::memchr2(b'"', b'\\', &bytes[at..]).expect("it has been checked");
+                    if bytes[at] == b'"' {
+                        break;
                     }
-                    at += 1;
+                    has_code_unit |= bytes[at + 1] == b'u';
+                    at += 2;
                 }
                 if has_code_unit {
                     serde_json::from_str::<String>(&text[start..=at])?;
@@ -242,6 +266,17 @@ mod tests {
     }
 
     #[test]
+    fn a_nested_member_is_that_of_the_last_object_of_each_name() {
+        for (text, expected) in [
+            (r#"{"b": 1, "a": {"c": {"b": 2}, "b": [3] }}"#, Some("[3]")),
+            (r#"{"a": {"b": 1}, "a": {"c": 2}}"#, None),
+            (r#"{"a": {"b": 1}, "a": [{"b": 2}]}"#, None),
+        ] {
+            assert_eq!(nested_member(text, &["a", "b"]).unwrap(), expected, "{text}");
+        }
+    }
+
+    #[test]
     fn half_a_surrogate_pair_is_an_error() {
         assert!(compact(r#"["\ud83d\ude00"]"#).is_ok());
         assert!(compact(r#"["\ud83d"]"#).is_err());
@@ -261,6 +296,7 @@ mod tests {
             );
             let parsed = serde_json::from_str::<Value>(&text).unwrap_or_default();
             assert_eq!(member(&text, "a").is_ok(), parsed.is_object(), "{text}");
+            assert_eq!(nested_member(&text, &["b", "c"]).is_ok(), parsed.is_object(), "{text}");
             assert_eq!(first_items(&text, 1).is_ok(), parsed.is_array(), "{text}");
         }
     }

@@ -157,7 +157,8 @@ async fn run_once(
     run.begin(disk, limits)?;
     run.show_live(&request.output);
     let requests = InstallRequests::new(grant);
-    let finish = run.finish(Watch::new(policy, grant.timeout, &call.cancel), &frame);
+    let finish =
+        run.finish_with_params(Watch::new(policy, grant.timeout, &call.cancel), &frame, request.params());
     let ended = requests.serve_during(&parts.planner.installs, port, &spec, finish).await?;
     call.record.hosts = ended.hosts();
 

@@ -182,7 +182,12 @@ impl Request {
         text.len() + args + params.map_or(0, str::len) + cwd.len() + self.stdin.len()
     }
 
-    /// The bytes for the runner's request pipe.
+    /// A handler's params, or nothing.
+    pub(crate) fn params(&self) -> &str {
+        self.source().params.unwrap_or_default()
+    }
+
+    /// The bytes for the runner's request pipe, which [`Self::params`] must follow.
     pub(crate) fn encode(&self, options: &RunnerOptions) -> Result<Vec<u8>, Failure> {
         self.dialect.toolchain.encode(&self.source(), options).map_err(Failure::refused)
     }

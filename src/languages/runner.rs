@@ -46,6 +46,7 @@ pub struct JsonRequest<'a> {
 }
 
 impl JsonRequest<'_> {
+    /// All but a handler's params, which may be large and so are sent from where they are.
     pub fn encode(&self, options: &RunnerOptions) -> Vec<u8> {
         #[derive(Serialize)]
         struct Header<'a> {
@@ -66,7 +67,8 @@ impl JsonRequest<'_> {
             params_bytes: params.len(),
             options,
         };
-        [&serde_json::to_string(&header).expect("plain data"), "\n", self.code, params].concat().into_bytes()
+        let rest = if self.params.is_some() { "" } else { params };
+        [&serde_json::to_string(&header).expect("plain data"), "\n", self.code, rest].concat().into_bytes()
     }
 }
 

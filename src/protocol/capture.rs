@@ -129,7 +129,8 @@ impl Capture {
             self.head.extend(marker(self.left_out).bytes());
         }
         self.head.extend(self.tail);
-        (String::from_utf8_lossy(&self.head).into_owned(), self.left_out)
+        let text = String::from_utf8(self.head);
+        (text.unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()), self.left_out)
     }
 }
 

@@ -123,7 +123,9 @@ pub fn must_be_one_of<'a, E: de::Error>(choices: impl Iterator<Item = &'a str>) 
 pub fn read<T: DeserializeOwned>(given: &[u8], rules: ArgumentRules) -> Result<(T, Terms)> {
     let mut members = BTreeMap::new();
     if !given.is_empty() {
-        add_members(&mut members, &String::from_utf8_lossy(given))?;
+        // The lossy way is many times slower, even where it loses nothing.
+        let text = str::from_utf8(given).map_or_else(|_| String::from_utf8_lossy(given), Into::into);
+        add_members(&mut members, &text)?;
     }
     if let Some(request) = members.remove("request") {
         match &*json_text("request", request)? {

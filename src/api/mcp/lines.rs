@@ -117,9 +117,10 @@ impl Lines {
             } else if self.reservation.is_none() {
                 self.reservation = Some(self.share.reserve(MAX_MESSAGE_BYTES).await);
             }
-            let mut chunk = self.reader.fill_buf().await.unwrap_or_default();
+            let chunk = self.reader.fill_buf().await.unwrap_or_default();
             let at_end = chunk.is_empty();
-            let taken = std::io::BufRead::read_until(&mut chunk, b'\n', &mut self.partial).unwrap_or(0);
+            let taken = memchr::memchr(b'\n', chunk).map_or(chunk.len(), |end| end + 1);
+            self.partial.extend_from_slice(&chunk[..taken]);
             self.reader.consume(taken);
             let complete = at_end || self.partial.ends_with(b"\n");
             if self.skipping.is_some() || self.partial.len() > MAX_MESSAGE_BYTES + usize::from(complete) {

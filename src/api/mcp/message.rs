@@ -1,5 +1,5 @@
 //! Carries the large parts of a request and of its reply around rmcp, which would build each as a tree several times
-//! over, on the engine's thread.
+//! over, on the event loop.
 
 use std::collections::BTreeMap;
 
@@ -101,9 +101,12 @@ impl Aside {
 pub fn split(message: &Bytes) -> Result<(Bytes, Aside), Value> {
     let mut aside = Aside::default();
     let mut envelope = message.clone();
-    if let Some(arguments) = find_arguments(message) {
-        let start = arguments.as_ptr().addr() - message.as_ptr().addr();
-        envelope = [&message[..start], b"{}", &message[start + arguments.len()..]].concat().into();
+    // Where something is wrong with the message, rmcp's parser reports it.
+    if let Ok(text) = str::from_utf8(message)
+        && let Ok(Some(arguments)) = json::nested_member(text, &["params", "arguments"])
+        && arguments.starts_with('{')
+    {
+        envelope = json::replace_part(text, arguments, "{}").into();
         aside.arguments = message.slice_ref(arguments.as_bytes()).into();
     }
     if envelope.len() > MAX_UNPRUNED {
@@ -125,12 +128,6 @@ pub fn rejection(id: Option<Value>, code: ErrorCode, why: &str) -> Value {
 pub fn not_json(message: &[u8], error: &serde_json::Error) -> Value {
     let why = format!("the line is not valid JSON: {error}");
     rejection(IdFinder::search(message), ErrorCode::PARSE_ERROR, &why)
-}
-
-/// `None` for a message with something wrong, which rmcp's parser then reports.
-fn find_arguments(message: &[u8]) -> Option<&str> {
-    let params = json::member(str::from_utf8(message).ok()?, "params").ok()??;
-    json::member(params, "arguments").ok()?.filter(|arguments| arguments.starts_with('{'))
 }
 
 fn prune(text: &str, depth: usize) -> serde_json::Result<String> {

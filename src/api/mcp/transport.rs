@@ -11,8 +11,8 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use rmcp::RoleServer;
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientNotification, ClientRequest, ErrorCode, GetExtensions, JsonRpcMessage,
-    RequestId, ServerJsonRpcMessage,
+    CallToolRequest, ClientJsonRpcMessage, ClientNotification, ClientRequest, ErrorCode, GetExtensions,
+    JsonRpcMessage, JsonRpcRequest, RequestId, ServerJsonRpcMessage,
 };
 use serde_json::Value;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -91,6 +91,16 @@ fn is_for_files(request: &ClientRequest) -> bool {
     }
 }
 
+/// rmcp tries one kind of request after another, and a tool's call comes late among them.
+fn read_envelope(envelope: &[u8]) -> serde_json::Result<ClientJsonRpcMessage> {
+    match serde_json::from_slice::<JsonRpcMessage<CallToolRequest, (), ()>>(envelope) {
+        Ok(JsonRpcMessage::Request(JsonRpcRequest { id, request, .. })) => {
+            Ok(JsonRpcMessage::request(ClientRequest::CallToolRequest(request), id))
+        }
+        _ => serde_json::from_slice(envelope),
+    }
+}
+
 /// `None` for a blank line.
 fn parse(line: Bytes) -> Option<ParsedMessage> {
     let line = line.slice_ref(json::without_bom(&line).trim_ascii());
@@ -98,7 +108,7 @@ fn parse(line: Bytes) -> Option<ParsedMessage> {
         return None;
     }
     let invalid = |why| rejection(IdFinder::search(&line), ErrorCode::INVALID_REQUEST, why);
-    Some(message::split(&line).and_then(|(envelope, aside)| match serde_json::from_slice(&envelope) {
+    Some(message::split(&line).and_then(|(envelope, aside)| match read_envelope(&envelope) {
         Ok(JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_)) => {
             Err(invalid("this is a response, and the server sends no requests"))
         }

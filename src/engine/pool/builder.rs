@@ -1,6 +1,6 @@
 //! Builds a sandbox with its runner waiting for code, by a fork where it can.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::OnceCell;
 
@@ -25,11 +25,18 @@ pub struct BuildOrder {
     pub spec: Arc<Spec>,
     pub policy: Arc<Policy>,
     pub settings: Arc<Settings>,
+    /// Those of its shelf, if it is to be parked.
+    pub findings: Arc<SpecFindings>,
 }
 
 impl BuildOrder {
     pub fn new(spec: Arc<Spec>, grant: &Grant) -> Self {
-        Self { spec, policy: grant.policy.clone(), settings: grant.settings.clone() }
+        Self {
+            spec,
+            policy: grant.policy.clone(),
+            settings: grant.settings.clone(),
+            findings: Arc::default(),
+        }
     }
 }
 
@@ -40,8 +47,14 @@ pub enum Timing {
     Ahead,
 }
 
-/// Set once a spec's imports have passed their trial: whether they also suit a template.
-pub type ImportTrial = OnceCell<bool>;
+/// What is worked out once for all sandboxes of a spec.
+#[derive(Default)]
+pub struct SpecFindings {
+    /// Set once its imports have passed their trial: whether they also suit a template.
+    import_trial: OnceCell<bool>,
+    /// Its template without imports, under that policy.
+    plain_template: OnceLock<(Arc<Policy>, Option<Arc<TemplateKey>>)>,
+}
 
 pub struct Builder {
     pub host: Arc<SandboxHost>,
@@ -72,14 +85,14 @@ impl Builder {
     }
 
     /// Builds a sandbox with the spec's imports done, once they have passed a trial in another.
-    pub async fn build_with_imports(&self, order: &BuildOrder, trial: &ImportTrial) -> Result<Run, Failure> {
+    pub async fn build_with_imports(&self, order: &BuildOrder) -> Result<Run, Failure> {
         let try_imports = async || {
             if self.has_template_with_imports(order) {
                 return Ok::<_, Failure>(true);
             }
             Ok(self.import(TRY_IMPORTS, order).await?.1 == SUITS_TEMPLATE)
         };
-        if *trial.get_or_try_init(try_imports).await?
+        if *order.findings.import_trial.get_or_try_init(try_imports).await?
             && let Some(key) = self.template_key(order, true)
             && let Some(run) = self.fork(key, order, Timing::Ahead, false).await
         {
@@ -107,16 +120,29 @@ impl Builder {
         self.template_key(order, true).is_some_and(|key| self.templates.is_proven(&key))
     }
 
-    fn template_key(&self, order: &BuildOrder, with_imports: bool) -> Option<TemplateKey> {
+    fn template_key(&self, order: &BuildOrder, with_imports: bool) -> Option<Arc<TemplateKey>> {
         if !order.settings.config.templates {
             return None;
         }
-        let plan = template_plan(&order.spec, &order.policy, &self.installed.known().tree, with_imports)?;
-        Some(TemplateKey { caller: order.spec.caller.clone(), plan })
+        let work_out = || {
+            let plan = template_plan(&order.spec, &order.policy, &self.installed.known().tree, with_imports)?;
+            Some(Arc::new(TemplateKey { caller: order.spec.caller.clone(), plan }))
+        };
+        if with_imports {
+            return work_out();
+        }
+        let (policy, key) = order.findings.plain_template.get_or_init(|| (order.policy.clone(), work_out()));
+        if Arc::ptr_eq(policy, &order.policy) { key.clone() } else { work_out() }
     }
 
     /// A child that fails has seen no code, so an ordinary start can take its place.
-    async fn fork(&self, key: TemplateKey, order: &BuildOrder, timing: Timing, metered: bool) -> Option<Run> {
+    async fn fork(
+        &self,
+        key: Arc<TemplateKey>,
+        order: &BuildOrder,
+        timing: Timing,
+        metered: bool,
+    ) -> Option<Run> {
         // A template's first child has to wait for it, so none is started for a call that is waiting.
         let may_start = if timing == Timing::Ahead { order.settings.config.threads() } else { 0 };
         let (template, _busy) = self.templates.choose(key, may_start)?;

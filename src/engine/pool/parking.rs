@@ -12,7 +12,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::builder::{BuildOrder, Builder, ImportTrial, Timing};
+use super::builder::{BuildOrder, Builder, SpecFindings, Timing};
 use super::shelves::{Item, QUIET, Shelves};
 use super::templates::Templates;
 use crate::engine::admission::Grant;
@@ -56,7 +56,7 @@ struct Parked {
 }
 
 impl Item for Parked {
-    type Shared = Arc<ImportTrial>;
+    type Shared = Arc<SpecFindings>;
 
     fn is_ready(&self) -> bool {
         self.is_ready.load(Ordering::Relaxed)
@@ -127,10 +127,11 @@ impl Pool {
     }
 
     fn restock(&self, order: &BuildOrder) {
-        let start = |trial: &Arc<ImportTrial>| {
+        let start = |findings: &Arc<SpecFindings>| {
             let (unclaimed, claimed) = oneshot::channel();
             let is_ready = Arc::<AtomicBool>::default();
-            let parking = park(self.builder.clone(), order.clone(), trial.clone(), claimed, is_ready.clone());
+            let order = BuildOrder { findings: findings.clone(), ..order.clone() };
+            let parking = park(self.builder.clone(), order, claimed, is_ready.clone());
             let task = AbortOnDropHandle::new(self.builder.host.tasks.spawn_until_closing(parking));
             Parked { unclaimed, is_ready, task, thread: thread::current().id() }
         };
@@ -203,14 +204,13 @@ pub fn may_park(spec: &Spec, grant: &Grant) -> bool {
 async fn park(
     builder: Arc<Builder>,
     order: BuildOrder,
-    trial: Arc<ImportTrial>,
     mut claimed: oneshot::Receiver<()>,
     is_ready: Arc<AtomicBool>,
 ) -> Option<Run> {
     let was_claimed = tokio::time::timeout(REFILL_DELAY, &mut claimed).await.is_ok();
     let building = builder.building.clone();
     let built = if order.spec.has_imports() {
-        builder.build_with_imports(&order, &trial).await
+        builder.build_with_imports(&order).await
     } else {
         builder.build(&order, Timing::Ahead).await
     };
@@ -230,7 +230,7 @@ async fn park(
 /// Has the runner take its steps ahead of a request, which would cost a waiting call more than they save. Returns
 /// whether the run is still of use.
 async fn wait(run: &mut Run, order: &BuildOrder, builder: &Builder) -> bool {
-    let BuildOrder { spec, policy, settings } = order;
+    let BuildOrder { spec, policy, settings, .. } = order;
     if spec.has_imports() {
         let floor = settings.config.min_free_disk.0;
         *run.disk() = DiskWatch::new(None, spec.writable_folders(), disk::limit_of(policy), floor);

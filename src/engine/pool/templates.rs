@@ -68,12 +68,12 @@ impl Slot {
 
 impl Templates {
     /// A template for one more child. A new one is added only while there are fewer than `max` copies.
-    pub fn choose(&self, key: TemplateKey, max: usize) -> Option<(Arc<LazyTemplate>, Busy)> {
+    pub fn choose(&self, key: Arc<TemplateKey>, max: usize) -> Option<(Arc<LazyTemplate>, Busy)> {
         let mut all = self.0.lock();
         let (key, mut copies) = match all.remove_entry(&key) {
             Some(known) => known,
             None if max == 0 => return None,
-            None => (Arc::new(key), Replicas::default()),
+            None => (key, Replicas::default()),
         };
         let make = || {
             let template = LazyTemplate { key: key.clone(), started: OnceCell::new() };

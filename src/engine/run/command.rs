@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::ended::{Ended, RUNNER_START, Stop, killed_from_outside, slow_start};
-use super::pipes::{Output, feed, has_no_reader};
+use super::pipes::{Output, feed, feed_both, has_no_reader, sender};
 use super::reply::output_limits;
 use super::session_link::{LeftoverOutput, SessionLink, SessionMessage};
 use super::supervisor::{FLUSH_WITHIN, REPORT_WITHIN, TERMINATE_WITHIN, Watch};
@@ -97,7 +97,7 @@ impl SessionProcess {
             state,
             stdin: (kind != CommandKind::Interpreter).then_some(stdin),
             outputs: is_streamed.then_some([stdout, stderr]),
-            request: Some(Sender::from_owned_fd(request).cannot(action)?),
+            request: Some(sender(request).cannot(action)?),
             reply: Output::new(reply, output_limits(link.policy())[2]).cannot(action)?,
         })
     }
@@ -185,14 +185,19 @@ impl SessionProcess {
         self.conclude(&watch, stop).await
     }
 
-    /// Gives an interpreter one request, and waits for its reply.
-    pub async fn answer(&mut self, mut watch: Watch<'_>, request: &[u8]) -> Result<Concluded, Failure> {
+    /// Gives an interpreter one request and its params, and waits for its reply.
+    pub async fn answer(
+        &mut self,
+        mut watch: Watch<'_>,
+        request: &[u8],
+        params: &str,
+    ) -> Result<Concluded, Failure> {
         // Whatever the code has written there since its last reply.
         self.reply.take();
         let stop = {
             let Self { state, request: Some(pipe), reply, .. } = self else { unreachable!("it is open") };
             let mut answered = std::pin::pin!(async {
-                feed(pipe, request).await;
+                feed_both(pipe, request, params.as_bytes()).await;
                 reply.read_line().await;
             });
             let stop = state.race(&mut watch, &mut answered).await?;

@@ -14,7 +14,7 @@ use super::confined::{Confined, Milestone};
 use super::ended::{Ended, RUNNER_START, killed_from_outside, slow_start};
 use super::host::SandboxHost;
 use super::install_port::InstallPort;
-use super::pipes::{Output, feed, has_no_reader};
+use super::pipes::{Output, feed, feed_both, has_no_reader, sender, widen_for};
 use super::session_link::SessionLink;
 use super::session_loop::SessionLoop;
 use super::supervisor::{Supervisor, Watch};
@@ -71,7 +71,7 @@ impl Run {
         Ok(Self {
             supervisor: Supervisor::new(confined),
             stdin: Some(streams.stdin),
-            request: Some(Sender::from_owned_fd(streams.request).cannot(action)?),
+            request: Some(sender(streams.request).cannot(action)?),
             outputs: [output(streams.stdout)?, output(streams.stderr)?, output(streams.reply)?],
             tasks: host.tasks.clone(),
             is_forked,
@@ -178,10 +178,21 @@ impl Run {
 
     /// Writes `request` to the runner's pipe and closes that, and watches the run to its end.
     pub async fn finish(&mut self, watch: Watch<'_>, request: &[u8]) -> Result<Ended, Failure> {
+        self.finish_with_params(watch, request, "").await
+    }
+
+    /// The same, for a request that `params` follow.
+    pub async fn finish_with_params(
+        &mut self,
+        watch: Watch<'_>,
+        request: &[u8],
+        params: &str,
+    ) -> Result<Ended, Failure> {
         let pipe = self.request.take();
         let send = async {
             if let Some(mut pipe) = pipe {
-                feed(&mut pipe, request).await;
+                widen_for(&pipe, request.len() + params.len());
+                feed_both(&mut pipe, request, params.as_bytes()).await;
             }
         };
         let [stdout, stderr, reply] = &mut self.outputs;

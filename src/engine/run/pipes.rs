@@ -1,11 +1,12 @@
 //! Our ends of a run's pipes.
 
 use std::convert::Infallible;
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
-use nix::fcntl::{F_SETPIPE_SZ, OFlag, fcntl, open};
+use bytes::Buf;
+use nix::fcntl::{F_SETFL, F_SETPIPE_SZ, OFlag, fcntl, open};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::Mode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -23,12 +24,31 @@ const SLOW_PAUSE: Duration = Duration::from_millis(10);
 
 /// Writes everything. The program need not read it.
 pub async fn feed(pipe: &mut Sender, bytes: &[u8]) {
-    if bytes.is_empty() {
+    feed_both(pipe, bytes, &[]).await;
+}
+
+/// As [`feed`] of the two joined, without copying them.
+pub async fn feed_both(pipe: &mut Sender, first: &[u8], second: &[u8]) {
+    let mut rest = Buf::chain(first, second);
+    if !rest.has_remaining() {
         return;
     }
     // A pipe that was just registered is writable before the reactor has said so.
-    let written = nix::unistd::write(&*pipe, bytes).unwrap_or(0);
-    let _ = pipe.write_all(&bytes[written..]).await;
+    rest.advance(nix::sys::uio::writev(&*pipe, &[first, second].map(IoSlice::new)).unwrap_or(0));
+    let _ = pipe.write_all_buf(&mut rest).await;
+}
+
+/// Lets a large request pass with fewer waits on each side. Refused once the user's pipes hold their share.
+pub fn widen_for(pipe: &Sender, bytes: usize) {
+    if bytes > WIDE_PIPE {
+        let _ = fcntl(pipe, F_SETPIPE_SZ(WIDE_PIPE as i32));
+    }
+}
+
+/// For the write end of a pipe that we have made.
+pub fn sender(pipe: OwnedFd) -> io::Result<Sender> {
+    fcntl(&pipe, F_SETFL(OFlag::O_NONBLOCK))?;
+    Sender::from_owned_fd_unchecked(pipe)
 }
 
 /// Opens either end of a pipe afresh.
@@ -50,9 +70,11 @@ pub struct Output {
 }
 
 impl Output {
+    /// For the read end of a pipe that we have made.
     pub fn new(pipe: OwnedFd, limit: u64) -> io::Result<Self> {
+        fcntl(&pipe, F_SETFL(OFlag::O_NONBLOCK))?;
         Ok(Self {
-            pipe: Some(Receiver::from_owned_fd(pipe)?),
+            pipe: Some(Receiver::from_owned_fd_unchecked(pipe)?),
             capture: Capture::new(limit),
             limit,
             live: None,

@@ -8,6 +8,7 @@ use crate::engine::spec::Spec;
 use crate::json;
 use crate::packages::Needs;
 use crate::policy::{Policy, Size};
+use crate::protocol::denials::error_text;
 use crate::protocol::{Capture, Image, Outcome, denials};
 use crate::sandbox::ProcessStatus;
 
@@ -95,8 +96,10 @@ impl RunnerReply {
             ));
         }
         let unreadable = |error| format!("the result cannot be read: {error}");
-        let mut reply: Self = serde_json::from_str(&text).map_err(unreadable)?;
-        if let Some(result) = json::member(&text, "result").map_err(unreadable)? {
+        let result = json::member(&text, "result").map_err(unreadable)?;
+        let rest = result.map(|result| json::replace_part(&text, result, "null"));
+        let mut reply: Self = serde_json::from_str(rest.as_ref().unwrap_or(&text)).map_err(unreadable)?;
+        if let Some(result) = result {
             // It goes into a line of ours as it is, so it must hold no line break.
             let (compact, depth) = json::compact(result).map_err(unreadable)?;
             if depth > MAX_RESULT_DEPTH {
@@ -155,7 +158,7 @@ fn interpret(mut ended: Ended, output: Decoded, policy: &Policy, spec: &Spec) ->
     let printed = if handler || ended.ending.status != ProcessStatus::Exited(0) { &*stdout } else { "" };
     let errors = [printed, &stderr, raised.as_deref().unwrap_or_default()].map(denials::tail).join("\n");
     let mut outcome = ended.outcome(policy, &errors);
-    if errors.len() > 2 {
+    if error_text::of_refusal(&errors) {
         outcome.denials.extend(spec.visibility(policy).infer(&errors));
     }
     if outcome.error.is_some() {

@@ -101,7 +101,7 @@ impl SessionCall {
         let frame = attempt.encode(packages_changed)?;
         let writes = WriteLog::begin(&attempt.disk);
         interpreter.process.listen(&attempt.request.output);
-        let concluded = interpreter.process.answer(attempt.watch(), &frame).await?;
+        let concluded = interpreter.process.answer(attempt.watch(), &frame, attempt.request.params()).await?;
         let has_ended_alone = interpreter.process.has_ended() && !concluded.session_has_ended;
         let mut answer = self.read(&mut attempt, concluded, writes).await;
 

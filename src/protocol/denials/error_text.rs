@@ -84,6 +84,11 @@ pub fn of_missing_feature(output: &str) -> bool {
     signs_in(output)(&["function not implemented", "operation not supported", "family not supported"])
 }
 
+/// Whether it names any error of a file or of the network that a sandbox can cause.
+pub fn of_refusal(output: &str) -> bool {
+    files(output).next().is_some() || of_network(output)
+}
+
 pub fn of_network(output: &str) -> bool {
     signs_in(output)(NO_NETWORK)
 }

@@ -72,7 +72,7 @@ impl History {
     }
 
     fn take_pending(&self) -> Vec<Record> {
-        // The engine's thread must not wait for the sort.
+        // An event loop must not wait for the sort.
         let pending = std::mem::take(&mut *self.pending.lock());
         pending.into_records()
     }
