@@ -22,7 +22,7 @@ use super::init::layout::TreeLayout;
 use super::init::template::TemplateLink;
 use super::init::{self, Inheritance, Mounts};
 use super::late_views;
-use super::plan::{Metering, NestedPlan, Plan, TemplatePlan, USER_ID};
+use super::plan::{Metering, NestedPlan, Plan, TemplatePlan};
 use super::prepared::PreparedRoots;
 use super::protocol::SandboxReport;
 use super::views::{OpenViews, Views, map_ids};
@@ -150,7 +150,7 @@ impl LaunchLoop {
             }
         };
         let (uid, gid) = payload_ids(plan);
-        child.release(control, &[(USER_ID, uid)], &[(USER_ID, gid)])
+        child.release(control, &[(plan.user_id(), uid)], &[(plan.user_id(), gid)])
     }
 
     fn forward(

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// The uid and gid that a payload sees as its own.
+/// The uid and gid that a payload usually sees as its own.
 pub const USER_ID: u32 = 1000;
 
 /// Everything about a sandbox that does not depend on the code it will run.
@@ -35,6 +35,8 @@ pub struct Plan {
     pub draft: Option<DraftMount>,
     /// Have init rename the folders that an overlay would refuse to.
     pub renames_folders: bool,
+    /// The payload sees itself as uid 0. It has no capability, and what would need one to change ids seems to succeed.
+    pub is_uid_zero: bool,
 }
 
 /// Where to get the views of a draft.
@@ -199,6 +201,11 @@ impl Plan {
             draft: None,
             ..*self
         }
+    }
+
+    /// The uid and gid that the payload sees as its own.
+    pub fn user_id(&self) -> u32 {
+        if self.is_uid_zero { 0 } else { USER_ID }
     }
 
     /// The limit on tasks, with room for our own.

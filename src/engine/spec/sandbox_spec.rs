@@ -124,6 +124,7 @@ impl Spec {
                 host_id: machine.host_id,
                 is_session: false,
                 draft: None,
+                is_uid_zero: false,
                 renames_folders: policy
                     .mounts
                     .iter()
@@ -141,6 +142,12 @@ impl Spec {
         let tree = if is_writable { &image.writable_tree } else { &runtimes.tree };
         let mut spec = Self::new(machine, caller, policy, tree.clone());
         runtimes.add_image_variables(&mut spec.command.env);
+        if is_writable {
+            spec.plan.is_uid_zero = true;
+            spec.plan.renames_folders = true;
+            let variables = [("USER", "root"), ("LOGNAME", "root"), ("DEBIAN_FRONTEND", "noninteractive")];
+            spec.command.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
+        }
         spec.image = Some(HeldImage(runtimes.clone()));
         spec
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::sandbox_spec::Spec;
-use crate::languages::{GUEST_DIR, Manager, Tree};
+use crate::languages::{GUEST_DIR, Manager, OWN_DIR, Tree};
 use crate::packages::preloads;
 use crate::paths::is_system_path;
 use crate::policy::Policy;
@@ -18,35 +18,36 @@ pub fn template_plan(spec: &Spec, policy: &Policy, base: &Tree, with_imports: bo
         spec.image_variables().filter(|(_, value)| value.contains('/') || value.starts_with('.'));
     let mut names = policy.env.keys().map(|name| &*name.0).chain(from_image.map(|(name, _)| name));
     let steers_start = names.any(|name| name.starts_with("LD_") || forking.steers_start(name));
-    if !policy.filesystem.root.is_read_only() {
-        return None;
-    }
-    if steers_start || !policy.syscalls.deny.is_empty() || !policy.syscalls.allow.is_empty() {
+    let has_own_rules = !policy.syscalls.deny.is_empty() || !policy.syscalls.allow.is_empty();
+    if steers_start || has_own_rules || spec.plan.is_uid_zero {
         return None;
     }
     let packages = if with_imports { Some(manager_of_preloads(spec, policy)?.place()) } else { None };
 
-    let is_shared = |path: &Path| {
-        let is_of_system = match spec.image {
-            Some(_) => path.starts_with(GUEST_DIR),
-            None => base.contains_key(path.as_os_str()) || is_system_path(path),
-        };
-        is_of_system
+    let image = spec.image.as_ref().map(|image| &image.0);
+    let base = image.map_or(base, |image| &image.tree);
+    let is_of_system = |path: &Path, entry: &Entry| match (image, entry) {
+        (None, _) => is_system_path(path),
+        (Some(image), Entry::Bind(bind)) => {
+            Path::new(&bind.source).starts_with(image.root.id()) || path.starts_with(GUEST_DIR)
+        }
+        // A folder of the image may have been rebuilt from its entries, to make room for a view.
+        (Some(_), other) => matches!(other, Entry::Symlink(_)) && !path.starts_with(OWN_DIR),
+    };
+    let is_shared = |path: &Path, entry: &Entry| {
+        base.contains_key(path.as_os_str())
             || path.starts_with("/sys")
+            || is_of_system(path, entry)
             || packages.as_ref().is_some_and(|packages| path == packages.as_str())
     };
     let is_read_only = |entry: &Entry| !matches!(entry, Entry::Bind(bind) if bind.access != Access::Read);
     let entries =
-        spec.plan.tree.iter().filter(|(path, entry)| is_shared(path.as_ref()) && is_read_only(entry));
-    let mut tree = spec.image.as_ref().map_or_else(Tree::new, |image| image.0.tree.clone());
-    tree.extend(entries.map(|(path, entry)| (path.clone(), entry.clone())));
+        spec.plan.tree.iter().filter(|(path, entry)| is_shared(path.as_ref(), entry) && is_read_only(entry));
+    let mut tree: Tree = entries.map(|(path, entry)| (path.clone(), entry.clone())).collect();
     // An import may note the current folder, so the template has an empty one of the same name.
     let cwd = &spec.command.cwd;
     if !tree.keys().any(|path| Path::new(cwd).starts_with(path)) {
         tree.insert(cwd.clone(), Entry::Scratch);
-    }
-    if let Some(image) = &spec.image {
-        image.0.make_room_in_image(&mut tree).ok()?;
     }
     Some(TemplatePlan {
         plan: Plan { tree, service: None, install_port: None, ..spec.plan.terms() },

@@ -17,6 +17,7 @@ mod payload;
 mod processes;
 mod renames;
 mod root;
+mod set_id;
 mod sockets;
 mod spawner;
 mod stdin;
@@ -39,7 +40,7 @@ use self::namespaces::enter_namespaces;
 use self::template::TemplateLink;
 use super::confinement::{Confinement, follow};
 use super::failure::{During, SetupFailure, Step};
-use super::plan::{Metering, Plan, USER_ID};
+use super::plan::{Metering, Plan};
 use super::protocol::SandboxReport;
 use super::views::{OpenViews, Views};
 use super::wire;
@@ -98,7 +99,7 @@ fn run(
     Inheritance { control, mapped, timer, mut pipes, mounts, confinement, template }: Inheritance,
 ) -> Result<(), SetupFailure> {
     enter_namespaces()?;
-    become_user(mapped)?;
+    become_user(plan, mapped)?;
     let root::Root { writable, meminfo } = match mounts {
         Mounts::Host(Some(views)) => root::build(plan, views, true)?,
         Mounts::Host(None) => root::build(plan, Views::default().open_all(plan)?, true)?,
@@ -173,12 +174,12 @@ pub fn await_mapping(mapped: OwnedFd) -> nix::Result<()> {
     if read(&mapped, &mut [0])? == 0 { Err(Errno::ECANCELED) } else { Ok(()) }
 }
 
-fn become_user(mapped: OwnedFd) -> Result<(), SetupFailure> {
-    let uid = Uid::from_raw(USER_ID);
-    let gid = Gid::from_raw(USER_ID);
+fn become_user(plan: &Plan, mapped: OwnedFd) -> Result<(), SetupFailure> {
+    let uid = Uid::from_raw(plan.user_id());
+    let gid = Gid::from_raw(plan.user_id());
     let switch = || {
         await_mapping(mapped)?;
-        // Under root this is where we stop being host uid 0. Capabilities stay, as uid 0 is not mapped here.
+        // Under root this is where we stop being host uid 0. Capabilities stay, as the host's root is not mapped here.
         setresgid(gid, gid, gid)?;
         setresuid(uid, uid, uid)?;
         // Both come last, since a change of uid resets them.

@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use super::meter::Watchdog;
 use super::network::Connects;
 use super::renames::{Renames, Renaming};
-use super::trace;
+use super::{set_id, trace};
 use crate::sandbox::protocol::{Ending, PathRefusal, SyscallRefusal};
 use crate::sandbox::seccomp::{Action, SyscallTable};
 use crate::sys::{process, seccomp};
@@ -108,6 +108,10 @@ impl<'a> Notifier<'a> {
                     }
                     Ok(())
                 }
+            },
+            Action::DropSetId => match set_id::change_mode(call, name) {
+                Ok(()) => return seccomp::answer_done(self.as_fd(), call.id),
+                failed => failed,
             },
             Action::GiveMemfd => match self.give_memfd(call, meter) {
                 Ok(()) => return Ok(()),

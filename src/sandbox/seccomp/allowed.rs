@@ -90,5 +90,5 @@ pub const INIT: SyscallRule = allow("init reports, reaps, reads /proc and answer
     "process_vm_readv", "setpriority", "sched_getaffinity", "getrandom", "uname", "futex", "socket", "bind",
     "listen", "connect", "setsockopt", "restart_syscall", "sysinfo", "process_vm_writev", "pwrite64", "flistxattr",
     "inotify_init1", "inotify_add_watch", "pidfd_getfd", "getsockopt",
-    "openat2", "fstatfs", "renameat", "renameat2", "mkdirat", "linkat", "unlinkat", "fchmod",
+    "openat2", "fstatfs", "renameat", "renameat2", "mkdirat", "linkat", "unlinkat", "fchmod", "fchmodat",
 ]);

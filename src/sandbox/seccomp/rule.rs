@@ -23,6 +23,8 @@ pub enum Action {
     TracePath,
     /// Init renames a folder that an overlay would refuse to, and lets any other call go on.
     RenameFolder,
+    /// Init changes the file's mode, less the setuid and setgid bits.
+    DropSetId,
     /// Init asks the engine about the destination.
     AskEngine,
 }

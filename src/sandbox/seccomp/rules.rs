@@ -88,6 +88,16 @@ const SET_ID: u32 = libc::S_ISUID | libc::S_ISGID;
 const CREATES: u32 = (libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY)) as u32;
 const LEAVES_SET_ID: &str = "a setuid or setgid file would keep its power on the host";
 
+/// For a payload that is uid 0 with no capability. Package managers make these calls, and do not check what came of them.
+#[rustfmt::skip]
+pub const UID_ZERO: &[SyscallRule] = &[
+    rule(&["chown", "fchown", "lchown", "fchownat"], &[], Return(0), "every file belongs to the run's one user"),
+    rule(&["setuid", "setgid", "setreuid", "setregid", "setresuid", "setresgid", "setgroups", "capset"], &[],
+        Return(0), "the run has one user, and no capability to give up"),
+    rule(&["chmod", "fchmod"], &[HasAny(1, SET_ID)], Action::DropSetId, LEAVES_SET_ID),
+    rule(&["fchmodat", "fchmodat2"], &[HasAny(2, SET_ID)], Action::DropSetId, LEAVES_SET_ID),
+];
+
 const INTERNET: Test = In(0, ALL, &[libc::AF_INET as u32, libc::AF_INET6 as u32]);
 const STREAM_OR_DATAGRAM: Test = In(1, 0xf, &[libc::SOCK_STREAM as u32, libc::SOCK_DGRAM as u32]);
 const TCP_OR_UDP: Test = In(2, ALL, &[0, libc::IPPROTO_TCP as u32, libc::IPPROTO_UDP as u32]);

@@ -26,7 +26,25 @@ impl SyscallTable {
         for name in renames.filter(|_| plan.renames_folders) {
             table.calls.extend(table.arch.number(name).map(|number| (number, vec![&rules::RENAMES])));
         }
+        if plan.is_uid_zero {
+            table.emulate_root(&plan.syscalls);
+        }
         table
+    }
+
+    /// A call that the policy names keeps the policy's rule.
+    pub(super) fn emulate_root(&mut self, overrides: &SyscallOverrides) {
+        let is_named = |name: &str| overrides.deny.iter().chain(&overrides.allow).any(|it| it == name);
+        for rule in rules::UID_ZERO {
+            let names = rule.calls.iter().filter(|name| !is_named(name));
+            for number in names.filter_map(|name| self.arch.number(name)) {
+                let rules = self.calls.entry(number).or_default();
+                if rule.when.is_empty() {
+                    rules.clear();
+                }
+                rules.insert(0, rule);
+            }
+        }
     }
 
     /// What a payload may do at most, so that its own filter decides. What would be held here fails.

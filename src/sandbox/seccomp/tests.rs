@@ -45,12 +45,15 @@ fn action(table: &SyscallTable, name: &str, args: [u64; 6]) -> Action {
 }
 
 /// Tables that between them have every kind of rule.
-fn varied_tables(arch: Arch) -> [SyscallTable; 3] {
+fn varied_tables(arch: Arch) -> [SyscallTable; 4] {
     let allow = vec!["ptrace".to_owned()];
     // Denying every third call makes a program long enough to need bridged jumps.
     let deny = (0..460).step_by(3).filter_map(|number| arch.name(number)).map(String::from).collect();
+    let mut as_root = default_table(arch);
+    as_root.emulate_root(&SyscallOverrides::default());
     [
         default_table(arch),
+        as_root,
         SyscallTable::build(arch, &SyscallOverrides { allow: allow.clone(), deny }, Metering::Watchdog, true),
         SyscallTable::build(arch, &SyscallOverrides { allow, deny: Vec::new() }, Metering::Cgroup, false),
     ]

@@ -2,6 +2,7 @@
 
 mod pulls;
 mod runs;
+mod writable;
 
 use super::*;
 

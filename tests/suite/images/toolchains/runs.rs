@@ -17,6 +17,10 @@ fn a_run_has_every_wall_and_the_images_python_on_each_kind_of_start() {
         home.config("");
         check_walls(&home, start, ON_DEBIAN, |run| assert_eq!(run.python(WHICH), json!([VERSION, true])));
     }
+    // The image lacks this view's place, so its /etc is rebuilt, for the template too.
+    home.config("");
+    home.start_as(Start::Forked, &format!("{ON_DEBIAN}\nfilesystem.read = ['/etc/ssl/openssl.cnf']"));
+    assert_eq!(Started::on(Start::Forked, &home, home.daemon()).python(WHICH), json!([VERSION, true]));
     // The host's runs load bytecode from there, so an image's Python must not have written any.
     let cache = home.state().join("cache");
     let find =
