@@ -1,5 +1,6 @@
-//! Path arithmetic that touches no file.
+//! Path arithmetic, and the mount points within a folder.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
@@ -61,6 +62,31 @@ pub const SYSTEM_FOLDERS: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32"
 
 pub fn is_system_path(path: &Path) -> bool {
     SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
+}
+
+/// The type of the file system at each mount point within `folder`.
+///
+/// See proc_pid_mountinfo(5). Of two mounts at one point the later is on top.
+pub fn mounts_inside(folder: &Path) -> std::io::Result<BTreeMap<PathBuf, String>> {
+    let table = std::fs::read("/proc/self/mountinfo")?;
+    let mounts = table.split(|byte| *byte == b'\n').filter_map(|line| {
+        let mut fields = line.split(|byte| *byte == b' ');
+        let point = unescape_mount_point(fields.nth(4)?);
+        let kind = fields.skip_while(|field| *field != b"-").nth(1)?;
+        Some((point, String::from_utf8_lossy(kind).into_owned()))
+    });
+    Ok(mounts.filter(|(point, _)| point != folder && point.starts_with(folder)).collect())
+}
+
+/// The kernel writes blanks and backslashes as three octal digits.
+fn unescape_mount_point(field: &[u8]) -> PathBuf {
+    let mut pieces = field.split(|byte| *byte == b'\\');
+    let mut path = pieces.next().unwrap_or_default().to_vec();
+    for (digits, rest) in pieces.filter_map(|piece| piece.split_first_chunk::<3>()) {
+        path.push(digits.iter().fold(0, |byte, digit| byte << 3 | digit & 7));
+        path.extend(rest);
+    }
+    OsString::from_vec(path).into()
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::draft::{Draft, FILES, GIT, WORK, layers_of, now};
 use super::git::{GitSettings, SandboxGit};
 use crate::error::{Context, Error, Result};
+use crate::paths::mounts_inside;
 use crate::sandbox::{DraftLayer, DraftLink, DraftMount, DraftPlan, Owner, start_draft_server};
 use crate::store::fresh_id;
 
@@ -72,6 +73,7 @@ impl DraftKeeper {
         };
         let draft = &kept.draft;
         let action = || format!("mount the draft of {}", draft.folder().display());
+        [draft.folder()].into_iter().chain(draft.git_folder()).try_for_each(refuse_inner_mounts)?;
         let lock = draft.use_lock()?;
         let is_alone = lock.try_lock().is_ok();
         lock.lock_shared().cannot(action)?;
@@ -112,6 +114,15 @@ impl DraftKeeper {
             DraftUse { notice, _lock: lock },
         ))
     }
+}
+
+/// An overlay would show what lies beneath a mount, and for an ordinary user the kernel refuses to make one.
+fn refuse_inner_mounts(folder: &Path) -> Result<()> {
+    let mut mounts = mounts_inside(folder).cannot(|| "list the host's mounts")?;
+    let Some((point, _)) = mounts.pop_first() else { return Ok(()) };
+    let error =
+        format!("cannot keep a draft of `{}`: {} is a mount point", folder.display(), point.display());
+    Err(Error::new(error).hint("use --review in a folder without one, or --here alone"))
 }
 
 fn mount(draft: &Draft, host_id: Option<u32>) -> io::Result<DraftLink> {

@@ -134,7 +134,6 @@ pub fn add(
     for view in views.iter().filter(|view| view.access == Access::Discard) {
         copied.extend(mounts::add(tree, view, budget)?);
     }
-    views.iter().filter(|view| view.access == Access::Draft).try_for_each(mounts::refuse_in_draft)?;
     pin_parents(tree);
 
     let sources = tree.values().filter_map(|entry| match entry {

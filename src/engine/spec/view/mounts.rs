@@ -5,15 +5,14 @@
 //! mount hides. There the folders on the way to the mount are rebuilt from their entries.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fs::Metadata;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use super::host_path::HostView;
 use super::tree::enclosing;
 use crate::error::{Context, Error, Result};
 use crate::languages::Tree;
+use crate::paths::mounts_inside;
 use crate::sandbox::{Access, Entry};
 
 /// Each entry of a rebuilt folder takes a mount or a copy.
@@ -31,7 +30,7 @@ type Mounts = BTreeMap<PathBuf, String>;
 
 /// Adds the mounts inside `view`, after its masks. Files of up to `budget` bytes in all are copied, and returned.
 pub fn add(tree: &mut Tree, view: &HostView, mut budget: u64) -> Result<Vec<PathBuf>> {
-    let mounts = mounts_inside(&view.source)?;
+    let mounts = shown_mounts(&view.source)?;
     let is_visible = tree.get(view.inside.as_os_str()) == Some(&view.entry(&view.source, Access::Discard));
     if mounts.is_empty() || !is_visible {
         return Ok(Vec::new());
@@ -80,14 +79,6 @@ pub fn add(tree: &mut Tree, view: &HostView, mut budget: u64) -> Result<Vec<Path
     Ok(copied)
 }
 
-/// A draft is one overlay, which would show what lies beneath a mount.
-pub fn refuse_in_draft(view: &HostView) -> Result<()> {
-    let Some((point, _)) = mounts_inside(&view.source)?.pop_first() else { return Ok(()) };
-    let error =
-        format!("cannot keep a draft of `{}`: {} is a mount point", view.given.display(), point.display());
-    Err(Error::new(error).hint("use --review in a folder without one, or --here alone"))
-}
-
 /// The entries of each folder that has a mount inside, but for such folders and what `tree` has already.
 fn entries_on_the_way(tree: &Tree, view: &HostView, mounts: &Mounts) -> Result<Vec<(PathBuf, Metadata)>> {
     let has_mount_inside =
@@ -122,17 +113,9 @@ fn with_metadata(path: PathBuf) -> Option<(PathBuf, Metadata)> {
     path.symlink_metadata().ok().map(|metadata| (path, metadata))
 }
 
-/// See proc_pid_mountinfo(5). Of two mounts at one point the later is on top.
-fn mounts_inside(folder: &Path) -> Result<Mounts> {
-    let table = std::fs::read("/proc/self/mountinfo").cannot(|| "list the host's mounts")?;
-    let mounts = table.split(|byte| *byte == b'\n').filter_map(|line| {
-        let mut fields = line.split(|byte| *byte == b' ');
-        let point = unescape(fields.nth(4)?);
-        let kind = fields.skip_while(|field| *field != b"-").nth(1)?;
-        Some((point, String::from_utf8_lossy(kind).into_owned()))
-    });
-    let mut mounts: Mounts =
-        mounts.filter(|(point, _)| point != folder && point.starts_with(folder)).collect();
+/// Without those that lie in one of the kernel's file systems.
+fn shown_mounts(folder: &Path) -> Result<Mounts> {
+    let mut mounts = mounts_inside(folder).cannot(|| "list the host's mounts")?;
     let empty: Vec<PathBuf> = mounts
         .iter()
         .filter(|(_, kind)| KERNEL_FILE_SYSTEMS.contains(&kind.as_str()))
@@ -140,15 +123,4 @@ fn mounts_inside(folder: &Path) -> Result<Mounts> {
         .collect();
     mounts.retain(|point, _| !point.ancestors().skip(1).any(|above| empty.iter().any(|top| top == above)));
     Ok(mounts)
-}
-
-/// The kernel writes blanks and backslashes as three octal digits.
-fn unescape(field: &[u8]) -> PathBuf {
-    let mut pieces = field.split(|byte| *byte == b'\\');
-    let mut path = pieces.next().unwrap_or_default().to_vec();
-    for (digits, rest) in pieces.filter_map(|piece| piece.split_first_chunk::<3>()) {
-        path.push(digits.iter().fold(0, |byte, digit| byte << 3 | digit & 7));
-        path.extend(rest);
-    }
-    OsString::from_vec(path).into()
 }
