@@ -71,8 +71,8 @@ mod checkout {
         }
 
         fn with_wheel(self) -> Self {
-            let mut pip = Command::new(places::installed("python/bin/pip"));
-            stdout_of(pip.args(["--python", &self.python(), "install", "--no-index"]).arg(wheel()));
+            let install = ["pip", "install", "--no-index", "--no-cache", "--python", &self.python()];
+            stdout_of(Command::new(places::installed("bin/uv")).args(install).arg(wheel()));
             self
         }
 
@@ -119,28 +119,6 @@ mod checkout {
     }
 
     #[test]
-    fn it_installs_from_a_git_url_on_the_newest_python() {
-        let venv = Venv::new("python3.14");
-        // A clone's files are newer than any build, so Cargo's records are dated ahead to save a second compile.
-        // tests/suite/install.rs shows that a clone compiles.
-        let script = r#"
-            cargo build --locked --bins
-            touch -d tomorrow "$CARGO_TARGET_DIR"/debug/.fingerprint/sandboxd-*/dep-*
-            mkdir "$1/repository"
-            git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents -t "$1/repository"
-            cd "$1/repository"
-            git init -q && git add -A && git -c user.name=test -c user.email=test@localhost commit -qm source
-            MATURIN_PEP517_ARGS='--profile dev --compression-method stored' \
-                "$SANDBOXD_PIP" --python ../venv/bin/python install --no-cache-dir "git+file://$PWD"
-            rm -rf "$PWD""#;
-        with_built_target(
-            &script.replace("$SANDBOXD_PIP", &places::installed("python/bin/pip")),
-            venv.0.path("").as_ref(),
-        );
-        venv.run(&[&venv.test_file("test_docs.py")]);
-    }
-
-    #[test]
     fn deepagents_passes_its_suite_and_recipe() {
         assert_pytest("test_deepagents.py", ASYNCIO, "82 passed, 7 xfailed");
     }
@@ -158,5 +136,30 @@ mod checkout {
     #[test]
     fn the_other_recipes_work() {
         assert_pytest("test_other_recipes.py", &[], "2 passed");
+    }
+
+    /// pip downloads maturin.
+    mod online {
+        use super::*;
+
+        #[test]
+        fn pip_installs_it_from_a_git_url_on_the_newest_python() {
+            let venv = Venv::new("python3.14");
+            // A clone's files are newer than any build, so Cargo's records are dated ahead to save a second compile.
+            // tests/suite/install.rs shows that a clone compiles.
+            let script = r#"
+                cargo build --locked --bins
+                touch -d tomorrow "$CARGO_TARGET_DIR"/debug/.fingerprint/sandboxd-*/dep-*
+                mkdir "$1/repository"
+                git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents -t "$1/repository"
+                cd "$1/repository"
+                git init -q && git add -A && git -c user.name=test -c user.email=test@localhost commit -qm source
+                "$1/venv/bin/python" -m ensurepip
+                TMPDIR=$CARGO_TARGET_DIR MATURIN_PEP517_ARGS='--profile dev --compression-method stored' \
+                    "$1/venv/bin/python" -m pip install --no-cache-dir "git+file://$PWD"
+                rm -rf "$PWD""#;
+            with_built_target(script, venv.0.path("").as_ref());
+            venv.run(&[&venv.test_file("test_docs.py")]);
+        }
     }
 }
