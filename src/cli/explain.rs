@@ -62,7 +62,7 @@ fn further_denials(
     let (writes, reads): (Vec<_>, Vec<_>) = trace.paths.iter().partition(|refusal| refusal.write);
     let traced = writes
         .into_iter()
-        .chain(reads)
+        .chain(reads.into_iter().filter(|read| !visibility.is_of_images_system(read.path.as_ref())))
         .filter_map(|refusal| Some(visibility.traced(refusal, &host_path(refusal)?)));
     let mut found: Vec<Denial> = traced.chain(visibility.infer_knowing(complaints, Path::exists)).collect();
     if !outcome.denials.iter().any(|denial| denial.kind == DenialKind::Limit) {
@@ -99,6 +99,9 @@ fn program_hint(program: &Path, visibility: &Visibility) -> Option<String> {
         return None;
     }
     let found = std::path::absolute(on_search_path(program)?).ok()?;
+    if visibility.is_of_images_system(&found) {
+        return Some("the image does not have it, and the host's programs are not shown on an image".into());
+    }
     let word = shell_word(&found.to_string_lossy());
     Some(match visibility.shows(&found) {
         true => format!("the sandbox has a PATH of its own; run the program by its path, `{word}`"),

@@ -23,9 +23,12 @@ pub async fn run(parts: &Parts, call: &mut Call<'_>, request: &Request) -> Resul
     let toolchain = request.dialect.toolchain;
     let is_install = matches!(request.task, Task::Install(_));
     let wait = BuildWait::new(request.progress.clone());
+    let caller = call.caller;
     let build_caches =
         parts.planner.build_caches.build(call.settings.config.min_free_disk, &wait, |owner, cache| {
-            owner == toolchain || request.dialect == &SHELL && !is_install && cache.is_used_by(&request.code)
+            let is_used = owner == toolchain
+                || request.dialect == &SHELL && !is_install && cache.is_used_by(&request.code);
+            is_used && !parts.uses_image(caller, &request.terms)
         });
     let demand = Demand { bytes: request.size(), session: request.session.clone() };
     let (mut grant, _slot) = call.admit(&request.terms, demand, build_caches).await?;

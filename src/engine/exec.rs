@@ -62,10 +62,12 @@ pub async fn run(
     let toolchain = exec.sources.as_ref().map(toolchain_of).transpose()?;
     let files = exec.sources.as_ref().map(Sources::packed).unwrap_or_default();
     let wait = BuildWait::default();
+    let calling = call.caller;
     let build_caches = planner.build_caches.build(call.settings.config.min_free_disk, &wait, |owner, _| {
         let commands = owner.discovery().map_or(&[][..], |discovery| discovery.commands());
-        Some(owner) == toolchain
-            || exec.argv.first().is_some_and(|program| commands.iter().any(|it| program == it))
+        let is_used = Some(owner) == toolchain
+            || exec.argv.first().is_some_and(|program| commands.iter().any(|it| program == it));
+        is_used && !parts.uses_image(calling, &Terms::default())
     });
     let demand = Demand { bytes: files.len(), session: None };
     let (mut grant, _slot) = call.admit(&Terms::default(), demand, build_caches).await?;

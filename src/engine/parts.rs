@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::admission::{Admission, Call, Grant, Recorder, Settings};
+use super::admission::{Admission, Call, Caller, Grant, Recorder, Settings};
 use super::confined_servers::confiner;
 use super::installs::{Installer, Installs};
 use super::planner::Planner;
@@ -21,7 +21,7 @@ use crate::config::HostSize;
 use crate::error::Result;
 use crate::images::ImageStore;
 use crate::packages::Cache;
-use crate::protocol::Failure;
+use crate::protocol::{Failure, Terms};
 use crate::store::Store;
 
 /// By then a client's first calls are over.
@@ -112,6 +112,11 @@ impl Parts {
         self.admission.reload(prepare(settings));
         self.pool.clear();
         Ok(())
+    }
+
+    /// Whether these terms come to a policy with an image, which has no use for the host's build caches.
+    pub fn uses_image(&self, caller: &Caller, terms: &Terms) -> bool {
+        self.admission.grant(caller, terms).is_ok_and(|grant| grant.policy.image.is_some())
     }
 
     /// Takes a sandbox for the call, and notes in its record what kind of start that was.

@@ -8,6 +8,7 @@
 //! history.db                     one record a run; the newest may wait in history.spool
 //! skills/CALLER/NAME             what `save_skill` kept
 //! drafts/ID                      the changes that `--review` keeps for one folder
+//! images/                        root file systems; see `images/store.rs`
 //! tokens/HASH                    the name of a token for HTTP; `http-token` has the first in the clear
 //! daemon.sock                    a link to the socket of the user's daemon
 //! damaged/TIME-RANDOM            something that could not be read, kept for the operator

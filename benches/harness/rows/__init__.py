@@ -12,6 +12,7 @@ from . import (
     commands,
     extremes,
     growth,
+    images,
     network,
     overhead,
     packages,
@@ -53,6 +54,7 @@ GROUPS: dict[str, list[Row]] = {
     "sessions": [sessions.session, sessions.session_start, sessions.session_crowd],
     "state": [state.big_copy, state.http_files, state.many_files],
     "projects": [projects.big_project, projects.draft_build],
+    "images": [images.image_call],
     "callers": [callers.callers],
     "tools": [tools.tool_list, tools.tool_search, tools.tool_call, tools.tool_import, tools.tool_context],
 }

@@ -86,6 +86,11 @@ impl Visibility {
         !matches!(place, Place::Outside | Place::Scratch | Place::Image | Place::Hidden | Place::Secret)
     }
 
+    /// Whether the run has an image's programs or settings at `path`, for which the host's would be no stand-in.
+    pub fn is_of_images_system(&self, path: &Path) -> bool {
+        self.place(path) == Place::Image && (crate::paths::is_system_path(path) || path.starts_with("/etc"))
+    }
+
     /// The file and network refusals that `output` complains of.
     pub fn infer(&self, output: &str) -> Vec<Denial> {
         self.infer_where(output, |_, place| place == Place::Outside)
@@ -94,8 +99,7 @@ impl Visibility {
     /// As [`Self::infer`], for one who may ask whether the host has a file that the run missed.
     pub fn infer_knowing(&self, output: &str, host_has: impl Fn(&Path) -> bool) -> Vec<Denial> {
         self.infer_where(output, |path, place| {
-            let is_own =
-                place == Place::Image && !crate::paths::is_system_path(path) && !path.starts_with("/etc");
+            let is_own = place == Place::Image && !self.is_of_images_system(path);
             (is_own || matches!(place, Place::Outside | Place::Scratch)) && host_has(path)
         })
     }
@@ -209,7 +213,7 @@ impl Visibility {
             }
             (Place::Outside, _) if !self.has_image && sensitive::is_of_system_packages(path) => advise(
                 "is not in the sandbox: system packages cannot be installed in a run, which has no root. \
-                 Once they are installed on the host, runs find them in /usr",
+                 Once they are installed on the host, runs find them in /usr. On an image, a run can have a writable root",
             ),
             // A grant would let a run write hooks and config.
             (Place::Readable, Some(repository)) if write => advise(&format!(

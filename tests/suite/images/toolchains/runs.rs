@@ -91,6 +91,10 @@ fn it_has_its_variables_and_views_and_nothing_of_the_hosts_system() {
     let printed = home.bash(&options, "python3 main.py; cat /etc/app/numbers; hello; whoami").ok();
     assert_eq!(printed, "1\n1\nhello there image /home/sandbox\nsandbox\n");
 
+    let missing = home
+        .ctl(&["exec", "--image", "app", "--explain", "--", "gcc"])
+        .fails(127, "the image does not have it");
+    assert!(!missing.stderr.contains("--mount /usr"), "{}", missing.stderr);
     for path in ["/usr/bin/new", "/opt/app/new", "/etc/new", "/srv/new"] {
         let hint = only_denial(&home.bash_under("image = 'app'", &format!("touch {path}")), "file", path);
         assert_has(&hint, "filesystem.root = \"writable\"");
