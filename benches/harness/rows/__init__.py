@@ -23,6 +23,7 @@ from . import (
     sharing,
     state,
     tools,
+    wheel,
 )
 
 Row = Callable[[Lab], Iterable[Line]]
@@ -30,6 +31,7 @@ Row = Callable[[Lab], Iterable[Line]]
 GROUPS: dict[str, list[Row]] = {
     "calls": [calls.python, calls.python_cold, calls.javascript, calls.typescript, calls.shell],
     "routes": [routes.bridge, routes.cli, routes.library, routes.http],
+    "package": [wheel.package_call, wheel.package_start],
     "rates": [rates.python_rate, rates.many_mounts, rates.steady_rate, rates.javascript_rate, sharing.shared_cpu],
     "commands": [commands.exec_daemon, commands.exec_local, commands.go_new, commands.go_again],
     "extremes": [
