@@ -56,4 +56,4 @@ pub use config::Config;
 pub use engine::{Engine, Request, Stream};
 pub use error::{Error, ErrorKind, Result};
 pub use languages::Language;
-pub use protocol::{Denial, DenialKind, Image, Outcome, Verdict};
+pub use protocol::{CaseResult, CaseVerdict, Denial, DenialKind, Image, Outcome, Verdict};

@@ -39,7 +39,7 @@ def go(lab: Lab, source: Source) -> Side:
     return call
 
 
-def _bwrap(lab: Lab) -> list[str | Path]:
+def bwrap_command(lab: Lab) -> list[str | Path]:
     words = ["--unshare-all", "--ro-bind", "/usr", "/usr", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     for path in map(Path, ("/bin", "/lib", "/lib64")):
         if path.is_symlink():
@@ -51,12 +51,12 @@ def _bwrap(lab: Lab) -> list[str | Path]:
 
 def bwrap(lab: Lab, program: Program) -> Side:
     """A command whose words are separated by spaces."""
-    command = _bwrap(lab)
+    command = bwrap_command(lab)
     return lambda: program.run_as([*command, *program.code.split()])
 
 
 def bwrap_bash(lab: Lab, source: Source) -> Side:
-    command = _bwrap(lab)
+    command = bwrap_command(lab)
 
     def call() -> float:
         program = source()

@@ -25,6 +25,10 @@ pub fn main(choice: &EngineChoice, as_json: bool) -> Result<u8> {
     checks.extend(layers);
     let depth = if has_sandbox { trials::Depth::Quick } else { trials::Depth::Listing };
     checks.extend(trials::run(&mut backend, depth)?);
+    checks.extend(trials::inventory(&mut backend)?.languages.into_iter().map(|(name, found)| match found {
+        Ok(program) => Check::new(name, true, program.display().to_string()),
+        Err(error) => Check::of_error(name, Health::Missing, error),
+    }));
     checks.extend(state);
 
     let healthy = is_healthy(&checks);

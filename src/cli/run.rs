@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
@@ -16,11 +17,19 @@ use super::out::Out;
 use super::output::{OUR_FAILURE, note, print, printable};
 use super::script::{MAX_SCRIPT_SIZE, Script};
 use crate::error::{Context, Result};
-use crate::languages::{Language, Toolchain};
+use crate::languages::{Language, Toolchain, dialect_named};
 use crate::protocol::{Outcome, Verdict};
 
-fn language(args: &RunArgs) -> Option<Language> {
-    Language::from_name(args.words.first()?.to_str()?)
+/// Only the engine knows every language, so a bare word that names no file is one too, if code is given.
+fn language(args: &RunArgs) -> Option<&str> {
+    let word = args.words.first()?.to_str()?;
+    let gives_code = |word: &std::ffi::OsString| {
+        ["-c", "-f", "--code", "--file"]
+            .contains(&word.to_string_lossy().split('=').next().unwrap_or_default())
+    };
+    let has_code = args.file.is_some() || args.code.is_some() || args.words.iter().any(gives_code);
+    let is_bare = !word.contains(['/', '.']) && !Path::new(word).is_file();
+    (Language::from_name(word).is_some() || has_code && is_bare && word != "-").then_some(word)
 }
 
 /// Parses all of `sandboxctl`'s arguments. What follows a script is its own, but what follows a language is ours.
@@ -44,7 +53,7 @@ pub fn parse_command_line() -> Control {
     } else if has_language && (!has_code || language(args).is_none()) {
         "a language needs --file FILE or --code CODE"
     } else if !has_language && (has_code || args.params.is_some()) {
-        "--file, --code and --params need a language: js, ts, python or go"
+        "--file, --code and --params need a language, such as python, js or cpp"
     } else {
         return control;
     };
@@ -73,9 +82,9 @@ pub fn main(args: RunArgs, backend: impl FnOnce(&RunArgs) -> Result<Backend>) ->
 fn prepare(
     mut backend: Backend,
     args: &RunArgs,
-    toolchain: &dyn Toolchain,
+    toolchain: Option<&dyn Toolchain>,
 ) -> Result<(Backend, Option<Out>)> {
-    if args.clear_cache {
+    if let Some(toolchain) = toolchain.filter(|_| args.clear_cache) {
         note(super::cache::clear(&mut backend, toolchain.package_manager())?.trim_end());
     }
     let out = args.out.as_ref().map(|folder| Out::begin(&mut backend, folder)).transpose()?;
@@ -85,7 +94,7 @@ fn prepare(
 fn run_script(args: &RunArgs, backend: impl FnOnce(&RunArgs) -> Result<Backend>) -> Result<u8> {
     let script = Script::open(args.words[0].as_ref())?;
     let signals = exec::catch_signals()?;
-    let (mut backend, out) = prepare(backend(args)?, args, script.toolchain)?;
+    let (mut backend, out) = prepare(backend(args)?, args, Some(script.toolchain))?;
     let status = script.run(&mut backend, &signals, args)?;
     // There is no script to pass Ctrl-C to any more.
     SigSet::all().thread_unblock().cannot(|| "unblock signals")?;
@@ -100,11 +109,7 @@ fn read_code(source: impl Read) -> io::Result<String> {
     String::from_utf8(bytes).map_err(io::Error::other)
 }
 
-fn run_code(
-    args: &RunArgs,
-    language: Language,
-    backend: impl FnOnce(&RunArgs) -> Result<Backend>,
-) -> Result<u8> {
+fn run_code(args: &RunArgs, language: &str, backend: impl FnOnce(&RunArgs) -> Result<Backend>) -> Result<u8> {
     let code = match &args.file {
         Some(file) if file.as_os_str() == "-" => read_code(io::stdin()).cannot(|| "read standard input")?,
         Some(file) => File::open(file).and_then(read_code).cannot(|| format!("read {}", file.display()))?,
@@ -118,16 +123,15 @@ fn run_code(
         })
         .transpose()?;
     let params = params.map(|params| params.to_string());
-    let dialect = language.dialect();
-    let (tool, mut arguments) = match dialect.handler_tool {
+    let dialect = dialect_named(language);
+    let (tool, mut arguments) = match dialect.and_then(|dialect| dialect.handler_tool) {
         Some(tool) => (tool, json!({ "code": code, "params": params })),
-        None => (
-            "execute_code",
-            json!({ "language": dialect.names[0], "code": code, "args": Vec::from_iter(params) }),
-        ),
+        None => {
+            ("execute_code", json!({ "language": language, "code": code, "args": Vec::from_iter(params) }))
+        }
     };
     arguments["session"] = json!(args.session);
-    let (mut backend, out) = prepare(backend(args)?, args, dialect.toolchain)?;
+    let (mut backend, out) = prepare(backend(args)?, args, dialect.map(|dialect| dialect.toolchain))?;
     let outcome = backend.call(tool, arguments)?;
     let status = report(&outcome, args.json, args.show_logs)?;
     out.map_or(Ok(()), |out| out.finish(&mut backend, &outcome.images)).map(|()| status)

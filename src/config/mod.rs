@@ -4,6 +4,7 @@ mod agent;
 mod callers;
 mod host;
 mod http;
+mod languages;
 mod overrides;
 mod packages;
 pub mod places;
@@ -21,6 +22,7 @@ pub use agent::BaseUrl;
 pub use callers::{CallerRule, Group, Quota};
 pub use host::HostSize;
 pub use http::{Http, Listen};
+pub use languages::LanguageDefinition;
 pub use overrides::Overrides;
 pub use packages::PackagesConfig;
 pub use servers::{PROJECT_SKILLS, Protocol, Server, ServerAddress, ServerProgram, Servers, read_json};
@@ -55,6 +57,7 @@ pub struct Config {
     pub(crate) socket_group: Option<Group>,
     pub(crate) payload_uid: std::num::NonZeroU32,
     pub(crate) runtimes: RuntimePaths,
+    pub(crate) languages: BTreeMap<String, LanguageDefinition>,
     pub(crate) history: HistoryConfig,
     pub(crate) http: Http,
     pub(crate) callers: BTreeMap<String, CallerRule>,
@@ -125,6 +128,7 @@ impl Default for Config {
             // In a range that neither distributions nor systemd hand out, and that containers map.
             payload_uid: std::num::NonZeroU32::new(65521).expect("not zero"),
             runtimes: RuntimePaths::default(),
+            languages: BTreeMap::new(),
             history: HistoryConfig::default(),
             http: Http::default(),
             callers: BTreeMap::new(),

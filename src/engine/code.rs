@@ -199,6 +199,6 @@ fn show_skill(skill: &SkillRun, grant: &mut Grant) {
     grant.may_park = false;
 }
 
-fn unasked() -> Failure {
+pub fn unasked() -> Failure {
     Failure::new(Verdict::Error, "the code sent a request in its runner's name")
 }

@@ -5,6 +5,7 @@
 //! | Part | Its job |
 //! |---|---|
 //! | `admins`, `images`, `search`, `skills`, `status`, `tool_calls`, `workspace_calls`, `maintenance` | The calls that run no code of the caller's |
+//! | `cases` | A program that is compiled once, and run on many inputs |
 //! | `code`, `exec` | The path of one call: for code, and for a streamed command |
 //! | `sessions` | Sandboxes that last |
 //! | `confined_servers` | Upstream servers in sandboxes |
@@ -20,9 +21,11 @@
 
 mod admins;
 mod admission;
+mod cases;
 mod code;
 mod collected;
 mod confined_servers;
+mod defined_languages;
 mod denials;
 mod disk;
 mod exec;
@@ -55,6 +58,9 @@ mod workspaces;
 #[cfg(feature = "http")]
 pub(crate) use admission::check_workspace_name;
 pub(crate) use admission::{Call, Caller, HttpHooks, Progress, Settings};
+pub(crate) use cases::{Case, Expected, Grading, MatchRule, Matcher};
+#[cfg(feature = "http")]
+pub(crate) use cases::{MAX_WHOLE_OUTPUT, NotRun, SingleReport, SingleRun};
 pub(crate) use collected::{CollectedExec, MAX_COLLECTED};
 pub(crate) use exec::{Attachment, Started};
 pub use facade::Engine;

@@ -11,7 +11,7 @@ use super::toolchains::{BuildCaches, BuildWait, Installed, StartupCaches};
 use super::upstream_tools::UpstreamTools;
 use super::workspaces::Leases;
 use crate::error::Result;
-use crate::languages::{Runner, Toolchain};
+use crate::languages::{DEFINED, Runner, Toolchain};
 use crate::protocol::Failure;
 use crate::sandbox::{Access, Owner};
 
@@ -84,6 +84,10 @@ impl Planner {
                 session.show_build_cache(&mut spec, toolchain, cache.as_deref()).await?;
                 spec.add_runner_files(toolchain);
             }
+        }
+
+        if session.is_some() || toolchain == Some(DEFINED.toolchain) {
+            grant.settings.definitions(&runtimes).show_folders(&mut spec.plan.tree);
         }
 
         let workspace = self.leases.open(grant).await?;

@@ -1,6 +1,7 @@
 //! What a caller asks for.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -9,7 +10,8 @@ use super::admission::Progress;
 use super::live_output::{LiveOutput, Stream};
 use crate::error::{ErrorKind, Result};
 use crate::languages::{
-    Code, Dialect, Language, Mode, Requirement, Runner, RunnerOptions, SHELL, clean_source,
+    Code, DEFINED, Dialect, InstalledLanguage, Language, Mode, Requirement, Runner, RunnerOptions, SHELL,
+    Standalone, clean_source, dialect_named,
 };
 use crate::policy::Span;
 use crate::protocol::{Failure, Terms};
@@ -19,6 +21,8 @@ use crate::protocol::{Failure, Terms};
 pub struct Request {
     pub(crate) task: Task,
     pub(crate) dialect: &'static Dialect,
+    /// For a language that is defined by data, once it has been looked up.
+    pub(crate) defined: Option<Arc<InstalledLanguage>>,
     pub(crate) code: String,
     pub(crate) stdin: String,
     pub(crate) terms: Terms,
@@ -52,6 +56,7 @@ impl Request {
         Self {
             task,
             dialect,
+            defined: None,
             code: clean_source(code),
             stdin: String::new(),
             terms: Terms::default(),
@@ -85,6 +90,11 @@ impl Request {
 
     pub(crate) fn program_in(dialect: &'static Dialect, code: &str, args: Vec<String>) -> Self {
         Self::new(Task::Program { args, cwd: String::new() }, dialect, code)
+    }
+
+    /// In any language that `execute_code` takes. It must pass through [`Engine::find_language`](super::Engine).
+    pub(crate) fn program_named(language: &str, code: &str, args: Vec<String>) -> Self {
+        Self::program_in(dialect_named(language).unwrap_or(&DEFINED), code, args)
     }
 
     /// Runs a shell `command`, in `cwd` if given. The outcome is as for a program.
@@ -172,7 +182,22 @@ impl Request {
             Task::Program { cwd, .. } => (None, cwd.as_str()),
             Task::Install(_) => (None, ""),
         };
-        Code { dialect: self.dialect, text: &self.code, args: self.args(), params, cwd }
+        Code {
+            dialect: self.dialect,
+            defined: self.defined.as_deref(),
+            text: &self.code,
+            args: self.args(),
+            params,
+            cwd,
+        }
+    }
+
+    pub(crate) fn standalone(&self) -> Option<Standalone> {
+        self.dialect.toolchain.standalone(&self.source())
+    }
+
+    pub(crate) fn is_compiled(&self) -> bool {
+        self.standalone().is_some_and(|standalone| standalone.files.is_none())
     }
 
     /// About how many bytes it holds while it waits.

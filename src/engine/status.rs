@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::admission::{Caller, Grant, HttpHooks};
 use super::facade::Engine;
 use crate::error::Result;
-use crate::languages::{Runtime, TOOLCHAINS, managers};
+use crate::languages::{Runtime, TOOLCHAINS, Toolchain, managers};
 use crate::policy::Policy;
 use crate::protocol::{Inventory, RuntimeStatus, Status, Terms, label};
 use crate::store::{History, Record, Store, Tokens, Workspaces};
@@ -17,8 +17,16 @@ pub struct Offer {
     pub policies: Vec<Arc<Policy>>,
     /// By the toolchain's name.
     pub versions: BTreeMap<&'static str, String>,
+    /// The languages that are defined by data, and are installed.
+    pub languages: Vec<String>,
     /// The upstream servers that those policies reach.
     pub servers: Vec<String>,
+}
+
+impl Offer {
+    pub fn has(&self, toolchain: &dyn Toolchain) -> bool {
+        toolchain.discovery().is_none() || self.versions.contains_key(toolchain.name())
+    }
 }
 
 fn describe(found: Result<&Runtime>) -> RuntimeStatus {
@@ -88,6 +96,9 @@ impl Engine {
             inventory.too_old.extend(probed.too_old.map(|program| (name.into(), program)));
             inventory.installers.insert(name.into(), describe(probed.runtime.as_ref().map_err(Clone::clone)));
         }
+        for (name, found) in self.settings().definitions(&runtimes).survey() {
+            inventory.languages.push((name.into(), found.map(|language| language.program)));
+        }
         inventory
     }
 
@@ -107,6 +118,7 @@ impl Engine {
                 .filter(|name| policies.iter().any(|policy| policy.tools.reaches(name)))
                 .collect(),
             policies,
+            languages: settings.definitions(&runtimes).installed().map(String::from).collect(),
             versions: runtimes
                 .available()
                 .map(|(toolchain, it)| (toolchain.name(), it.version.clone()))

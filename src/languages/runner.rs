@@ -1,10 +1,12 @@
 //! What the guest runners share. A runner starts ahead of a request, and waits for its code on a pipe.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use serde::Serialize;
 
 use crate::error::{Error, Result};
+use crate::policy::{EnvName, EnvValue};
 
 /// The named files of the `guest` folder beside the caller, each with its text.
 macro_rules! guest_files {
@@ -34,6 +36,12 @@ pub struct RunnerOptions {
     pub timeout_ms: u64,
     /// Since the session's last call.
     pub packages_changed: bool,
+    /// The call's own variables, for an interpreter that was started without them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<EnvName, EnvValue>,
+    /// It is to run nothing, and to answer with a NUL and then the packed files that it built.
+    #[serde(skip)]
+    pub builds_only: bool,
 }
 
 /// The request of a runner that reads JSON: a header line, the code, then the params.

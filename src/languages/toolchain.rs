@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
+use super::definitions::InstalledLanguage;
 use super::layout::{Tree, Variables};
 use super::package_manager::{Manager, Requirement, identified_by_name};
 use super::probe::Unusable;
@@ -96,6 +97,11 @@ pub trait Toolchain: Sync {
         None
     }
 
+    /// How the code runs without the runner, if it does.
+    fn standalone(&self, _code: &Code) -> Option<Standalone> {
+        None
+    }
+
     /// Lets its code import upstream tools' wrappers, by these names.
     fn add_tool_imports(&self, _imports: &Map<String, Value>, _tree: &mut Tree) {}
 
@@ -106,10 +112,15 @@ pub trait Toolchain: Sync {
     ///
     /// It prints `?PATH` for each file that may be an import, and is answered with a line that has the file's
     /// size, or -1, and then with its bytes. Its last line may be `=` and the JSON of what the script needs.
-    fn scan_command(&self) -> Vec<OsString>;
+    /// Only a toolchain whose dialects have endings is asked, for this and the next.
+    fn scan_command(&self) -> Vec<OsString> {
+        Vec::new()
+    }
 
     /// The command that runs a script's file. Its path and its arguments are added.
-    fn script_command(&self, saves_figures: bool) -> Vec<OsString>;
+    fn script_command(&self, _saves_figures: bool) -> Vec<OsString> {
+        Vec::new()
+    }
 
     /// Changes that command for a sandbox that has upstream tools.
     fn use_tool_imports(&self, _argv: &mut Vec<OsString>) {}
@@ -251,12 +262,24 @@ pub struct RunnerSetup<'a> {
 /// What a runner is to run.
 pub struct Code<'a> {
     pub dialect: &'static Dialect,
+    /// For a language that is defined by data.
+    pub defined: Option<&'a InstalledLanguage>,
     pub text: &'a str,
     pub args: &'a [String],
     /// JSON, for an entry function.
     pub params: Option<&'a str>,
     /// The folder to start in, or nothing.
     pub cwd: &'a str,
+}
+
+/// A program that is started directly, in a sandbox that has its files in `/code`.
+pub struct Standalone {
+    /// The call's arguments are added.
+    pub argv: Vec<OsString>,
+    /// What goes in front of `PATH`.
+    pub search: String,
+    /// Packed. With none, the runner must [build](RunnerOptions::builds_only) them.
+    pub files: Option<Vec<u8>>,
 }
 
 /// Whether `code` has a shell command that puts a process in the background.

@@ -45,6 +45,11 @@ impl Failure {
         self.0.cause.as_ref().map_or(ErrorKind::Other, |cause| cause.kind())
     }
 
+    #[cfg(feature = "http")]
+    pub fn outcome(&self) -> &Outcome {
+        &self.0
+    }
+
     pub fn verdict(&self) -> Verdict {
         self.0.outcome
     }

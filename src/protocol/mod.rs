@@ -1,6 +1,7 @@
 //! Requests, outcomes, denials and a version: all that a client needs in order to talk to an engine.
 
 mod capture;
+mod cases;
 mod check;
 mod control;
 pub mod denials;
@@ -18,6 +19,7 @@ mod tokens;
 mod version;
 
 pub use capture::Capture;
+pub use cases::{CaseResult, CaseVerdict};
 pub use check::{Check, Health};
 pub use control::{
     ControlReply, ControlRequest, LIVE_OUTPUT, RUNNING, SearchDetail, ToolsReply, ToolsRequest, TreeEntry,

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::cases::CaseResult;
 use super::remedy::Remedy;
 use crate::error::{Error, ErrorKind};
 use crate::json;
@@ -53,6 +54,12 @@ pub struct Outcome {
     /// The code ended with some of its processes still running.
     #[serde(skip)]
     pub(crate) left_running: bool,
+    /// How many of `cases` are `ok`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub passed: Option<u64>,
+    /// One for each case of the call, in its order. None if the program does not compile.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cases: Vec<CaseResult>,
     /// Packages that this call added, with their versions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub installed: Vec<String>,
@@ -219,7 +226,7 @@ impl Outcome {
         let logs = self.logs.iter().flatten().map(|line| line.len() + 3);
         let images = self.images.iter().map(|image| image.png.len());
         let result = self.raw_result.iter().map(String::len);
-        streams.chain(logs).chain(images).chain(result).sum()
+        streams.chain(logs).chain(images).chain(result).chain(self.cases.iter().map(CaseResult::size)).sum()
     }
 
     /// Fills in `result`, for a caller in this process.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::Result;
 use crate::sandbox::Metering;
 
 /// Counts and lists are the caller's own, unless it is an admin.
@@ -59,6 +60,8 @@ pub struct Inventory {
     pub installers: BTreeMap<String, RuntimeStatus>,
     /// The toolchains whose build cache is still to be made.
     pub unbuilt: Vec<String>,
+    /// Each language that is defined by data, with its main program on the host.
+    pub languages: Vec<(String, Result<PathBuf>)>,
 }
 
 /// What came of installing a sample package, short of a fault.

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::de::value::{SeqDeserializer, StrDeserializer};
@@ -13,6 +14,7 @@ use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
 
 use crate::error::{Error, Result};
 use crate::json;
+use crate::policy::{EnvName, EnvValue, Size};
 use crate::protocol::Terms;
 
 /// No tool has a tenth of this, and each takes more memory than its text.
@@ -23,6 +25,9 @@ const MAX_LIST_ITEMS: usize = 1 << 18;
 
 /// The size of an argument that is not among [`ArgumentRules::large`].
 const MAX_NAME_BYTES: usize = 64 << 10;
+
+/// A bare number is bytes, and less than this was surely meant as another unit.
+const MIN_MEMORY: Size = Size(1 << 20);
 
 /// How a tool's arguments are read, beyond what their struct says.
 #[derive(Debug, Clone, Copy)]
@@ -35,19 +40,23 @@ pub struct ArgumentRules {
     pub ignored: &'static [&'static str],
     /// Its own arguments that carry data, and so may have any size.
     pub large: &'static [&'static str],
+    /// Its own arguments that a model is not told of, which keeps the list of tools short.
+    pub for_programs: &'static [&'static str],
 }
 
 impl ArgumentRules {
-    /// For a tool that runs code.
-    pub const RUN: Self =
-        Self { shared: &["timeout", "policy", "workspace"], unlisted: &[], ignored: &[], large: &[] };
+    /// For a tool that starts a run.
+    pub const RUN: Self = Self { shared: &["timeout", "policy", "workspace"], ..Self::FILES };
+    /// For one that runs the caller's code.
+    pub const CODE: Self =
+        Self { shared: &["timeout", "policy", "workspace", "memory", "cpu_time", "env"], ..Self::FILES };
     /// For a tool that works on a workspace's files.
     pub const FILES: Self =
-        Self { shared: &["policy", "workspace"], unlisted: &[], ignored: &[], large: &[] };
+        Self { shared: &["policy", "workspace"], unlisted: &[], ignored: &[], large: &[], for_programs: &[] };
     /// For any other tool that acts on one workspace.
     pub const WORKSPACE: Self = Self { unlisted: &["timeout"], ..Self::FILES };
     /// For a tool that needs no workspace.
-    pub const NO_WORKSPACE: Self = Self { shared: &[], unlisted: Self::RUN.shared, ignored: &[], large: &[] };
+    pub const NO_WORKSPACE: Self = Self { shared: &[], unlisted: Self::RUN.shared, ..Self::FILES };
 
     pub const fn with_large(self, large: &'static [&'static str]) -> Self {
         Self { large, ..self }
@@ -63,6 +72,13 @@ pub struct SharedArguments {
     policy: Option<String>,
     /// Name of the /workspace to use
     workspace: Option<String>,
+    /// A lower limit, such as 256MiB
+    memory: Option<String>,
+    /// Seconds
+    #[schemars(with = "Option<f64>")]
+    cpu_time: Option<String>,
+    #[schemars(with = "Option<BTreeMap<String, String>>")]
+    env: Option<JsonText>,
 }
 
 /// Any JSON, as its text. Some clients send an object as a string, which is unwrapped.
@@ -138,10 +154,38 @@ pub fn read<T: DeserializeOwned>(given: &[u8], rules: ArgumentRules) -> Result<(
 
     let own = T::deserialize(StructReader { members: &mut members, rules })?;
     members.retain(|name, _| !rules.ignored.contains(&name.as_str()));
-    let SharedArguments { timeout, policy, workspace } =
+    let SharedArguments { timeout, policy, workspace, memory, cpu_time, env } =
         SharedArguments::deserialize(StructReader { members: &mut members, rules })?;
-    let parse = |text: String| text.parse().map_err(|why| Error::new(format!("`timeout`: {why}")));
-    Ok((own, Terms { timeout: timeout.map(parse).transpose()?, policy, workspace, ..Terms::default() }))
+    let terms = Terms {
+        policy,
+        workspace,
+        timeout: parse("timeout", timeout)?,
+        memory: parse("memory", memory)?,
+        cpu_time: parse("cpu_time", cpu_time)?,
+        env: env.map_or_else(|| Ok(BTreeMap::new()), |env| variables(&env.0))?,
+        ..Terms::default()
+    };
+    if terms.memory.is_some_and(|memory| memory < MIN_MEMORY) {
+        return Err(Error::new(format!("`memory` is under {MIN_MEMORY}; give a unit, as in \"256MiB\"")));
+    }
+    Ok((own, terms))
+}
+
+fn parse<T: FromStr<Err = String>>(name: &str, text: Option<String>) -> Result<Option<T>> {
+    text.map(|text| text.parse()).transpose().map_err(|why| Error::new(format!("`{name}`: {why}")))
+}
+
+fn variables(object: &str) -> Result<BTreeMap<EnvName, EnvValue>> {
+    let mut members = BTreeMap::new();
+    if object != "null" {
+        let wrong = |_| Error::new(format!("`env` must be an object of at most {MAX_ARGUMENTS} variables"));
+        add_members(&mut members, object).map_err(wrong)?;
+    }
+    let read = |(name, value): (String, String)| {
+        let value = scalar(&format!("env.{name:.64}"), &value)?.parse::<EnvValue>()?;
+        Ok((EnvName::try_from(name)?, value))
+    };
+    members.into_iter().map(read).collect()
 }
 
 fn add_members(members: &mut BTreeMap<String, String>, object: &str) -> Result<()> {
@@ -367,14 +411,15 @@ fn is_filler(name: &str, value: &str) -> bool {
         }
         // A number is read as text, and "0" is a name or an input like any other.
         "stdin" | "session" | "workspace" | "path" | "cwd" => is_blank || value == "false",
-        "timeout" | "offset" | "length" | "start_line" | "end_line" => {
+        "timeout" | "memory" | "cpu_time" | "offset" | "length" | "start_line" | "end_line" => {
             is_blank || value == "false" || is_zero(value.trim_matches('"'))
         }
         _ => is_blank || value == "false" || is_zero(value),
     }
 }
 
-fn scalar(name: &str, value: &str) -> Result<String> {
+/// A string or a number, as text.
+pub fn scalar(name: &str, value: &str) -> Result<String> {
     match value.as_bytes()[0] {
         b'"' => serde_json::from_str(value)
             .map_err(|error| Error::new(format!("`{name}` is not valid Unicode: {error}"))),

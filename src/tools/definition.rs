@@ -5,12 +5,12 @@ use futures_util::future::BoxFuture;
 use rmcp::model::ToolAnnotations;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::arguments::{self, ArgumentRules};
 use super::output::{Audience, ToolOutput};
-use crate::engine::{Caller, CollectedExec, Engine, Offer, Request};
-use crate::error::Result;
+use crate::engine::{Caller, CollectedExec, Engine, Grading, Offer, Request};
+use crate::error::{Error, Result};
 use crate::json;
 use crate::protocol::{Outcome, Terms, Verdict};
 
@@ -30,6 +30,9 @@ pub trait Tool: Sync + 'static {
     fn name(&self) -> &'static str;
 
     fn description(&self, offer: &Offer) -> String;
+
+    /// Adds what depends on the offer to the schemas of its arguments.
+    fn complete_schema(&self, _properties: &mut Map<String, Value>, _offer: &Offer) {}
 
     fn annotations(&self, offer: &Offer) -> ToolAnnotations;
 
@@ -72,6 +75,8 @@ pub enum Dispatch {
     Done(ToolOutput),
     /// The engine is to run this.
     Run(Box<Request>),
+    /// The engine is to run this on each of its cases.
+    Grade(Box<Grading>),
     /// The engine is to run this command.
     Exec(Box<CollectedExec>),
 }
@@ -124,6 +129,7 @@ pub trait DynTool: Sync {
     fn description(&self, offer: &Offer) -> String;
     fn annotations(&self, offer: &Offer) -> ToolAnnotations;
     fn schema(&self, generator: &mut SchemaGenerator) -> Schema;
+    fn complete_schema(&self, properties: &mut Map<String, Value>, offer: &Offer);
     /// `given` is a JSON object, or empty.
     fn start<'a>(&'static self, given: Bytes, context: ToolContext<'a>) -> BoxFuture<'a, Result<Dispatch>>;
 }
@@ -161,6 +167,10 @@ impl<T: Tool> DynTool for T {
         T::Arguments::json_schema(generator)
     }
 
+    fn complete_schema(&self, properties: &mut Map<String, Value>, offer: &Offer) {
+        Tool::complete_schema(self, properties, offer);
+    }
+
     fn start<'a>(&'static self, given: Bytes, context: ToolContext<'a>) -> BoxFuture<'a, Result<Dispatch>> {
         Box::pin(async move {
             let text = given.clone();
@@ -171,7 +181,12 @@ impl<T: Tool> DynTool for T {
             let (prepared, terms) = json::offload(given.len(), read).await?;
             // Dropping the last copy lets the connection's next request in, so it must happen on this thread.
             drop(given);
-            self.run(prepared, terms, context).await
+            match self.run(prepared, terms, context).await? {
+                Dispatch::Run(request) if request.session.is_some() && request.terms.cpu_time.is_some() => {
+                    Err(Error::new("`cpu_time` cannot be used in a session, whose processes share one limit"))
+                }
+                dispatch => Ok(dispatch),
+            }
         })
     }
 }

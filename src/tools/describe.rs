@@ -11,26 +11,37 @@ use crate::languages::{Language, WORKSPACE};
 use crate::policy::{Policy, WorkspaceMode, Writes};
 use crate::protocol::Terms;
 
-/// In code mode the list is longer, so what the tools that run code share is said of the first one only.
-pub fn describe_all(tools: &[&dyn DynTool], offer: &Offer, pinned: &Terms) -> Vec<rmcp::model::Tool> {
+/// In code mode the list is longer, so what the tools that run code share is said of the first one only. A list that
+/// `is_brief` leaves out the arguments that few models need.
+pub fn describe_all(
+    tools: &[&dyn DynTool],
+    offer: &Offer,
+    pinned: &Terms,
+    is_brief: bool,
+) -> Vec<rmcp::model::Tool> {
     let mut generator =
         SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true).into_generator();
-    let shared = shared_properties(&mut generator, offer, pinned);
+    let mut shared = shared_properties(&mut generator, offer, pinned);
     let is_code_mode = tools.iter().any(|tool| tool.category() == Category::CodeMode);
     let mut described = Vec::new();
     for (place, tool) in tools.iter().enumerate() {
-        let refers_to_first =
-            is_code_mode && place > 0 && tools[0].argument_rules().shared == ArgumentRules::RUN.shared;
+        let refers_to_first = is_code_mode && place > 0 && tools[0].category() == Category::RunsCode;
 
         let mut schema = tool.schema(&mut generator);
         let required = schema.remove("required").unwrap_or(json!([]));
         let mut properties = plain_properties(schema);
-        for name in tool.argument_rules().shared {
-            let Some(mut property) = shared.get(*name).cloned() else { continue };
-            if refers_to_first && let Value::Object(keywords) = &mut property {
+        tool.complete_schema(&mut properties, offer);
+        let rules = tool.argument_rules();
+        properties.retain(|name, _| !is_brief || !rules.for_programs.contains(&name.as_str()));
+        for name in rules.shared {
+            let Some(Value::Object(keywords)) = shared.get_mut(*name) else { continue };
+            if !is_brief || !is_code_mode || ArgumentRules::RUN.shared.contains(name) {
+                properties.insert((*name).into(), keywords.clone().into());
+            }
+            // Said once, of the first tool that has it.
+            if is_code_mode || is_brief && *name != "timeout" {
                 keywords.shift_remove("description");
             }
-            properties.insert((*name).into(), property);
         }
         let input = Map::from_iter([
             ("type".into(), "object".into()),
@@ -196,9 +207,14 @@ mod tests {
 
     #[test]
     fn every_tool_has_its_own_name_and_a_schema_that_model_apis_accept() {
-        let offer = Offer { policies: Vec::new(), versions: Default::default(), servers: Vec::new() };
+        let offer = Offer {
+            policies: Vec::new(),
+            versions: Default::default(),
+            languages: Vec::new(),
+            servers: Vec::new(),
+        };
         let mut names = BTreeSet::new();
-        for (tool, described) in TOOLS.iter().zip(describe_all(TOOLS, &offer, &Terms::default())) {
+        for (tool, described) in TOOLS.iter().zip(describe_all(TOOLS, &offer, &Terms::default(), false)) {
             let name = tool.name();
             assert!(names.insert(name), "{name} is listed twice");
             let properties = described.input_schema["properties"].as_object().unwrap();

@@ -8,6 +8,7 @@
 
 mod annotations;
 mod arguments;
+mod cases;
 mod cut;
 mod definition;
 mod describe;

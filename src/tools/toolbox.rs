@@ -14,7 +14,7 @@ use super::output::{Audience, ToolOutput};
 use crate::config::Config;
 use crate::engine::{Caller, Engine, MAX_COLLECTED, Progress};
 use crate::error::{Error, ErrorKind, Result};
-use crate::languages::{Language, Mode, Runner, SHELL};
+use crate::languages::{Language, Mode, Runner, SHELL, dialect_named};
 use crate::policy::Size;
 use crate::protocol::{Outcome, Terms, Verdict};
 
@@ -66,8 +66,15 @@ pub fn check_offered(engine: &Engine, caller: &Caller, name: &str) -> Result<()>
     find(engine, caller, name).map(drop)
 }
 
-/// Checks the names in the config's `tools` lists.
+/// Checks the names in the config's `tools` lists, and those of its languages.
 pub fn check_lists(config: &Config) -> Result<()> {
+    let mut names =
+        config.languages.iter().flat_map(|(name, language)| language.aliases.iter().chain([name]));
+    if let Some(name) = names.find(|name| dialect_named(name).is_some()) {
+        let error =
+            Error::new(format!("the config defines the language `{name}`, which has a runtime of its own"));
+        return Err(error.hint("give it another name, or choose the program under [runtimes]"));
+    }
     let lists = config.callers.values().map(|rule| &rule.tools).chain([&config.tools]);
     let known = Vec::from_iter(TOOLS.iter().map(|tool| tool.name()));
     match lists.flatten().flatten().find(|name| !known.contains(&name.as_str())) {
@@ -86,7 +93,7 @@ pub fn describe(engine: &Engine, caller: &Caller, audience: Audience) -> Vec<rmc
             limits.timeout = audience.default_timeout(limits.timeout);
         }
     }
-    describe_all(&Vec::from_iter(offered(engine, caller)), &offer, &caller.pinned)
+    describe_all(&Vec::from_iter(offered(engine, caller)), &offer, &caller.pinned, true)
 }
 
 /// What an MCP client tells its model of this server.
@@ -133,6 +140,13 @@ pub async fn call(
             }
             let outcome = Box::pin(engine.exec_collected(caller, *command, cancel)).await;
             (ToolOutput::of(outcome, audience).await, Terms::default())
+        }
+        Dispatch::Grade(mut grading) => {
+            grading.request.progress = progress;
+            grading.request.is_for_model = audience != Audience::Program;
+            let terms = grading.request.terms.clone();
+            let outcome = Box::pin(engine.grade_as(caller, *grading, cancel)).await;
+            (ToolOutput::of(outcome, audience).await, terms)
         }
         Dispatch::Run(mut request) => {
             request.progress = progress;

@@ -34,6 +34,7 @@ mod examples;
 mod exec;
 mod faults;
 mod files;
+mod grading;
 mod handlers;
 mod handover;
 mod history;

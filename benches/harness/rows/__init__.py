@@ -11,6 +11,7 @@ from . import (
     calls,
     commands,
     extremes,
+    grading,
     growth,
     images,
     network,
@@ -57,6 +58,7 @@ GROUPS: dict[str, list[Row]] = {
     "state": [state.big_copy, state.http_files, state.many_files],
     "projects": [projects.big_project, projects.draft_build],
     "images": [images.image_call],
+    "grading": [grading.cases_python, grading.cases_cpp],
     "callers": [callers.callers],
     "tools": [tools.tool_list, tools.tool_search, tools.tool_call, tools.tool_import, tools.tool_context],
 }

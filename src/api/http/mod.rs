@@ -20,6 +20,7 @@ mod query;
 mod rest;
 mod route;
 mod routes;
+mod run_code;
 mod sessions;
 mod site;
 mod sse;

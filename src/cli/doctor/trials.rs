@@ -27,7 +27,7 @@ pub fn inventory(backend: &mut Backend) -> Result<Inventory> {
 /// A check of each runtime, of each installer, and of installs.
 pub fn run(backend: &mut Backend, depth: Depth) -> Result<Vec<Check>> {
     let runtimes = backend.status()?.runtimes;
-    let Inventory { too_old, installers, unbuilt } = inventory(backend)?;
+    let Inventory { too_old, installers, unbuilt, .. } = inventory(backend)?;
     let mut checks = Vec::new();
     for (name, program) in runtimes.into_iter().chain(installers) {
         checks.push(match program {

@@ -124,6 +124,11 @@ impl Grant {
         }
     }
 
+    /// Whether its workspace is one that was lent for a single run.
+    pub fn is_lent(&self) -> bool {
+        self.workspace.starts_with(LENT)
+    }
+
     pub fn config(&self) -> &Config {
         &self.settings.config
     }

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::caller::Caller;
 use crate::config::{Config, Servers};
 use crate::error::{Error, Result};
+use crate::languages::{Definitions, Runtimes};
 use crate::paths::{is_system_path, resolve};
 use crate::policy::{Catalog, Policy};
 use crate::upstream::Upstream;
@@ -110,6 +111,11 @@ impl Settings {
         let listed = own.or(self.config.tools.as_ref());
         (has_code_mode || !needs_code_mode)
             && listed.is_none_or(|listed| listed.iter().any(|name| name == tool))
+    }
+
+    /// The languages that are defined by data, in the root that `runtimes` are of.
+    pub fn definitions<'a>(&'a self, runtimes: &'a Runtimes) -> Definitions<'a> {
+        Definitions { config: &self.config, root: &runtimes.root, private: &self.private_paths }
     }
 
     pub fn may_ask(&self, caller: &Caller) -> bool {

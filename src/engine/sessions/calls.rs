@@ -15,6 +15,7 @@ use crate::engine::run::{CommandKind, Concluded, RunnerAnswer, SessionProcess, W
 use crate::engine::spec::Spec;
 use crate::engine::workspaces::WriteLog;
 use crate::languages::{Runner, RunnerOptions, SHELL};
+use crate::policy::{EnvName, EnvValue};
 use crate::protocol::{Capture, Failure};
 
 pub struct SessionCall {
@@ -201,12 +202,16 @@ impl SessionCall {
 
 impl Attempt<'_, '_> {
     fn encode(&self, packages_changed: bool) -> Result<Vec<u8>, Failure> {
+        let in_force =
+            |name: &EnvName| Some((name.clone(), EnvValue(self.spec.command.env.get(&name.0)?.clone())));
         self.request.encode(&RunnerOptions {
             ask: self.may_ask,
             have: self.spec.requirements_met(),
             session: self.request.is_handler(),
             timeout_ms: self.grant.timeout.0.as_millis() as u64,
             packages_changed,
+            env: self.request.terms.env.keys().filter_map(in_force).collect(),
+            builds_only: false,
         })
     }
 

@@ -7,5 +7,5 @@ mod startup_cache;
 
 pub use build_cache::{BuildCaches, BuildWait};
 pub use installed::Installed;
-pub use programs::{MAX_PROGRAM, Programs};
+pub use programs::{Build, MAX_PROGRAM, Programs};
 pub use startup_cache::StartupCaches;

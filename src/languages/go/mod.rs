@@ -11,10 +11,12 @@ use super::layout::Variables;
 use super::package_manager::Manager;
 use super::runner::{RunnerOptions, bash, bash_runner, encode_fields};
 use super::runtime::Runtime;
-use super::toolchain::{BuildCache, Code, Dialect, Discovery, RunnerSetup, Toolchain};
+use super::toolchain::{BuildCache, Code, Dialect, Discovery, RunnerSetup, Standalone, Toolchain};
 use crate::error::Result;
 use crate::sandbox::ResourceLimits;
 use installation::{GoInstallation, STANDARD_IMPORTS, StandardLibrary};
+
+const PROGRAM: &str = "/code/main";
 
 pub struct Go;
 
@@ -67,7 +69,7 @@ impl Toolchain for Go {
     }
 
     fn encode(&self, code: &Code, options: &RunnerOptions) -> Result<Vec<u8>> {
-        let first = [options.ask.to_string(), code.args.len().to_string()];
+        let first = [options.ask.to_string(), options.builds_only.to_string(), code.args.len().to_string()];
         encode_fields(first.iter().chain(code.args).map(String::as_str), code.text)
     }
 
@@ -76,7 +78,11 @@ impl Toolchain for Go {
     }
 
     fn program_path(&self) -> Option<&'static str> {
-        Some("/code/main")
+        Some(PROGRAM)
+    }
+
+    fn standalone(&self, _: &Code) -> Option<Standalone> {
+        Some(Standalone { argv: vec![PROGRAM.into()], search: String::new(), files: None })
     }
 
     fn required_ending(&self) -> Option<&'static str> {

@@ -42,14 +42,18 @@ impl Toolchain for Shell {
         setup.command.argv = bash_runner(script);
     }
 
-    fn encode(&self, code: &Code, _: &RunnerOptions) -> Result<Vec<u8>> {
-        if code.args.is_empty() {
+    fn encode(&self, code: &Code, options: &RunnerOptions) -> Result<Vec<u8>> {
+        if code.args.is_empty() && options.env.is_empty() {
             return encode_fields([code.cwd], code.text);
         }
-        let words: String =
-            code.args.iter().map(|word| format!(" '{}'", word.replace('\'', r"'\''"))).collect();
         // On the script's first line, so that errors have its own line numbers.
-        encode_fields([code.cwd], &format!("set --{words}; {}", code.text))
+        let mut script = String::new();
+        // What the session's last command left has replaced those that bash was started with.
+        for (name, value) in &options.env {
+            script += &format!("builtin export -- {}={} 2>/dev/null; ", quote(&name.0), quote(&value.0));
+        }
+        let words: String = code.args.iter().map(|word| format!(" {}", quote(word))).collect();
+        encode_fields([code.cwd], &format!("{script}builtin set --{words}; {}", code.text))
     }
 
     fn scan_command(&self) -> Vec<OsString> {
@@ -63,6 +67,10 @@ impl Toolchain for Shell {
     fn clean_script(&self, content: &[u8]) -> Vec<u8> {
         with_unix_line_endings(without_bom(content))
     }
+}
+
+fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 /// bash takes a carriage return for part of a word.

@@ -32,7 +32,7 @@ impl Tool for RunHandler {
 
     const CATEGORY: Category = Category::RunsCode;
     const RESULT: ResultShape = ResultShape::Handler;
-    const ARGUMENT_RULES: ArgumentRules = ArgumentRules::RUN.with_large(&["code", "params"]);
+    const ARGUMENT_RULES: ArgumentRules = ArgumentRules::CODE.with_large(&["code", "params"]);
 
     fn name(&self) -> &'static str {
         self.0.dialect().handler_tool.expect("only such languages have this tool")

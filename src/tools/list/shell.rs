@@ -29,7 +29,7 @@ impl Tool for ShellCommand {
 
     const CATEGORY: Category = Category::RunsCode;
     const RESULT: ResultShape = ResultShape::Program;
-    const ARGUMENT_RULES: ArgumentRules = ArgumentRules::RUN.with_large(&["command", "stdin"]);
+    const ARGUMENT_RULES: ArgumentRules = ArgumentRules::CODE.with_large(&["command", "stdin"]);
 
     fn name(&self) -> &'static str {
         "shell"

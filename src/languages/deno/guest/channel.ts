@@ -11,6 +11,7 @@ interface Header {
   session?: boolean;
   timeout_ms?: number;
   packages_changed?: boolean;
+  env?: Record<string, string>;
 }
 
 export interface Request extends Header {

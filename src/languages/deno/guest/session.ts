@@ -19,6 +19,7 @@ let latest: { call: Call; deadline: Deadline } | undefined;
 /** Gives the reply. */
 function run(request: Request): Promise<string> {
   if (request.packages_changed) copyModules();
+  for (const [name, value] of Object.entries(request.env ?? {})) Deno.env.set(name, value);
   const { promise, resolve } = Promise.withResolvers<string>();
   const started = Date.now();
   const reply = (line: string) => {

@@ -195,6 +195,7 @@ def run_session(request: Request, scope: dict[str, Any], pipe: io.BufferedReader
 
     session, pid = Session(), os.getpid()
     while True:
+        os.environ.update(request.header.get("env", {}))
         file = session.begin(request.source, request.header["packages_changed"])
         try:
             reply = request.serve(file, scope, run_async=session.run_async)
