@@ -58,7 +58,7 @@ class _SandboxBase(_Base):
     @property
     def workspace(self) -> str:
         """The workspace's name."""
-        return self._calls.workspace or "default"
+        return self._calls.workspace
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(session={self.session!r}, workspace={self.workspace!r})"
@@ -89,7 +89,7 @@ class AsyncClient(_Base):
 class Sandbox(_SandboxBase, Client):
     """One sandbox that keeps its variables, processes and files until it is closed. It starts at its first call.
 
-    Unless `workspace` or `session` is named, it has a new workspace, which is deleted with it.
+    Unless `workspace` is named, it has its own. That is deleted with it, unless `session` is named.
     """
 
     exec = _sync(Session.exec)
@@ -131,7 +131,12 @@ def _keeping_first_error(kind: type[BaseException] | None) -> AbstractContextMan
     return suppress(SandboxError) if kind else nullcontext()
 
 
+_usual_client = Client()
+
+
 def _split(options: OneCallOptions) -> tuple[Client, RunOptions]:
+    if not options:
+        return _usual_client, {}
     check_names(options, OneCallOptions.__annotations__)
     of_run = dict(options)
     of_engine = {name: of_run.pop(name) for name in options if name in EngineOptions.__annotations__}

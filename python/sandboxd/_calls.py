@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from typing import Unpack
 
 
+def _absolute(path: str) -> str:
+    return path if path.startswith("/") else os.path.abspath(os.path.expanduser(path))
+
+
 def _choose_transport(options: EngineOptions) -> Transport:
     check_names(options, EngineOptions.__annotations__)
     policy = os.fspath(options.get("policy") or "")
@@ -35,11 +39,12 @@ def _choose_transport(options: EngineOptions) -> Transport:
         raise ValueError("`token` needs `url`")
     # The engine may outlast the current folder.
     if "/" in policy or policy.endswith(".toml"):
-        policy = os.path.abspath(os.path.expanduser(policy))
+        policy = _absolute(policy)
     chosen = [f"--policy={policy}"] if policy else []
     if socket:
-        chosen.append(f"--socket={os.path.abspath(os.path.expanduser(socket))}")
-    return transport_for((*chosen, *map(os.fspath, flags)))
+        chosen.append(f"--socket={_absolute(os.fspath(socket))}")
+    # A flag may have a relative path.
+    return transport_for((*chosen, *map(os.fspath, flags)), os.getcwd() if flags else None)
 
 
 class Calls:
@@ -58,6 +63,8 @@ class Calls:
         return result
 
     def _run(self, tool: str, arguments: Json, options: RunOptions) -> Steps[Result]:
+        if not options:
+            return self.call(tool, arguments)
         check_names(options, RunOptions.__annotations__)
         env = options.get("env")
         arguments = {**arguments, **options, "env": dict(env) if env else None, "on_output": None}

@@ -13,22 +13,24 @@ VERSION = "2026-07-28"
 MAX_MESSAGE = 16 << 20
 INVALID_PARAMS = -32602
 
-_META = {
+_KEYS = {
     "io.modelcontextprotocol/protocolVersion": VERSION,
     "io.modelcontextprotocol/clientCapabilities": {},
     "sandboxd/whole": True,
 }
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_META = _encode(_KEYS)
+_LIVE_META = _encode({**_KEYS, "progressToken": 1})
 
 
 class ToolCall:
     """A transport sends `request`, and passes each message to `receive` until there is a `result`."""
 
     def __init__(self, tool: str, arguments: Json, on_output: OnOutput | None) -> None:
-        meta = {**_META, "progressToken": 1} if on_output else _META
-        params = {"name": tool, "arguments": arguments, "_meta": meta}
+        meta = _LIVE_META if on_output else _META
+        params = f'{{"name":"{tool}","arguments":{_encode(arguments)},"_meta":{meta}}}'
         self.tool = tool
-        self.request = _encode({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).encode()
+        self.request = f'{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}\n'.encode()
         if len(self.request) >= MAX_MESSAGE:
             raise SandboxError(f"the call is over {MAX_MESSAGE >> 20} MiB; write large data to a file instead")
         self.result: Result | None = None
@@ -42,7 +44,8 @@ class ToolCall:
             raise (UnknownTool if error["code"] == INVALID_PARAMS else SandboxError)(error["message"])
         if "result" in message:
             self.result = Result(message["result"]["structuredContent"], message["result"]["content"])
-            yield from self._show_unseen_output(self.result)
+            if self._on_output and not self._had_output:
+                yield from _show_output(self.result, self._on_output)
             return
         params = message.get("params", {})
         stream = params.get("_meta", {}).get("sandboxd/stream")
@@ -50,13 +53,12 @@ class ToolCall:
             self._had_output = True
             yield Callback(self._on_output, stream, params["message"])
 
-    def _show_unseen_output(self, result: Result) -> Steps[None]:
-        """A short call's output comes only in its result."""
-        if self._on_output and not self._had_output:
-            stdout = result.stdout or "".join(line + "\n" for line in result.logs)
-            for stream, text in [("stdout", stdout), ("stderr", result.stderr)]:
-                if text:
-                    yield Callback(self._on_output, stream, text)
+
+def _show_output(result: Result, on_output: OnOutput) -> Steps[None]:
+    """A short call's output comes only in its result."""
+    for stream, text in [("stdout", result.stdout), ("stderr", result.stderr)]:
+        if text:
+            yield Callback(on_output, stream, text)
 
 
 class Transport(Protocol):
@@ -66,7 +68,7 @@ class Transport(Protocol):
 
 def _decode(line: bytes | bytearray) -> Json:
     try:
-        return cast(Json, json.loads(line))
+        return cast(Json, json.loads(line.decode(errors="replace")))
     except json.JSONDecodeError as error:
         raise SandboxError(f"the reply is not from sandboxd, or was cut off: {error}") from None
     except ValueError:

@@ -84,6 +84,8 @@ class Result:
         self.truncated: dict[str, int] = {}
         vars(self).update(raw)
         self.raw = raw
+        if self.logs:
+            self.stdout = "\n".join(self.logs) + "\n"
         self.denials = [Denial(each["kind"], each["target"], each["hint"]) for each in raw.get("denials", ())]
         self.cases = [Case(each) for each in raw.get("cases", ())]
         self.images = [
@@ -110,7 +112,7 @@ class Result:
         return "\n".join(filter(None, [self.stderr.rstrip("\n"), self.explanation, self.notice])) + "\n"
 
     def __repr__(self) -> str:
-        keys = ["outcome", "result", "logs", "stdout", "stderr", "exit_code", "error", "notice", "denials", "images"]
+        keys = ["outcome", "result", "stdout", "stderr", "exit_code", "error", "notice", "denials", "images"]
         shown = [f"{key}={getattr(self, key)!r}" for key in keys if getattr(self, key) not in (None, "", [])]
         return f"Result({', '.join(shown)})"
 

@@ -61,12 +61,13 @@ def _base64(data: memoryview) -> str:
 
 class Session(Calls):
     session: str
+    workspace: str
 
     def __init__(self, options: EngineOptions, name: str | None) -> None:
         self._is_named = bool(name)
         self._is_temporary = not name and not options.get("workspace")
         name = name or fresh_name()
-        super().__init__({**options, "workspace": name} if self._is_temporary else options, name)
+        super().__init__({**options, "workspace": options.get("workspace") or name}, name)
         self._owner = os.getpid()
         self.is_closed = False
 
@@ -132,7 +133,11 @@ class Session(Calls):
         result = yield from self.call(tool, {"path": os.fspath(path), **arguments})
         name = "ENOSPC" if result.outcome == "disk" else result.errno
         if name:
-            raise OSError(getattr(errno, name, errno.EIO), result.explanation, os.fspath(path))
+            number = getattr(errno, name, errno.EIO)
+            # "Invalid argument" would not say that it is a FIFO or a device.
+            cause = result.error if number == errno.EINVAL else os.strerror(number)
+            hints = "".join(f" ({denial.hint})" for denial in result.denials)
+            raise OSError(number, f"{cause}{hints}", os.fspath(path))
         return result.check().raw
 
     def read(self, path: Path, *, max_bytes: int | None = None) -> Steps[bytes]:
@@ -198,7 +203,7 @@ class Session(Calls):
         return bool(found["live"] or found["stored"])
 
     def close(self, *, delete_workspace: bool = False) -> Steps[None]:
-        """Ends the session. A workspace that was made for it is deleted, and a named one only if asked."""
+        """Ends the session. The workspace is deleted if asked, or if neither it nor the session was named."""
         may_be_live = self in _unclosed or (self._is_named and not self.is_closed)
         self.is_closed = True
         # A fork that leaves a `with` block must not end its parent's session.
@@ -210,8 +215,7 @@ class Session(Calls):
             # This caller may not close sessions, so its own end when they are idle.
             return
         if found["stored"] and (self._is_temporary or delete_workspace):
-            named = {"workspace": self.workspace or "default", "session": None}
-            (yield from super().call("delete_workspace", named)).check()
+            (yield from super().call("delete_workspace", {"session": None})).check()
         elif found["live"]:
             yield from super().call("close_session", {})
         _unclosed.discard(self)

@@ -16,7 +16,7 @@ from contextlib import suppress
 
 from ._mcp import ToolCall
 from ._results import Result, SandboxError
-from ._steps import Ready, Steps
+from ._steps import Ready, Steps, blocking
 
 MAX_IDLE = 8
 READ_SIZE = 64 << 10
@@ -39,8 +39,9 @@ def _find_programs() -> str | None:
 class _Broker:
     """One `sandboxctl mcp connect`. It ends with the process that started it, and serves its forks until then."""
 
-    def __init__(self, flags: tuple[str, ...]) -> None:
+    def __init__(self, flags: tuple[str, ...], cwd: str | None) -> None:
         folder = _find_programs()
+        self._argv = [os.path.join(folder or "", "sandboxctl"), "mcp", "connect", *flags]
         env = dict(os.environ)
         if folder:
             # The Python, deno and uv of a venv that is not activated.
@@ -52,7 +53,8 @@ class _Broker:
             try:
                 # In a session of its own, since Ctrl-C at a terminal must cancel only a call.
                 self.process = subprocess.Popen(
-                    [os.path.join(folder or "", "sandboxctl"), "mcp", "connect", *flags],
+                    self._argv,
+                    cwd=cwd,
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     env=env,
@@ -84,9 +86,16 @@ class _Broker:
             return connection
         if text == b"\0":
             raise SandboxError("cannot reach the engine: this process has too many open files")
-        if not text:
-            self.has_ended = True
-        raise SandboxError(text.decode(errors="replace") or "sandboxctl has ended; any message is on standard error")
+        if text:
+            raise SandboxError(text.decode(errors="replace"))
+        self.has_ended = True
+        raise SandboxError((yield from blocking(self._cause_of_end)))
+
+    def _cause_of_end(self) -> str:
+        """Its errors went to our standard error, so wrong flags are tried once more for the message."""
+        tried = subprocess.run(self._argv, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        cause = tried.stderr.decode(errors="replace").partition("\n\n")[0].strip()
+        return f"sandboxctl has ended: {cause}" if cause else "sandboxctl has ended"
 
     def is_running(self) -> bool:
         return not self.has_ended and (self.owner != os.getpid() or self.process.poll() is None)
@@ -100,19 +109,39 @@ class _Broker:
 
 
 class SocketTransport:
-    def __init__(self, flags: tuple[str, ...]) -> None:
+    def __init__(self, flags: tuple[str, ...], cwd: str | None) -> None:
         self._flags = flags
+        self._cwd = cwd
         self._broker: _Broker | None = None
         self._lock = threading.Lock()
         self._idle: list[socket.socket] = []
 
     def call(self, call: ToolCall) -> Steps[Result]:
-        connection = self._take_idle() or (yield from self._connect())
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                break
+            if (yield from self._exchange(connection, call)):
+                return (yield from self._result_of(call))
+        yield from self._exchange((yield from self._connect()), call)
+        return (yield from self._result_of(call))
+
+    def _exchange(self, connection: socket.socket, call: ToolCall) -> Steps[bool]:
+        """False if the engine had closed the connection, and so did not get the request."""
+        unsent = memoryview(call.request)
         try:
-            with suppress(ConnectionError):
-                yield from _send(connection, call.request + b"\n")
-            with suppress(ConnectionError):
-                yield from _receive(connection, call)
+            while unsent:
+                try:
+                    unsent = unsent[connection.send(unsent, socket.MSG_NOSIGNAL) :]
+                except BlockingIOError:
+                    yield Ready(connection, write=True)
+                except ConnectionError:
+                    # It may have left its reason.
+                    break
+            yield from _receive(connection, call)
+        except ConnectionError:
+            pass
         finally:
             if call.result and len(self._idle) < MAX_IDLE:
                 self._idle.append(connection)
@@ -120,30 +149,19 @@ class SocketTransport:
                 # A fork may hold a copy, so closing it is not enough to hang up.
                 with connection, suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
+        return not unsent
+
+    def _result_of(self, call: ToolCall) -> Steps[Result]:
         if not call.result:
             # If the engine could not start, the answer to this has the cause.
             (yield from self._connect()).close()
             raise SandboxError("the engine closed the connection during the call")
         return call.result
 
-    def _take_idle(self) -> socket.socket | None:
-        while True:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                return None
-            try:
-                connection.recv(1)
-            except BlockingIOError:
-                return connection
-            except ConnectionError:
-                pass
-            connection.close()
-
     def _connect(self) -> Steps[socket.socket]:
         with self._lock:
             if not self._broker or not self._broker.is_running():
-                self._broker = _Broker(self._flags)
+                self._broker = _Broker(self._flags, self._cwd)
             broker = self._broker
         return broker.connect()
 
@@ -157,15 +175,6 @@ class SocketTransport:
         if self._broker:
             self._broker.stop()
             self._broker = None
-
-
-def _send(connection: socket.socket, data: bytes) -> Steps[None]:
-    rest = memoryview(data)
-    while rest:
-        try:
-            rest = rest[connection.send(rest, socket.MSG_NOSIGNAL) :]
-        except BlockingIOError:
-            yield Ready(connection, write=True)
 
 
 def _receive(connection: socket.socket, call: ToolCall) -> Steps[None]:
@@ -184,12 +193,13 @@ def _receive(connection: socket.socket, call: ToolCall) -> Steps[None]:
         line += start
 
 
-_transports: dict[tuple[str, ...], SocketTransport] = {}
+_transports: dict[tuple[tuple[str, ...], str | None], SocketTransport] = {}
 
 
-def transport_for(flags: tuple[str, ...]) -> SocketTransport:
-    """Calls with the same flags share an engine."""
-    return _transports.get(flags) or _transports.setdefault(flags, SocketTransport(flags))
+def transport_for(flags: tuple[str, ...], cwd: str | None) -> SocketTransport:
+    """Calls with the same flags, given in the same folder, share an engine."""
+    key = (flags, cwd)
+    return _transports.get(key) or _transports.setdefault(key, SocketTransport(flags, cwd))
 
 
 def _after_fork() -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import select
 import threading
 from collections.abc import Awaitable, Callable, Generator
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar, cast
 
 if TYPE_CHECKING:
@@ -29,23 +29,23 @@ Steps = Generator[Step, None, T]
 
 
 def run(steps: Steps[T]) -> T:
-    with closing(steps):
+    try:
         while True:
-            try:
-                step = next(steps)
-            except StopIteration as done:
-                return cast(T, done.value)
-            step.wait()
+            next(steps).wait()
+    except StopIteration as done:
+        return cast(T, done.value)
+    finally:
+        steps.close()
 
 
 async def run_async(steps: Steps[T]) -> T:
-    with closing(steps):
+    try:
         while True:
-            try:
-                step = next(steps)
-            except StopIteration as done:
-                return cast(T, done.value)
-            await step.wait_async()
+            await next(steps).wait_async()
+    except StopIteration as done:
+        return cast(T, done.value)
+    finally:
+        steps.close()
 
 
 def _new_future() -> asyncio.Future[None]:
@@ -90,7 +90,11 @@ class Callback:
         self._arguments = arguments
 
     def wait(self) -> None:
-        self._function(*self._arguments)
+        try:
+            self._function(*self._arguments)
+        except StopIteration as error:
+            # It would pass for the end of the operation.
+            raise RuntimeError("`on_output` raised StopIteration") from error
 
     async def wait_async(self) -> None:
         returned = self._function(*self._arguments)

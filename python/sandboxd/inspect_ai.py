@@ -116,7 +116,10 @@ class SandboxdEnvironment(SandboxEnvironment):
         try:
             await _reach(self.box.write(file, contents))
         except OSError as error:
-            raise _for_inspect(error) from None
+            # Inspect shows this kind to the model, where a plain OSError would fail the sample.
+            if error.errno == errno.EROFS:
+                raise PermissionError(errno.EACCES, error.strerror, file) from None
+            raise
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
@@ -131,7 +134,7 @@ class SandboxdEnvironment(SandboxEnvironment):
         except OSError as error:
             if error.errno == errno.EFBIG:
                 raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None) from None
-            raise _for_inspect(error) from None
+            raise
         return content.decode() if text else content
 
     async def _check_user(self, user: str | None) -> None:
@@ -148,12 +151,3 @@ async def _reach(call: Awaitable[T]) -> T:
         return await call
     except SandboxError as error:
         raise SandboxUnavailableError(str(error)) from error
-
-
-def _for_inspect(error: OSError) -> OSError:
-    """Inspect gives these to the model as a tool's error, with the usual words. Any other fails the sample."""
-    if error.errno == errno.EISDIR:
-        return IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), error.filename)
-    if error.errno == errno.EROFS:
-        return PermissionError(errno.EACCES, error.strerror, error.filename)
-    return error

@@ -47,7 +47,7 @@ class _Commands:
         self._working_dir: str | None = None
 
     def _own_ref(self) -> WorkspaceRef:
-        return WorkspaceRef(provider=PROVIDER, id=f"{self.session.workspace or 'default'}/{self.session.session}")
+        return WorkspaceRef(provider=PROVIDER, id=f"{self.session.workspace}/{self.session.session}")
 
     async def use(self, operation: Steps[T]) -> T:
         """Any call would start a session, so one that is gone must be noticed first."""
@@ -121,8 +121,7 @@ class SandboxdWorkspace:
                 raise ValueError(f"{ref!r} does not name a sandbox of sandboxd")
             session = Session({**options, "workspace": workspace}, name)
         else:
-            name = fresh_name()
-            session = Session({**options, "workspace": options.get("workspace") or name}, name)
+            session = Session(options, fresh_name())
         self._session = session
         self._commands = _Commands(session, must_exist=ref is not None)
         self._derived = Workspace(self._commands)

@@ -5,6 +5,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -12,7 +13,7 @@ use nix::unistd::{getppid, read};
 
 use super::backend::Backend;
 use super::connection::ControlConnection;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::protocol::Service;
 use crate::sys::{fd, process};
 
@@ -46,8 +47,13 @@ pub fn main(choose: impl Fn() -> Result<Backend>) -> Result<u8> {
 fn connect(kept: &mut Option<Backend>, choose: impl Fn() -> Result<Backend>) -> Result<ControlConnection> {
     let mut backend = kept.take().map_or_else(choose, Ok)?;
     let connection = backend.connect(Service::Mcp);
-    if connection.is_ok() || backend.socket().is_some() {
+    let socket = backend.socket().map(Path::to_owned);
+    if connection.is_ok() || socket.is_some() {
         *kept = Some(backend);
     }
-    connection
+    connection.map_err(|error| match socket {
+        Some(socket) => Error::new(format!("no daemon answers at {}: {}", socket.display(), error.message))
+            .hint("start sandboxd there again; the next call will use it"),
+        None => error,
+    })
 }

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -62,7 +63,7 @@ class Daemon:
         with log.open("w") as stderr:
             self.process = subprocess.Popen([PROGRAMS / "sandboxd", *places, "--http", "0"], stderr=stderr)
         eventually(lambda: "listening on" in log.read_text())
-        self.url = re.search(r"http://127.0.0.1:\d+", log.read_text())[0]
+        self.url = re.search(r"https?://127.0.0.1:\d+", log.read_text())[0]
         self.token = (self.state / "http-token").read_text()
 
     def stop(self):
@@ -81,6 +82,7 @@ class OnEveryRoute:
     def test_a_call_without_a_session_gets_a_new_sandbox(self):
         done = sandboxd.run_python("x = 1\ndef main(text): print('hi'); return text * 2", "é", **self.options)
         self.assertEqual((done.success, done.result, done.logs, done.error), (True, "éé", ["hi"], None))
+        self.assertEqual(done.stdout, "hi\n")
         failed = sandboxd.run_python("x", **self.options)
         self.assertEqual((failed.success, failed.outcome), (False, "error"))
         with self.assertRaisesRegex(SandboxError, "NameError"):
@@ -225,7 +227,7 @@ class OwnEngine(OnEveryRoute, unittest.TestCase):
         self.assertEqual(binary.stdout.count("\0") + binary.truncated["stdout"], 4_000_000)
 
     def test_values_and_arguments_at_the_edges(self):
-        self.assertEqual(self.box.run_python("10 ** 4000").result, 10**4000)
+        self.assertEqual(self.box.run_python("10 ** 5000").result - 10**5000, 0)
         with self.assertRaisesRegex(SandboxError, "over 16 MiB"):
             self.box.run_python("#" * (16 << 20))
         with self.assertRaisesRegex(TypeError, "unexpected keyword argument 'timeuot'"):
@@ -239,12 +241,25 @@ class OwnEngine(OnEveryRoute, unittest.TestCase):
         with self.assertRaisesRegex(SandboxError, "/dev/null/state"):
             sandboxd.shell("true", flags=["--state-dir", "/dev/null/state"])
 
+    def test_the_code_does_not_see_an_activated_environment(self):
+        program = "import sandboxd; print(sandboxd.run_python('import sandboxd', policy='strict').error)"
+        env = {**os.environ, "PATH": f"{PROGRAMS}:/usr/bin", "VIRTUAL_ENV": str(PROGRAMS.parent)}
+        self.assertIn(b"ModuleNotFoundError", subprocess.check_output([sys.executable, "-c", program], env=env))
+
     def test_a_policy_file_and_flags_reach_the_engine(self):
         Path("own.toml").write_text("env = { MARK = 'own' }")
         Path("data").mkdir()
         Path("data/a").write_text("shown")
         with Sandbox(policy="own.toml", flags=["--mount", "data:/data"]) as box:
             self.assertEqual(box.shell("echo $MARK; cat /data/a").stdout, "own\nshown")
+        Path("other/data").mkdir(parents=True)
+        Path("other/data/a").write_text("other")
+        self.addCleanup(os.chdir, os.getcwd())
+        for folder, text in [(".", "shown"), ("other", "other")]:
+            os.chdir(folder)
+            self.assertEqual(sandboxd.shell("cat /data/a", flags=["--mount", "data:/data"]).stdout, text)
+        with self.assertRaisesRegex(SandboxError, "unexpected argument '--nope'"):
+            sandboxd.shell("true", flags=["--nope"])
 
 
 class WithDaemon(OnEveryRoute):
@@ -261,7 +276,7 @@ class BySocket(WithDaemon, unittest.TestCase):
     def test_a_restart_fails_only_the_calls_in_between(self):
         self.assertTrue(sandboxd.shell("true", **self.options).success)
         self.daemon.stop()
-        with self.assertRaisesRegex(SandboxError, "cannot reach the engine"):
+        with self.assertRaisesRegex(SandboxError, f"^no daemon answers at {self.daemon.socket}"):
             sandboxd.shell("true", **self.options)
         self.daemon.start()
         self.assertTrue(sandboxd.shell("true", **self.options).success)
@@ -269,8 +284,28 @@ class BySocket(WithDaemon, unittest.TestCase):
     def test_the_usual_daemon_is_found_and_a_named_session_outlasts_the_program(self):
         program = "import sandboxd; sandboxd.Sandbox(session='named').run_python('x = 42')"
         subprocess.run([sys.executable, "-c", program], env={"SANDBOXD_STATE_DIR": str(self.state)}, check=True)
+        self.assertFalse(Sandbox(session="never", **self.options).exists())
         with Sandbox(session="named", **self.options) as box:
-            self.assertEqual(box.run_python("x").result, 42)
+            self.assertEqual((box.exists(), box.workspace, box.run_python("x").result), (True, "named", 42))
+        self.assertIn("named", workspaces(self.state))
+
+    def test_a_model_cannot_call_the_tools_for_programs(self):
+        def reply(is_program):
+            meta = {
+                "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+                "io.modelcontextprotocol/clientCapabilities": {},
+                "sandboxd/whole": is_program,
+            }
+            params = {"name": "exec", "arguments": {"argv": ["true"]}, "_meta": meta}
+            with socket.socket(socket.AF_UNIX) as connection:
+                connection.connect(str(self.daemon.socket))
+                with connection.makefile("rw") as lines:
+                    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+                    print(json.dumps(request), file=lines, flush=True)
+                    return json.loads(lines.readline())
+
+        self.assertTrue(reply(True)["result"]["structuredContent"]["success"])
+        self.assertRegex(reply(False)["error"]["message"], "^there is no tool of that name")
 
     def test_a_caller_without_shell_has_no_exec(self):
         daemon = Daemon("limited", "tools = ['run_python']")
@@ -291,6 +326,19 @@ class ByUrl(WithDaemon, unittest.TestCase):
             sandboxd.shell("true", policy="network", **self.options)
         with self.assertRaisesRegex(ValueError, "needs a token"):
             sandboxd.shell("true", url=self.daemon.url)
+
+    def test_https_checks_the_certificate(self):
+        cert, key = Path.home() / "cert.pem", Path.home() / "key.pem"
+        make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+        make += " -addext subjectAltName=IP:127.0.0.1"
+        subprocess.run([*make.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+        daemon = Daemon("tls", f"http = {{ tls_cert = '{cert}', tls_key = '{key}' }}")
+        self.addCleanup(daemon.stop)
+        with self.assertRaisesRegex(SandboxError, "CERTIFICATE_VERIFY_FAILED"):
+            sandboxd.shell("true", url=daemon.url, token=daemon.token)
+        program = f"import sandboxd; print(sandboxd.run_python('42', url='{daemon.url}').result)"
+        env = {"SSL_CERT_FILE": str(cert), "SANDBOXD_TOKEN": daemon.token}
+        self.assertEqual(subprocess.check_output([sys.executable, "-c", program], env=env), b"42\n")
 
 
 class Lifetime(unittest.TestCase):

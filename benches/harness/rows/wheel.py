@@ -27,10 +27,10 @@ print(time.perf_counter() - start, *done.check().logs)
 CALLS = """
 import asyncio, json, sandboxd, time
 async def main(socket, kind):
-    client = sandboxd.AsyncClient(socket=socket)
+    client = (sandboxd.AsyncClient if kind == "async" else sandboxd.Client)(socket=socket)
     for code in map(json.loads, sys.stdin):
         start = time.perf_counter()
-        done = await client.run_python(code) if kind == "async" else sandboxd.run_python(code, socket=socket)
+        done = await client.run_python(code) if kind == "async" else client.run_python(code)
         print(json.dumps([time.perf_counter() - start, *done.check().logs]), flush=True)
 asyncio.run(main(*sys.argv[1:]))
 """
