@@ -66,4 +66,6 @@ mod soak;
 mod status;
 mod upstream;
 mod views;
+#[cfg(feature = "http")]
+mod wheel;
 mod workspaces;
