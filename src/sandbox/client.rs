@@ -110,6 +110,10 @@ impl Launcher {
 
     /// `None` stands for our own launcher, which is only slower.
     async fn plain_launcher(&self, plan: &Plan) -> Option<Arc<NestedLauncher>> {
+        // The nested ones end with it, but may not have yet.
+        if self.has_died() {
+            self.nested.clear();
+        }
         match self.nested.choose(plan) {
             Choice::Use(launcher) => Some(launcher),
             Choice::Direct => None,
@@ -206,6 +210,7 @@ impl Launcher {
                     if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) =>
                 {
                     tracing::warn!("the launcher has died; starting another");
+                    self.nested.clear();
                 }
                 other => return other,
             }
