@@ -26,7 +26,9 @@ pub fn main(choice: &EngineChoice, action: ImageAction) -> Result<u8> {
     let backend = &mut Backend::choose(choice, &Options::default(), EngineLifetime::Brief)?;
     let added = match action {
         ImageAction::List { json } => return list(backend, json),
-        ImageAction::Rm { name } => return ask(backend, ImageRequest::Remove(name)).map(|_| 0),
+        ImageAction::Rm { name, force } => {
+            return ask(backend, ImageRequest::Remove { name, force }).map(|_| 0);
+        }
         ImageAction::Pull { reference } => {
             let pulled = block_on(pull(backend, reference.trim()))?;
             pulled.map_err(|error| failed(&format!("pull {reference}"), error))?
@@ -69,8 +71,14 @@ fn list(backend: &mut Backend, as_json: bool) -> Result<u8> {
 async fn pull(backend: &mut Backend, reference: &str) -> Result<ImageSummary> {
     let name = reference.parse()?;
     // A caller who may not add images learns so before the registry is asked.
-    ask(backend, ImageRequest::List)?;
+    let ImageReply::Listed(images) = ask(backend, ImageRequest::List)? else { return Err(backend.lost()) };
     let remote = RemoteImage::find(reference).await?;
+    if let Some(same) =
+        images.into_iter().find(|it| it.name == name && it.digest.as_ref() == Some(&remote.digest))
+    {
+        note("the image is up to date");
+        return Ok(same);
+    }
     let mut stream = ArchiveStream::open(backend, name, Some(remote.digest.clone()))?;
     let mut meter = ProgressLine::default();
     let sent = remote.save(&mut stream, |title, done, size| meter.show("fetching", title, done, size)).await;

@@ -100,7 +100,10 @@ fn answer<'a>(run: &RunNetwork, question: &Question<'a>, answers: &mut Vec<Resou
             RCODE::NoError
         }
         Err(problem) => {
-            run.ledger.record(&name, problem);
+            // apt asks for such a record of its mirror, and does without.
+            if question.qtype != TYPE::SRV.into() || !name.as_str().starts_with("_http") {
+                run.ledger.record(&name, problem);
+            }
             RCODE::NameError
         }
     }

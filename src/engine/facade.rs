@@ -58,6 +58,7 @@ impl Engine {
         parts.tasks.finish().await;
         parts.pool.clear();
         parts.planner.host.launcher.settle().await;
+        parts.delete_unused_images().await;
     }
 
     /// Blocks.

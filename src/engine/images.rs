@@ -19,7 +19,7 @@ use super::spec::Spec;
 use crate::blocking::blocking;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::images::{ImageRecord, ImageStore, StagedImage, UnpackJob, UnpackReport, Unpacked};
-use crate::languages::{OWN_DIR, Runtimes, image_edits};
+use crate::languages::{CODE_DIR, OWN_DIR, Runtimes, WORKSPACE, image_edits};
 use crate::policy::{ImageName, Span, SyscallName};
 use crate::protocol::ImageSummary;
 use crate::sandbox::{Access, Command, Owner};
@@ -84,7 +84,15 @@ impl ImageAdmin<'_> {
         .await
     }
 
-    pub async fn remove(&self, name: ImageName) -> Result<()> {
+    pub async fn remove(&self, name: ImageName, force: bool) -> Result<()> {
+        if let count @ 1.. = self.parts.sessions.count_on(name.as_str())
+            && !force
+        {
+            let users = if count == 1 { "a session".into() } else { format!("{count} sessions") };
+            return Err(Error::new(format!("the image `{name}` is in use by {users}"))
+                .hint("close sessions with `sandboxctl session close`, or add --force")
+                .or_kind(ErrorKind::Conflict));
+        }
         let store = self.store.clone();
         blocking(move || store.remove(&name)).await?;
         self.sweep().await;
@@ -114,9 +122,19 @@ impl ImageAdmin<'_> {
         let store = self.store.clone();
         let owner = self.parts.planner.host.machine.host_id;
         let staged = blocking(move || store.stage(owner)).await.cannot(|| "make its folder")?;
-        let Unpacked { env, bytes } = self.unpack(&staged, events, cancel).await?;
+        let Unpacked { archive, env, bytes } = self.unpack(&staged, events.clone(), cancel).await?;
+        // Replacing it would only end its sessions.
+        let store = self.store.clone();
+        let wanted = name.clone();
+        if let Ok(old) = blocking(move || store.open(&wanted)).await
+            && old.record.archive == archive
+            && digest.as_ref().is_none_or(|digest| old.record.digest.as_ref() == Some(digest))
+        {
+            let _ = events.send(ImportEvent::Activity("the image is up to date".into())).await;
+            return Ok(old.record);
+        }
         let added = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        let mut record = ImageRecord { digest, added, bytes, env, probes: BTreeMap::new() };
+        let mut record = ImageRecord { digest, archive, added, bytes, env, probes: BTreeMap::new() };
         record.probes = self.probe(&staged, name, &record).await?;
         let store = self.store.clone();
         let name = name.clone();
@@ -145,8 +163,13 @@ impl ImageAdmin<'_> {
         spec.bind(&format!("{OWN_DIR}/bin/{}", UnpackJob::program()), program, Access::Read, owner);
         spec.bind(UNPACK_IN, staged.files(), Access::Write, Owner::Payload);
         let mut command = Command { merge_stderr: true, ..spec.command.clone() };
-        UnpackJob { folder: UNPACK_IN.into(), max_size: config.max_image_size, edits: image_edits() }
-            .start_with(&mut command);
+        UnpackJob {
+            folder: UNPACK_IN.into(),
+            max_size: config.max_image_size,
+            edits: image_edits(),
+            covered: vec![CODE_DIR.into(), WORKSPACE.into()],
+        }
+        .start_with(&mut command);
 
         let mut run = Run::start(&planner.host, &spec, None, true).await?;
         let disk =

@@ -114,6 +114,15 @@ impl Parts {
         Ok(())
     }
 
+    /// For an engine that has stopped, and may have been the last to use an image that was removed.
+    pub async fn delete_unused_images(&self) {
+        if self.planner.installed.forget_stale_images() || !self.admission.settings().config.is_brief {
+            let images = ImageStore::new(&self.store);
+            // The next start tries again.
+            let _ = blocking(move || images.sweep()).await;
+        }
+    }
+
     /// Whether these terms come to a policy with an image, which has no use for the host's build caches.
     pub fn uses_image(&self, caller: &Caller, terms: &Terms) -> bool {
         self.admission.grant(caller, terms).is_ok_and(|grant| grant.policy.image.is_some())

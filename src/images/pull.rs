@@ -11,6 +11,7 @@ use docker_credential::{CredentialRetrievalError, DockerCredential};
 use futures_util::StreamExt;
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::errors::OciDistributionError;
+use oci_client::errors::OciErrorCode::{ManifestUnknown, NameUnknown};
 use oci_client::manifest::{OciDescriptor, OciImageManifest};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
@@ -175,6 +176,11 @@ fn explain(error: OciDistributionError, registry: &str) -> Error {
         OciDistributionError::UnauthorizedError { .. } | OciDistributionError::AuthenticationFailure(_) => {
             Error::new(format!("{registry} refuses access to it"))
                 .hint(format!("check the name; if the image is private, run `docker login {registry}`"))
+        }
+        OciDistributionError::RegistryError { envelope, .. }
+            if envelope.errors.iter().any(|it| matches!(it.code, ManifestUnknown | NameUnknown)) =>
+        {
+            Error::new(format!("{registry} has no image of that name and tag"))
         }
         other => Error::new(with_causes(&other)),
     }

@@ -29,6 +29,9 @@ pub(super) const ROOT: &str = "root";
 pub struct ImageRecord {
     /// Of the manifest, if it was pulled.
     pub digest: Option<String>,
+    /// A hash of the archive that it was unpacked from.
+    #[serde(default)]
+    pub archive: String,
     pub added: String,
     pub bytes: u64,
     pub env: BTreeMap<EnvName, EnvValue>,
@@ -101,8 +104,10 @@ impl ImageStore {
     pub fn id_of(&self, name: &ImageName) -> Result<PathBuf> {
         match self.link(name).read_link() {
             Err(error) if error.kind() == IoErrorKind::NotFound => {
-                let hint = "an admin adds it with `sandboxctl image pull` or `sandboxctl image import`; \
-                    with a system daemon, --image needs one that was added with --local";
+                let hint = format!(
+                    "add it with `sandboxctl image pull {name}`, or `image import`; beside a system \
+                    daemon, --image needs one that was added with --local"
+                );
                 Err(Error::new(format!("there is no image named `{name}`"))
                     .hint(hint)
                     .or_kind(ErrorKind::NotFound))

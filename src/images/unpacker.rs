@@ -36,6 +36,8 @@ pub struct UnpackJob {
     pub folder: PathBuf,
     pub max_size: Size,
     pub edits: Vec<(PathBuf, ImageEdit)>,
+    /// Folders where runs have their own, and an image may well have files.
+    pub covered: Vec<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +48,8 @@ pub enum UnpackReport {
 
 #[derive(Serialize, Deserialize)]
 pub struct Unpacked {
+    /// A hash of the archive.
+    pub archive: String,
     pub env: BTreeMap<EnvName, EnvValue>,
     pub bytes: u64,
 }
@@ -81,7 +85,8 @@ impl UnpackJob {
         let root_path = self.folder.join(ROOT);
         let mut root = create(&root_path)?;
         let mut budget = SizeBudget::new(self.max_size);
-        let input = decompressed(io::stdin().lock()).map_err(|error| error.to_string())?;
+        let mut hashed = HashedInput(blake3::Hasher::new());
+        let input = decompressed(&mut hashed).map_err(|error| error.to_string())?;
         if !apply_layer(input, &root, &mut budget)? {
             return Err("it is empty, or was cut short".into());
         }
@@ -98,7 +103,23 @@ impl UnpackJob {
         for (path, edit) in &self.edits {
             root.edit(path, edit).cannot(|| format!("write {}", path.display()))?;
         }
-        Ok(Unpacked { env, bytes: budget.used })
+        for folder in self.covered.iter().filter(|folder| root.names(folder).is_ok_and(|it| !it.is_empty())) {
+            let warning =
+                format!("warning: runs have their own {}, and will not see the image's", folder.display());
+            report(&UnpackReport::Activity(warning));
+        }
+        Ok(Unpacked { archive: hashed.0.finalize().to_string(), env, bytes: budget.used })
+    }
+}
+
+/// Standard input.
+struct HashedInput(blake3::Hasher);
+
+impl io::Read for HashedInput {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = io::stdin().read(buffer)?;
+        self.0.update(&buffer[..count]);
+        Ok(count)
     }
 }
 

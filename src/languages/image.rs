@@ -80,10 +80,11 @@ impl Runtimes {
     /// Those that a toolchain's runtime comes from. What it builds there is shared with all who use it, so an image
     /// must have no hand in the work of one of the host's.
     pub fn origin(self: &Arc<Self>, toolchain: &dyn Toolchain) -> &Arc<Self> {
-        match &self.image {
-            Some(image) if image.lent.contains(&toolchain.name()) => &image.host,
-            _ => self,
-        }
+        if self.is_from_image(toolchain) { self } else { self.of_host() }
+    }
+
+    pub fn is_from_image(&self, toolchain: &dyn Toolchain) -> bool {
+        self.image.as_ref().is_some_and(|image| !image.lent.contains(&toolchain.name()))
     }
 
     /// The image's `Env`.
@@ -128,7 +129,7 @@ fn describe(image: &StoredImage, name: &str, discovery: &dyn Discovery, program:
     };
     let answer = match image.record.probes.get(name) {
         Some(answer) => answer.as_ref().map_err(|cause| unusable(cause))?,
-        None => return Err(unusable("it was not looked for").hint("pull or import the image again")),
+        None => return Err(unusable("it was not looked for").hint("remove the image, and add it again")),
     };
     let mut lines = answer.lines();
     let version = lines.next().unwrap_or_default().trim_start_matches(char::is_alphabetic);

@@ -12,7 +12,11 @@ pub enum ImageRequest {
         digest: Option<String>,
     },
     List,
-    Remove(ImageName),
+    /// With `force`, even if sessions run on it.
+    Remove {
+        name: ImageName,
+        force: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -21,7 +21,9 @@ pub async fn answer(
     let images = engine.images(caller)?;
     match request {
         ImageRequest::List => Ok(ImageReply::Listed(images.list().await)),
-        ImageRequest::Remove(name) => images.remove(name).await.map(|()| ImageReply::Removed),
+        ImageRequest::Remove { name, force } => {
+            images.remove(name, force).await.map(|()| ImageReply::Removed)
+        }
         ImageRequest::Import { name, digest } => {
             let (tell, mut events) = mpsc::channel(1);
             let pass_on = async {

@@ -22,6 +22,7 @@ pub enum ImageAction {
         name: ImageName,
     },
     /// List the images
+    #[command(alias = "ls")]
     List {
         /// Print JSON
         #[arg(long)]
@@ -31,5 +32,8 @@ pub enum ImageAction {
     Rm {
         /// The image's name
         name: ImageName,
+        /// Even if sessions run on it
+        #[arg(long, short)]
+        force: bool,
     },
 }

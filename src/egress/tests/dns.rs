@@ -34,6 +34,7 @@ async fn other_names_do_not_exist_and_are_reported_once() {
     for query in [
         query("b.test", TYPE::A),
         query("B.test", TYPE::TXT),
+        query("_http._tcp.a.test", TYPE::SRV),
         query("1.0.64.127.in-addr.arpa", TYPE::PTR),
         query("\x1b[2J.test", TYPE::A),
         one_label,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::engine::run::INSTALL_ADDRESS;
 use crate::engine::spec::Spec;
-use crate::languages::{Runtimes, Tree, Variables};
+use crate::languages::{Manager, Runtimes, Toolchain, Tree, Variables};
 use crate::policy::Policy;
 use crate::sandbox::Entry;
 
@@ -16,14 +16,23 @@ pub fn offer_installs(spec: &mut Spec, policy: &Policy, runtimes: &Runtimes) {
     }
     for (toolchain, _) in runtimes.available() {
         let Some(manager) = toolchain.package_manager() else { continue };
-        // With a network, the manager's own commands may be able to reach a registry.
-        if !policy.network.is_enabled() {
+        if needs_stand_ins(policy, runtimes, toolchain) {
             manager.add_stand_ins(installs, &mut spec.plan.tree, &mut spec.command.env);
         }
         if installs {
             manager.watch_imports(&mut spec.plan.tree, &mut spec.command.env);
         }
     }
+}
+
+/// With a network, the manager's own commands may be able to reach a registry. But an image may have a runtime
+/// without them.
+fn needs_stand_ins(policy: &Policy, runtimes: &Runtimes, toolchain: &dyn Toolchain) -> bool {
+    let lacks_command = |manager: Manager| runtimes.root.find(manager.name()).is_none();
+    !policy.network.is_enabled()
+        || policy.packages.install
+            && runtimes.is_from_image(toolchain)
+            && toolchain.package_manager().is_some_and(lacks_command)
 }
 
 /// Gives a sandbox that is no session the places where packages will be mounted, and the variables that name them.
@@ -34,7 +43,8 @@ pub(super) fn reserve_places(spec: &mut Spec, policy: &Policy, runtimes: &Runtim
             continue;
         };
         // Where the manager's own commands run, they keep their usual places while there are no packages.
-        let needs_variables = spec.environment(manager).is_none() && !policy.network.is_enabled();
+        let needs_variables =
+            spec.environment(manager).is_none() && needs_stand_ins(policy, runtimes, toolchain);
         let mut unused = Variables::new();
         let env = if needs_variables { &mut spec.command.env } else { &mut unused };
         let mut shown = Tree::new();

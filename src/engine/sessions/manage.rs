@@ -38,6 +38,13 @@ impl Sessions {
         names
     }
 
+    /// How many live sessions run on the image of this name.
+    pub fn count_on(&self, image: &str) -> usize {
+        let registry = self.registry.lock();
+        let images = registry.live().filter_map(|(_, entry)| entry.session.image());
+        images.filter(|held| held.0.root.image() == Some(image)).count()
+    }
+
     /// The live sessions that the caller's pins let it see.
     pub fn list(&self, caller: &Caller) -> Vec<SessionSummary> {
         let registry = self.registry.lock();

@@ -126,6 +126,10 @@ impl Session {
         self.link.watch_disk(disk);
     }
 
+    pub fn image(&self) -> Option<&HeldImage> {
+        self.basis.image.as_ref()
+    }
+
     /// Whether it can go on where a new one would be made from `spec`. One that can write its workspace keeps that
     /// right when the disk runs short, and is ended only if it writes.
     pub fn suits(&self, grant: &Grant, spec: &Spec, disk: &DiskWatch) -> bool {

@@ -72,7 +72,13 @@ impl Sessions {
             if visit.session.suits(grant, &spec, &disk) {
                 return Ok(Entered { visit, spec, disk });
             }
-            self.close_session(&visit.session, Some("its policy or its workspace changed".into()));
+            let cause = match visit.session.image() {
+                Some(old) if Some(old) != spec.image.as_ref() => {
+                    "its image was replaced, and any changes to it are gone"
+                }
+                _ => "its policy or its workspace changed",
+            };
+            self.close_session(&visit.session, Some(cause.into()));
         }
     }
 

@@ -202,12 +202,11 @@ impl Visibility {
                 "is read-only without a cgroup, as a shared mapping of it could not be counted. \
                  Write to /dev/null, or map anonymous memory",
             ),
-            (Place::Image, _) if write => {
-                let why = format!(
-                    "`{target}` is part of the image, and read-only; /workspace and /tmp are writable"
-                );
-                denial(DenialKind::File, &target, &why, policy, "filesystem.root = \"writable\"")
-            }
+            // No line to add: the image may come from `--image`, and the policy's other runs would then fail.
+            (Place::Image, _) if write => advise(
+                "is part of the image, and read-only; /workspace and /tmp are writable. To change it, use a policy \
+                 that has both `image` and `filesystem.root = \"writable\"`",
+            ),
             (Place::Outside, _) if write && self.has_image && path.parent() == Some("/".as_ref()) => {
                 advise("cannot be made: `/` itself is read-only, whatever the policy. Use /workspace or /tmp")
             }

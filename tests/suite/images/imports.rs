@@ -95,6 +95,9 @@ fn images_are_listed_replaced_and_removed_by_name() {
     home.ctl(&["image", "import", "absent.tar", "b"]).fails(1, "cannot open it: No such file");
 
     import(&home, "b", &root("2")).ok();
+    let before = stored(&home);
+    assert_has(&import(&home, "b", &root("2")).exits(0).stderr, "the image is up to date");
+    assert_eq!(stored(&home), before);
     import(&home, "b", b"no archive").exits(1);
     assert_eq!(listing(&home), ["usr d 755", "usr/version f 644 2"]);
     assert_has(&home.ctl(&["image", "list"]).ok(), "b     8.0 KiB  20");
@@ -110,7 +113,12 @@ fn images_are_listed_replaced_and_removed_by_name() {
 fn a_run_says_what_its_image_lacks() {
     let home = Home::new();
     home.bash(&["--image", "a"], "true").fails(125, "there is no image named `a`");
-    import(&home, "a", &tar().folder("usr").end()).ok();
+    let warned =
+        import(&home, "a", &tar().folder("usr").folder("workspace").file("code/a", "1").end()).exits(0);
+    assert_eq!(
+        warned.stderr,
+        "reading the archive\nwarning: runs have their own /code, and will not see the image's\n"
+    );
     let mut client = home.mcp_under("image = 'a'");
     for (tool, error) in [("run_python", "has no python3"), ("run_javascript", "has no deno")] {
         assert_has(&client.call(tool, json!({ "code": "1" }))["error"], &format!("the image `a` {error}"));

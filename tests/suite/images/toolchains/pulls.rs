@@ -96,12 +96,15 @@ fn a_tag_gives_this_machines_image_and_a_digest_its_own() {
     assert_has(&ran.stderr, "fetching layer 2 of 2 (");
     assert_eq!(listing(home), ["usr d 755", "usr/a f 644 ours"]);
     assert_eq!(home.ctl(&["image", "list", "--json"]).json()[0]["digest"], digest(&ours.manifest()));
+    assert_eq!(registry.pull(&tagged).exits(0).stderr, "the image is up to date\n");
     home.ctl(&["image", "rm", &tagged]).ok();
 
     let _daemon = home.daemon();
     registry.pull(&by_digest).ok();
     assert_eq!(listing(home), ["usr d 755", "usr/a f 644 other"]);
-    registry.pull(&format!("{}/team/a:absent", registry.address)).fails(1, "manifest unknown");
+    registry
+        .pull(&format!("{}/team/a:absent", registry.address))
+        .fails(1, "has no image of that name and tag");
     assert_eq!(names(home), [by_digest]);
 }
 

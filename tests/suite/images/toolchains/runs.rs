@@ -60,6 +60,10 @@ fn every_tool_session_and_install_works() {
     assert_eq!(sum["result"], json!([6, "2.0"]));
     assert_has(&call("read_file", json!({ "path": "/etc/os-release", "session": "s" })), "trixie");
 
+    // The image has no pip of its own to use the network with.
+    let networked = format!("{ON_DEBIAN}\npackages.install = true\nnetwork.allow = ['mirror.test']");
+    assert_has(&succeeded(home.bash_under(&networked, late))["stdout"], "3.0\n");
+
     // The same workspace on the host's Python gets the same packages.
     let on_host = registry.once(&[], "python", "import alpha, beta; beta.VERSION");
     assert_eq!(succeeded(on_host)["result"], "2.0");
@@ -71,6 +75,9 @@ fn it_has_its_variables_and_views_and_nothing_of_the_hosts_system() {
     let own = tar()
         .entry(EntryType::Regular, "opt/app/bin/hello", 0o755, "", b"#!/bin/sh\necho $GREETING $MODE $HOME")
         .file("home/ada/notes", "notes\n")
+        .symlink("opt/app/bin/python3", "/usr/bin/python3")
+        .file("opt/app/pyvenv.cfg", "home = /usr/bin\n")
+        .file(&format!("opt/app/lib/python{VERSION}/site-packages/baked.py"), "N = 7")
         .file("tmp/old", "")
         .symlink("escape", &home.write("canary", "secret"));
     let env = ["PATH=/opt/app/bin:/usr/bin", "GREETING=hello there", "MODE=image", "HOME=/root"];
@@ -82,6 +89,8 @@ fn it_has_its_variables_and_views_and_nothing_of_the_hosts_system() {
         "hello; cat /home/ada/notes; ls -A /tmp; cat /escape /usr/bin/gcc 2>&1 | grep -c 'No such file'";
     let printed = home.bash(&["--image", "app", "--env", "MODE=own"], script).ok();
     assert_eq!(printed, "hello there own /home/sandbox\nnotes\n2\n");
+
+    assert_eq!(home.probe(&["--image", "app"], "import baked; baked.N"), 7);
 
     let data = home.write("data/numbers", "1\n");
     home.write("project/main.py", "print(open('/opt/app/data/numbers').read(), end='')");
@@ -105,14 +114,15 @@ fn it_has_its_variables_and_views_and_nothing_of_the_hosts_system() {
 fn its_files_outlast_its_name_while_a_session_uses_them() {
     let home = with_debian();
     home.start_as(Start::Forked, ON_DEBIAN);
-    let daemon = home.daemon();
+    let mut daemon = home.daemon();
     let mut client = daemon.client();
     client.python("1");
     let mut reader = home
         .sandboxctl(&["exec", "--session", "s", "--", "sh", "-c", "echo up; read a; ls /etc/apt"])
         .start();
     reader.await_stdout("up");
-    home.ctl(&["image", "rm", "debian"]).ok();
+    home.ctl(&["image", "rm", "debian"]).fails(1, "the image `debian` is in use by a session");
+    home.ctl(&["image", "rm", "--force", "debian"]).ok();
     assert_has(
         &client.call("run_python", json!({ "code": "1" }))["error"],
         "there is no image named `debian`",
@@ -122,7 +132,13 @@ fn its_files_outlast_its_name_while_a_session_uses_them() {
 
     home.ctl(&["image", "import", &debian_tar(), "debian"]).ok();
     let next = succeeded(client.call("shell", json!({ "command": "true", "session": "s" })));
-    assert_has(&next["notice"], "session `s` started afresh");
+    assert_has(&next["notice"], "its image was replaced");
     eventually("the old files are gone", || stored(&home).len() == 1);
+
+    home.ctl(&["image", "rm", "--force", "debian"]).ok();
+    assert_eq!(stored(&home).len(), 1);
+    daemon.process.signal(nix::sys::signal::Signal::SIGTERM);
     assert_eq!(daemon.complaints(), [""; 0]);
+    daemon.process.wait().ok();
+    assert_eq!(stored(&home), [""; 0]);
 }

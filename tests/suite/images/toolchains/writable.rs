@@ -41,7 +41,9 @@ fn apt_installs_in_one_session_and_changes_nothing_else() {
         "network = {{ allow = ['mirror.test:{port}'], allow_private = ['127.0.0.1'], hosts = {{ 'mirror.test' = '127.0.0.1' }} }}"
     );
     let before = checksum(&home);
-    let mut client = home.mcp_under(&format!("{WRITABLE}\n{network}"));
+    home.start_as(Start::Cold, &format!("{WRITABLE}\n{network}"));
+    let daemon = home.daemon();
+    let mut client = daemon.client();
     let mut shell = |session: &str, command: &str| {
         succeeded(client.call("shell", json!({ "command": command, "session": session })))["stdout"].take()
     };
@@ -60,6 +62,11 @@ fn apt_installs_in_one_session_and_changes_nothing_else() {
         "python3 -c 'import os; os.rename(\"/etc/apt\", \"/etc/moved\")'; test -d /etc/moved/apt.conf.d",
     );
     assert_eq!(checksum(&home), before);
+
+    let keep = r#""$0" exec --session a -- tar -C / -c --exclude=./{proc,sys,dev,sandbox,workspace,code,tmp} . |
+        "$0" image import - kept"#;
+    home.command("bash").args(["-c", keep]).arg(places::program("sandboxctl")).run().ok();
+    assert_eq!(home.bash(&["--image", "kept"], "ls /opt; python3 -c 'print(1)'").ok(), "a\n1\n");
 }
 
 #[test]
