@@ -226,6 +226,15 @@ class OwnEngine(OnEveryRoute, unittest.TestCase):
         binary = self.box.exec(["head", "-c", "4000000", "/dev/zero"])
         self.assertEqual(binary.stdout.count("\0") + binary.truncated["stdout"], 4_000_000)
 
+    def test_a_call_takes_cases_variables_and_tighter_limits(self):
+        cases = [{"stdin": "6", "expected": "42"}, {"stdin": "1", "expected": "0"}]
+        judged = sandboxd.execute_code("python", "print(int(input()) * 7)", cases=cases)
+        self.assertEqual((judged.passed, [case.verdict for case in judged.cases]), (1, ["ok", "wrong"]))
+        self.assertEqual(judged.cases[1].stdout, "7\n")
+        self.assertEqual(sandboxd.shell("echo $A", env={"A": "1"}, memory="64MiB", cpu_time=30).stdout, "1\n")
+        with self.assertRaisesRegex(SandboxError, r"over the limit of 1GiB \(memory\)"):
+            sandboxd.shell("true", memory=2 << 30)
+
     def test_values_and_arguments_at_the_edges(self):
         self.assertEqual(self.box.run_python("10 ** 5000").result - 10**5000, 0)
         with self.assertRaisesRegex(SandboxError, "over 16 MiB"):
