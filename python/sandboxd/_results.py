@@ -49,8 +49,10 @@ class Case:
     stdout: str = ""
     stderr: str = ""
     exit_code: int | None = None
+    error: str | None = None
 
     def __init__(self, keys: Json) -> None:
+        self.truncated: dict[str, int] = {}
         vars(self).update(keys)
 
     def __repr__(self) -> str:
