@@ -49,6 +49,9 @@ fn every_tool_session_and_install_works() {
         "42\n"
     );
 
+    let code = "open my $file, '/etc/debian_version'; print int(<$file>)";
+    assert_eq!(call("execute_code", json!({ "language": "perl", "code": code }))["stdout"], "13");
+
     let imported = call("run_python", json!({ "code": "import alpha; alpha.__file__" }));
     assert_has(&imported["result"], &format!("/python{VERSION}/site-packages/alpha"));
     let late = "pip install -q gamma && python3 -c 'import gamma; print(gamma.VERSION)'";
@@ -59,6 +62,13 @@ fn every_tool_session_and_install_works() {
     let sum = call("run_python", json!({ "code": "import beta; [x, beta.VERSION]", "session": "s" }));
     assert_eq!(sum["result"], json!([6, "2.0"]));
     assert_has(&call("read_file", json!({ "path": "/etc/os-release", "session": "s" })), "trixie");
+
+    let cases = json!([{ "stdin": "", "expected": "13" }, { "stdin": "", "expected": "12" }]);
+    let graded = client.call("execute_code", json!({ "language": "perl", "code": code, "cases": cases }));
+    assert_eq!([&graded["cases"][0]["verdict"], &graded["cases"][1]["verdict"]], ["ok", "wrong"]);
+    // The host has a C compiler.
+    let lacking = client.call("execute_code", json!({ "language": "c", "code": "int main() {}" }));
+    assert_has(&lacking["error"], "image `debian`");
 
     // The image has no pip of its own to use the network with.
     let networked = format!("{ON_DEBIAN}\npackages.install = true\nnetwork.allow = ['mirror.test']");
