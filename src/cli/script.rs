@@ -52,7 +52,7 @@ impl Script {
         let content = read_beside(&path, &name, MAX_SCRIPT_SIZE.0).cannot(action)?;
         let toolchain = script::toolchain_for(&name, &content).ok_or_else(|| {
             Error::new(format!("cannot tell the language of {}", given.display()))
-                .hint("end its name in .py, .js, .ts, .go or .sh, or start it with a #! line")
+                .hint("end its name in .py, .js, .ts, .go or .sh, or start it with a #! line; for another language, use `run LANGUAGE --file FILE`")
         })?;
         if let Some(ending) = toolchain.required_ending() {
             name.set_extension(ending);

@@ -17,6 +17,7 @@ pub mod files;
 mod image_blocks;
 mod list;
 mod output;
+mod own_limits;
 mod picture;
 mod replace;
 mod toolbox;

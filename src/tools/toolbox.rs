@@ -11,6 +11,7 @@ use super::describe::{describe_all, describe_server};
 use super::feed::OutputFeed;
 use super::list::{PROGRAM_TOOLS, TOOLS};
 use super::output::{Audience, ToolOutput};
+use super::own_limits::correct_hints;
 use crate::config::Config;
 use crate::engine::{Caller, Engine, MAX_COLLECTED, Progress};
 use crate::error::{Error, ErrorKind, Result};
@@ -145,7 +146,8 @@ pub async fn call(
             grading.request.progress = progress;
             grading.request.is_for_model = audience != Audience::Program;
             let terms = grading.request.terms.clone();
-            let outcome = Box::pin(engine.grade_as(caller, *grading, cancel)).await;
+            let mut outcome = Box::pin(engine.grade_as(caller, *grading, cancel)).await;
+            correct_hints(engine, caller, &terms, &mut outcome);
             (ToolOutput::of(outcome, audience).await, terms)
         }
         Dispatch::Run(mut request) => {
@@ -162,7 +164,9 @@ pub async fn call(
                 request.terms.timeout = of_policy.map(|timeout| audience.default_timeout(timeout));
             }
             let terms = request.terms.clone();
-            (ToolOutput::of(engine.run_as(caller, *request, cancel).await, audience).await, terms)
+            let mut outcome = engine.run_as(caller, *request, cancel).await;
+            correct_hints(engine, caller, &terms, &mut outcome);
+            (ToolOutput::of(outcome, audience).await, terms)
         }
     };
     if !output.files.is_empty() {

@@ -59,7 +59,7 @@ def cases_python(lab: Lab) -> Iterator[Line]:
 def cases_cpp(lab: Lab) -> Iterator[Line]:
     """Each side compiles it once, before it is timed."""
     program = lab.folder / "sum"
-    output("g++", "-O2", "-s", "-o", program, lab.write("sum.cpp", CPP_SUM))
+    output("/usr/bin/g++", "-O2", "-s", "-o", program, lab.write("sum.cpp", CPP_SUM))
     command = [*bare.bwrap_command(lab), "--ro-bind", program, "/sum", "/sum"]
     sides = [_ours(lab, "cpp", CPP_SUM), _each(command, 1), _each(command, CORES)]
     our_figure, in_a_row, side_by_side = in_turn(sides, lab.rounds(5), warm_up=1)

@@ -189,7 +189,7 @@ impl RunCodeReply {
         if is_success && last.truncated.contains_key("stdout") {
             return Err(Error::new(format!("the program printed more than {MAX_WHOLE_OUTPUT}")));
         }
-        let message = last.to_error().map(|error| error.to_string()).unwrap_or_default();
+        let message = last.error.clone().unwrap_or_default();
         let fetched = fetch_files.into_iter().zip(report.fetched);
         Ok(Self {
             status: if is_success { RunStatus::Success } else { RunStatus::Failed },

@@ -34,6 +34,10 @@ pub async fn admit(
 ) -> Result<Grants, Failure> {
     let terms = &requests[0].terms;
     let mut run = call.grant(terms)?;
+    // A view of the draft would be writable, and one of the host's folder would be out of date.
+    if run.policy.draft.is_some() {
+        return Err(Failure::refused("cases cannot run on a draft; leave out `cases`, or --review"));
+    }
     // The slot must have room for the largest of its sandboxes.
     let has_tools = requests.len() > 1 || requests[0].is_compiled();
     let memory = if has_tools { None } else { terms.memory };

@@ -309,7 +309,6 @@ async fn plan(parts: &Parts, request: &Request, grant: &Grant) -> Result<(Spec, 
     let (mut spec, disk) = parts.planner.plan(grant, Some(request.runner())).await?;
     // Packages come before the code runs, so that no run's time goes to them.
     spec.plan.install_port = None;
-    spec.plan.draft = None;
     for (place, entry) in &mut spec.plan.tree {
         let Entry::Bind(bind) = entry else { continue };
         match bind.access {

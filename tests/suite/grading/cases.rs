@@ -81,6 +81,14 @@ fn cases_share_no_file_or_process_and_never_see_an_answer() {
 }
 
 #[test]
+fn cases_are_refused_on_a_draft_which_they_would_not_see() {
+    let home = Home::new();
+    let on = |options: &[&str]| grade(&mut home.mcp(options), "bash", "true", &[("", "")], json!({}));
+    assert_verdicts(&on(&["--here"]), "ok");
+    assert_failed(&on(&["--here", "--review"]), "refused", "cases cannot run on a draft");
+}
+
+#[test]
 fn stopping_at_the_first_failure_skips_the_rest_whichever_ends_first() {
     let cases = [("0.3", "0.3"), ("0.1", "no"), ("0", "0"), ("100", "100"), ("0", "no")];
     let code = "read -r time; sleep $time; echo $time";

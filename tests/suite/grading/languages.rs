@@ -45,6 +45,14 @@ fn an_operator_adds_a_language_in_the_config() {
 }
 
 #[test]
+fn the_command_line_takes_any_language() {
+    let home = home_with_own_language();
+    assert_eq!(home.ctl(&["run", "say", "-c", "say hello"]).ok(), "hello\n");
+    home.ctl(&["run", "cobol", "--code=1"]).fails(125, "unknown language `cobol`");
+    home.ctl(&["run", &home.write("main.say", "")]).fails(125, "`run LANGUAGE --file FILE`");
+}
+
+#[test]
 fn a_program_is_compiled_once_for_all_its_cases_and_calls() {
     let home = home_with_own_language();
     let mut client = home.mcp(&[]);
@@ -157,6 +165,25 @@ public final class Solution { public static void main(String[] a) { System.out.p
                 assert_eq!(broken["outcome"], "error", "{language}: {broken:#}");
                 assert_ne!(broken["stderr"], "", "{language}");
             }
+        }
+
+        #[test]
+        fn an_image_has_its_own_languages() {
+            let home = Home::new();
+            home.ctl(&["image", "import", &places::installed("image/debian.tar"), "debian"]).ok();
+            let mut client = home.mcp(&["--image", "debian"]);
+            let names = offered(&mut client).to_string();
+            assert!(names.contains("perl") && !names.contains("ruby"), "{names}");
+            let release = client.shell("cat /usr/lib/os-release");
+            assert_verdicts(
+                &grade(&mut client, "perl", "print `cat /usr/lib/os-release`", &[("", &release)], json!({})),
+                "ok",
+            );
+            assert_failed(
+                &run(&mut client, "ruby", "1", json!({})),
+                "setup_failed",
+                "image `debian` has no `ruby`",
+            );
         }
 
         #[test]

@@ -110,6 +110,8 @@ fn a_call_can_lower_its_limits_and_not_raise_them() {
         client.call("execute_code", with(json!({ "language": "python", "code": HOG, "stdin": stdin }), more))
     };
     assert_failed(&run("memory", json!({ "memory": "96MiB" })), "memory", "96MiB");
+    let hint = &run("memory", json!({ "memory": "32MiB" }))["denials"][0]["hint"];
+    assert_eq!(hint, "the call set `memory` to 32MiB; call again with more, up to 1GiB");
     assert_failed(&run("spin", json!({ "cpu_time": 0.5 })), "cpu_time", "500ms");
     succeeded(run("none", json!({ "memory": "96MiB", "cpu_time": 20 })));
     assert_failed(
