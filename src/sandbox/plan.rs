@@ -150,6 +150,8 @@ pub struct Command {
     pub runner: bool,
     /// Before it starts, the [packed](super::pack_file) files on the request pipe are written to this folder.
     pub unpack_into: Option<OsString>,
+    /// The soft limit on its stack, in place of the usual one.
+    pub stack: Option<u64>,
 }
 
 /// A command for a session's spawner.

@@ -217,6 +217,7 @@ impl StepResult {
     fn of(outcome: Outcome) -> Self {
         let (status, return_code) = match outcome.outcome {
             Verdict::Timeout | Verdict::CpuTime => (StepStatus::TimeLimitExceeded, None),
+            Verdict::Memory => (StepStatus::Finished, Some(137)),
             _ => (StepStatus::Finished, outcome.exit_code),
         };
         Self {

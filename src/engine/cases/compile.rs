@@ -7,6 +7,8 @@ use crate::engine::admission::{Call, Demand, Grant, Ticket};
 use crate::engine::parts::Parts;
 use crate::engine::request::Request;
 use crate::engine::toolchains::{Build, BuildWait, Programs};
+use crate::error::Error;
+use crate::policy::Size;
 use crate::protocol::{Failure, Outcome, Terms, Verdict};
 
 /// An admitted call.
@@ -42,11 +44,7 @@ pub async fn admit(
     let has_tools = requests.len() > 1 || requests[0].is_compiled();
     let memory = if has_tools { None } else { terms.memory };
     let loose = Terms { timeout: None, cpu_time: None, memory, ..terms.clone() };
-    let wait = BuildWait::new(requests[0].progress.clone());
-    let build_caches =
-        parts.planner.build_caches.build(call.settings.config.min_free_disk, &wait, |owner, _| {
-            requests.iter().any(|request| request.dialect.toolchain == owner)
-        });
+    let build_caches = build_caches(parts, call.settings.config.min_free_disk, requests);
     let (mut tools, ticket) = call.admit(&loose, Demand { bytes, session: None }, build_caches).await?;
     // The host's budget may have lowered it.
     if run.policy.limits.memory > tools.policy.limits.memory {
@@ -56,6 +54,13 @@ pub async fn admit(
     run.progress = tools.progress.clone();
     parts.foresee_tools(call, &run, || requests[0].code.as_str().into()).await?;
     Ok(Grants { run, tools, ticket })
+}
+
+/// Waits for what their toolchains build once. That goes on if the wait is given up.
+pub async fn build_caches(parts: &Parts, min_free: Size, requests: &[&Request]) -> Result<(), Error> {
+    let wait = BuildWait::new(requests[0].progress.clone());
+    let is_used = |toolchain| requests.iter().any(|request| request.dialect.toolchain == toolchain);
+    parts.planner.build_caches.build(min_free, &wait, |owner, _| is_used(owner)).await
 }
 
 /// The compiler runs under `tools`, and the program under `run`.

@@ -23,13 +23,16 @@ use crate::engine::spec::Spec;
 use crate::error::Error;
 use crate::languages::{CODE_DIR, HOME, RunnerOptions, Standalone, Tree, WORKSPACE};
 use crate::packages::Needs;
-use crate::policy::Size;
+use crate::policy::{Limits, Size};
 use crate::protocol::{Failure, Outcome, RUNNING, Verdict, milliseconds};
 use crate::sandbox::{Access, Command, Entry, ProcessStatus};
 use crate::store::Record;
 
 /// Of all that a compiler leaves.
 pub const MAX_BUILT: Size = Size(64 << 20);
+
+/// A smaller peak may be that of our own process, before it started the program.
+const MIN_JUDGED_PEAK: Size = Size(32 << 20);
 
 /// Of a run that fails by a fault of ours.
 const MAX_ATTEMPTS: usize = 3;
@@ -253,13 +256,7 @@ impl<'a> Program<'a> {
         outcome.images.clear();
         // The policy's limit on output is not the one that it had.
         outcome.denials.retain(|denial| denial.target != "output");
-        // It may have ended between two samples.
-        if let Some(max) = policy.limits.cpu_time.filter(|max| outcome.cpu_ms > milliseconds(max.0))
-            && outcome.outcome == Verdict::Ok
-        {
-            outcome.outcome = Verdict::CpuTime;
-            outcome.error = Some(format!("used more than {max} of CPU time"));
-        }
+        check_figures(&mut outcome, &policy.limits);
         let is_match = matcher.is_some_and(|matcher| matcher.lock().finish());
         let built = built.map(|mut built| built.split_off(1));
         Ok(Tried::Finished(Box::new(FinishedRun { outcome, is_match, built })))
@@ -296,6 +293,20 @@ impl Recipe {
     async fn watch_disk(&self, parts: &Parts, grant: &Grant) -> Result<DiskWatch, Failure> {
         let Some(workspace) = self.disk.workspace().cloned() else { return Ok(DiskWatch::none()) };
         parts.planner.leases.watch_disk(grant, Some(workspace), &mut Spec::clone(&self.spec)).await
+    }
+}
+
+/// A run may pass a limit and end between two samples, and its verdict must not depend on that.
+fn check_figures(outcome: &mut Outcome, limits: &Limits) {
+    if outcome.outcome != Verdict::Ok {
+        return;
+    }
+    if let Some(max) = limits.cpu_time.filter(|max| outcome.cpu_ms > milliseconds(max.0)) {
+        outcome.outcome = Verdict::CpuTime;
+        outcome.error = Some(format!("used more than {max} of CPU time"));
+    } else if outcome.peak_memory_bytes > limits.memory.max(MIN_JUDGED_PEAK).0 {
+        outcome.outcome = Verdict::Memory;
+        outcome.error = Some(format!("used more than {} of memory", limits.memory));
     }
 }
 

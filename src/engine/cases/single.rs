@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::compile::{Compiled, Grants, admit, compile};
+use super::compile::{Compiled, Grants, admit, build_caches, compile};
 use super::program::Input;
 use crate::engine::admission::{Call, Caller, Grant};
 use crate::engine::denials;
@@ -77,9 +78,15 @@ async fn run(parts: &Parts, call: &mut Call<'_>, single: &SingleRun) -> Result<S
     let compile_terms = Terms { timeout: single.compile_timeout, ..request.terms.clone() };
     call.grant(&request.terms).map_err(NotRun::Invalid)?;
     let compile_timeout = call.grant(&compile_terms).map_err(NotRun::Invalid)?.timeout;
+    // The caller would give up long before that is done.
+    let requests = [request];
+    let caches = build_caches(parts, call.settings.config.min_free_disk, &requests);
+    let building = || Failure::refused("the language's standard library is being built, once; try again");
+    let built = timeout(compile_timeout.0, caches).await.map_err(|_| NotRun::Busy(building()))?;
+    built.map_err(|error| NotRun::Fault(error.into()))?;
     let size = request.size() + single.files.iter().map(|(_, content)| content.len()).sum::<usize>();
     let Grants { mut run, mut tools, ticket: _slot } =
-        admit(parts, call, &[request], size).await.map_err(refusal_or_fault)?;
+        admit(parts, call, &requests, size).await.map_err(refusal_or_fault)?;
     tools.timeout = compile_timeout;
 
     let mut lent = None;

@@ -10,6 +10,9 @@ use super::toolchain::{Code, Dialect, RunnerSetup, Standalone, Toolchain};
 use crate::error::Result;
 use crate::sandbox::pack_file;
 
+/// Contest solutions recurse deeply, and judges let them. Only what is used counts as memory.
+const STACK: u64 = 256 << 20;
+
 struct Defined;
 
 pub static DEFINED: Dialect = Dialect {
@@ -33,6 +36,7 @@ impl Toolchain for Defined {
 
     fn start_runner(&self, setup: RunnerSetup) {
         setup.command.argv = bash_runner(include_str!("runner.sh"));
+        setup.command.stack = Some(STACK);
     }
 
     fn encode(&self, code: &Code, options: &RunnerOptions) -> Result<Vec<u8>> {

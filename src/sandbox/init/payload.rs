@@ -11,6 +11,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::Mode;
 use nix::unistd::{Pid, chdir, execve};
@@ -73,6 +74,10 @@ pub fn prepare(
     send_terminal: impl FnOnce(BorrowedFd) -> std::io::Result<()>,
 ) -> Result<(), SetupFailure> {
     chdir(command.cwd.as_os_str()).during(Step::EnterFolder(command.cwd.display().to_string()))?;
+    if let Some(bytes) = command.stack {
+        let (_, hard) = getrlimit(Resource::RLIMIT_STACK).during(Step::Rlimits)?;
+        setrlimit(Resource::RLIMIT_STACK, bytes.min(hard), hard).during(Step::Rlimits)?;
+    }
     let terminal =
         command.terminal.map(|size| open_terminal(size, send_terminal)).transpose().during(Step::Terminal)?;
 

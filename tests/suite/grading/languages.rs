@@ -252,6 +252,16 @@ public final class Solution { public static void main(String[] a) { System.out.p
     }
 
     #[test]
+    fn a_deep_recursion_fits_and_even_a_brief_peak_counts() {
+        let code = "#include <stdio.h>
+            int down(int n) { volatile char frame[1024]; frame[0] = 1; return n ? down(n - 1) + frame[0] : 0; }
+            int main() { int n; scanf(\"%d\", &n); printf(\"%d\", down(n)); }";
+        let cases = [("20000", "20000"), ("40000", "40000"), ("40000", "40000"), ("40000", "40000")];
+        let result = grade(&mut Home::new().mcp(&[]), "c", code, &cases, json!({ "memory": "36MiB" }));
+        assert_verdicts(&result, "ok memory memory memory");
+    }
+
+    #[test]
     fn a_cases_limits_are_not_the_compilers() {
         let code = "#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n#include <unistd.h>
             int main() { int n = getchar(); if (n == 's') abort();

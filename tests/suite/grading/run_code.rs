@@ -127,6 +127,14 @@ mod toolchains {
         assert_has(&reply["compile_result"]["stderr"], "n.h: No such file");
     }
 
+    #[test]
+    fn a_request_is_not_kept_waiting_for_a_standard_library() {
+        let home = Home::new();
+        let (_daemon, http) = home.http_daemon();
+        let request = json!({ "language": "go", "code": "package main", "compile_timeout": 0.01 });
+        http.post("/run_code", request).fails(504, "standard library is being built");
+    }
+
     mod online {
         use super::*;
 
