@@ -3,6 +3,8 @@
 #[cfg(feature = "http")]
 pub mod agent;
 pub mod control;
+#[cfg(feature = "http")]
+mod e2b;
 #[cfg_attr(not(feature = "http"), path = "http/absent.rs")]
 pub mod http;
 pub mod mcp;

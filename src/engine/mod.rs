@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `admins`, `images`, `search`, `skills`, `status`, `tool_calls`, `workspace_calls`, `maintenance` | The calls that run no code of the caller's |
 //! | `cases` | A program that is compiled once, and run on many inputs |
+//! | `held` | Sessions that a front end holds open, with their processes and files |
 //! | `code`, `exec` | The path of one call: for code, and for a streamed command |
 //! | `sessions` | Sandboxes that last |
 //! | `confined_servers` | Upstream servers in sandboxes |
@@ -32,6 +33,8 @@ mod exec;
 mod facade;
 #[cfg(debug_assertions)]
 mod forced_start;
+#[cfg(feature = "http")]
+mod held;
 mod images;
 mod installs;
 mod live_output;
@@ -64,12 +67,19 @@ pub(crate) use cases::{MAX_WHOLE_OUTPUT, NotRun, SingleReport, SingleRun};
 pub(crate) use collected::{CollectedExec, MAX_COLLECTED};
 pub(crate) use exec::{Attachment, Started};
 pub use facade::Engine;
+#[cfg(feature = "http")]
+pub(crate) use held::{
+    FolderChange, FolderChangeKind, HeldProcess, HeldSession, HeldShares, HeldUsage, HeldWatch, Narrowing,
+    ProcessEnd, ProcessEvent, ProcessEvents, ProcessOutput, ProcessRequest,
+};
 pub(crate) use images::ImportEvent;
 pub(crate) use live_output::LiveOutput;
 pub use live_output::Stream;
 pub use request::Request;
 pub(crate) use search::Detail;
 pub(crate) use sessions::no_such_session;
+#[cfg(feature = "http")]
+pub(crate) use sessions::{ACCOUNT, ACCOUNT_HOME};
 pub(crate) use status::Offer;
 #[cfg(feature = "http")]
 pub(crate) use workspaces::{Download, FileLink, FileOrFolder, LinkFault, Received};

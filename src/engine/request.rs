@@ -10,8 +10,8 @@ use super::admission::Progress;
 use super::live_output::{LiveOutput, Stream};
 use crate::error::{ErrorKind, Result};
 use crate::languages::{
-    Code, DEFINED, Dialect, InstalledLanguage, Language, Mode, Requirement, Runner, RunnerOptions, SHELL,
-    Standalone, clean_source, dialect_named,
+    Cell, Code, DEFINED, Dialect, InstalledLanguage, Language, Mode, Requirement, Runner, RunnerOptions,
+    SHELL, Standalone, clean_source, dialect_named,
 };
 use crate::policy::Span;
 use crate::protocol::{Failure, Terms};
@@ -27,6 +27,8 @@ pub struct Request {
     pub(crate) stdin: String,
     pub(crate) terms: Terms,
     pub(crate) session: Option<String>,
+    /// In a session, it runs as a notebook's cell.
+    pub(crate) cell: Option<Cell>,
     pub(crate) progress: Progress,
     pub(crate) output: LiveOutput,
     pub(crate) skill: Option<SkillRun>,
@@ -61,6 +63,7 @@ impl Request {
             stdin: String::new(),
             terms: Terms::default(),
             session: None,
+            cell: None,
             progress: Progress::default(),
             output: LiveOutput::default(),
             skill: None,

@@ -33,7 +33,7 @@ pub use registry::{
     Language, TOOLCHAINS, dialect_named, dialects, environment, manager_named, managers, toolchain_named,
     toolchain_of,
 };
-pub use runner::{Mode, RunnerOptions, clean_source};
+pub use runner::{Cell, Mode, RunnerOptions, clean_source};
 pub use runtime::{Runtime, Stamp, stamp};
 pub use shell::BASH as SHELL;
 pub use system::{image_edits, make_room_in_etc, thread_budget};

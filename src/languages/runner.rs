@@ -42,6 +42,22 @@ pub struct RunnerOptions {
     /// It is to run nothing, and to answer with a NUL and then the packed files that it built.
     #[serde(skip)]
     pub builds_only: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cell: Option<Cell>,
+}
+
+/// Has a session's interpreter run code as a notebook does. It calls no entry function, keeps standard error apart, and
+/// replies with a [`CellReport`](crate::protocol::CellReport).
+#[derive(Debug, Clone, Serialize)]
+pub struct Cell {
+    /// Names its interpreter.
+    #[serde(skip)]
+    pub context: String,
+    /// Where that starts.
+    #[serde(skip)]
+    pub cwd: std::path::PathBuf,
+    /// Variables for this cell alone.
+    pub env: super::layout::Variables,
 }
 
 /// The request of a runner that reads JSON: a header line, the code, then the params.

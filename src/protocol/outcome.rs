@@ -27,6 +27,8 @@ pub struct Outcome {
     /// The same as JSON text, which is all that the daemon needs. While this is set, `result` is null.
     #[serde(skip)]
     pub(crate) raw_result: Option<String>,
+    #[serde(skip)]
+    pub(crate) cell: Option<Box<CellReport>>,
     /// Everything printed or logged, a line an entry. Handlers only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logs: Option<Vec<String>>,
@@ -92,6 +94,16 @@ pub struct Outcome {
     pub peak_memory_bytes: u64,
     /// Names the run in the history and the logs.
     pub run_id: String,
+}
+
+/// What a notebook's cell showed and raised.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(not(feature = "http"), expect(dead_code))]
+pub(crate) struct CellReport {
+    /// Each in all its forms, such as `text`, `html` and `png`.
+    pub results: Vec<serde_json::Map<String, Value>>,
+    /// Its name and its message.
+    pub error: Option<(String, String)>,
 }
 
 /// A picture from a run.

@@ -75,7 +75,9 @@ pub enum SessionEvent {
 
 /// Something that has become of one of a session's commands.
 pub enum CommandEvent {
-    Started,
+    Started {
+        pid: i32,
+    },
     Terminal(OwnedFd),
     /// None of it ran, since the session has as many processes as it may.
     NoRoom,
@@ -87,7 +89,7 @@ pub enum CommandEvent {
 impl CommandEvent {
     fn new(report: CommandReport, fd: Option<OwnedFd>) -> Self {
         match report {
-            CommandReport::Started { .. } => Self::Started,
+            CommandReport::Started { pid, .. } => Self::Started { pid },
             CommandReport::Terminal => {
                 fd.map_or_else(|| Self::Failed(Error::new("the sandbox gave no terminal")), Self::Terminal)
             }

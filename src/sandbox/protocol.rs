@@ -37,6 +37,8 @@ pub enum Order {
     Command(CommandId, CommandOrder),
     /// Once no process runs, stop the watchdog and send [`SandboxReport::Asleep`].
     Rest,
+    /// Stop every process of a session, or let them go on.
+    Pause(bool),
     /// Ask every process to end, and report once all have.
     Drain,
     /// Kill everything and report.
@@ -97,6 +99,7 @@ pub enum FileRequest {
     MakeFolder { path: OsString, mode: u32 },
     Rename { from: OsString, to: OsString },
     Remove { path: OsString },
+    RemoveAll { path: OsString },
 }
 
 /// From the launcher, init or the payload before its exec, to the engine.

@@ -89,6 +89,18 @@ impl SessionFs {
         self.ask(FileRequest::Remove { path: path.into() }).map(drop)
     }
 
+    /// A file, or a folder with all that it holds.
+    #[cfg(feature = "http")]
+    pub fn remove_all(&self, path: &Path) -> io::Result<()> {
+        self.ask(FileRequest::RemoveAll { path: path.into() }).map(drop)
+    }
+
+    /// The uid that we see on the session's own files.
+    #[cfg(feature = "http")]
+    pub fn owner(&self) -> u32 {
+        self.0.host_id.unwrap_or_else(|| nix::unistd::geteuid().as_raw())
+    }
+
     fn ask(&self, request: FileRequest) -> io::Result<Option<OwnedFd>> {
         let has_ended = || io::Error::other("the session has ended");
         let (answers, theirs) = wire::pair()?;

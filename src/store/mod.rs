@@ -31,6 +31,8 @@ mod links;
 mod listing;
 mod remove;
 mod root;
+#[cfg(feature = "http")]
+mod session_entries;
 mod session_tree;
 mod tokens;
 mod turn;
@@ -52,6 +54,8 @@ pub use links::LinkKeys;
 pub use listing::{FileKind, Page, Scope};
 pub use remove::remove_tree;
 pub use root::Store;
+#[cfg(feature = "http")]
+pub use session_entries::{Attributes, EntryFacts, EntryWriter};
 pub use session_tree::SessionTree;
 pub use tokens::{Token, Tokens, no_such_token, random_text, read_token};
 pub use turn::take_turn;

@@ -31,7 +31,7 @@ use crate::sandbox::SessionFs;
 const MAX_SYMLINKS: usize = 40;
 
 /// The session's code can slow down each answer, and a page takes hundreds.
-const PAGE_TIMEOUT: Duration = Duration::from_secs(20);
+pub(super) const PAGE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// All its methods block, and take absolute paths inside the sandbox.
 pub struct SessionTree {
@@ -146,9 +146,7 @@ impl SessionTree {
         } else if content.len() as u64 > allowance.limit.bytes {
             return Err(io::Error::other(NoRoom::FileSize));
         }
-        // An overlay keeps its writes in the session's memory too.
-        let is_in_memory =
-            [TMPFS_MAGIC, OVERLAYFS_SUPER_MAGIC].contains(&fstatfs(&nearest)?.filesystem_type());
+        let is_in_memory = is_in_memory(&nearest)?;
         if workspace.is_some() || !is_in_memory {
             allowance.check_floor(&path_of(nearest.as_fd()), content.len() as u64)?;
         }
@@ -227,7 +225,7 @@ impl SessionTree {
     }
 
     /// Where a write to `path` lands.
-    fn follow_symlinks(&self, path: &Path) -> io::Result<PathBuf> {
+    pub(super) fn follow_symlinks(&self, path: &Path) -> io::Result<PathBuf> {
         let mut path = path.to_owned();
         for _ in 0..MAX_SYMLINKS {
             let found = match self.open(&path, OFlag::O_PATH | OFlag::O_NOFOLLOW) {
@@ -248,7 +246,7 @@ impl SessionTree {
     }
 
     /// What is at `path`, or else at the nearest folder above it, and how many parts that leaves missing.
-    fn nearest_existing(&self, path: &Path) -> io::Result<(File, usize)> {
+    pub(super) fn nearest_existing(&self, path: &Path) -> io::Result<(File, usize)> {
         for (missing, above) in path.ancestors().enumerate() {
             match self.open(above, OFlag::O_PATH) {
                 // Where it leads is not known until the folders before it exist.
@@ -260,7 +258,7 @@ impl SessionTree {
     }
 
     /// Makes `folder`, and those above it up to `count` in all.
-    fn make_folders(&self, folder: &Path, count: usize) -> io::Result<()> {
+    pub(super) fn make_folders(&self, folder: &Path, count: usize) -> io::Result<()> {
         for folder in Vec::from_iter(folder.ancestors().take(count)).into_iter().rev() {
             match self.fs.mkdir(folder, Mode::from_bits_truncate(0o755)) {
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
@@ -278,7 +276,7 @@ impl SessionTree {
         Ok(is_inside.then_some(workspace))
     }
 
-    fn open(&self, path: &Path, flags: OFlag) -> io::Result<File> {
+    pub(super) fn open(&self, path: &Path, flags: OFlag) -> io::Result<File> {
         self.fs.open(path, flags, Mode::empty()).map(File::from)
     }
 }
@@ -326,12 +324,17 @@ fn overwrite(file: &File, content: &[u8]) -> io::Result<()> {
     file.set_len(content.len() as u64)
 }
 
-fn is_in_proc(found: &File) -> io::Result<bool> {
+/// An overlay keeps its writes in the session's memory too.
+pub(super) fn is_in_memory(found: &File) -> io::Result<bool> {
+    Ok([TMPFS_MAGIC, OVERLAYFS_SUPER_MAGIC].contains(&fstatfs(found)?.filesystem_type()))
+}
+
+pub(super) fn is_in_proc(found: &File) -> io::Result<bool> {
     Ok(fstatfs(found)?.filesystem_type() == PROC_SUPER_MAGIC)
 }
 
 /// `None` if the kernel refused the session's call. It is still an error if the session gave no answer.
-fn unless_refused<T>(done: io::Result<T>) -> io::Result<Option<T>> {
+pub(super) fn unless_refused<T>(done: io::Result<T>) -> io::Result<Option<T>> {
     match done {
         Err(error) if error.raw_os_error().is_some() => Ok(None),
         other => other.map(Some),

@@ -46,7 +46,7 @@ pub struct OutputPiece {
 
 impl OutputFeed {
     /// The engine's end.
-    pub(super) fn sink(&self, limit: Size) -> LiveOutput {
+    pub fn sink(&self, limit: Size) -> LiveOutput {
         let state = self.0.clone();
         let empty = |stream| StreamBuffer { stream, unread: BytesMut::new(), due: None, room: Some(limit.0) };
         *state.streams.lock() = [Stream::Stdout, Stream::Stderr].map(empty).into();

@@ -70,7 +70,9 @@ impl Balancer {
         for (at, (_, new)) in changes.iter().enumerate() {
             config = config.replace(&format!("<{at}>"), &new.to_string());
         }
-        let pair = rcgen::generate_simple_self_signed([NAME.into()]).unwrap();
+        let pair =
+            rcgen::generate_simple_self_signed([NAME.into(), format!("*.{NAME}"), address.ip().to_string()])
+                .unwrap();
         home.write("tls/tls.crt", pem::encode(&pem::Pem::new("CERTIFICATE", pair.cert.der().to_vec())));
         home.write(
             "tls/tls.key",
@@ -431,6 +433,39 @@ mod toolchains {
             let mut download = balancer.curl(token, path);
             download.args(["--output", "/dev/null", "--write-out", "%{size_download}"]);
             assert_eq!(download.run().ok(), (2 * HALF).to_string());
+        }
+
+        #[test]
+        fn e2b_sandboxes_are_found_by_their_ids_on_each_replica() {
+            let home = Home::empty();
+            (0..CALLERS).for_each(|caller| issue_token(&home, caller));
+            home.write("tokens/sdk", crate::e2b::fresh_key());
+            let (replicas, balancer) = start_cluster(home, 31);
+            for caller in 0..CALLERS {
+                let sandbox = balancer.post(&balancer.token(caller), "/v2/sandboxes", json!({}), 201);
+                let [id, access] =
+                    ["sandboxID", "envdAccessToken"].map(|name| sandbox[name].as_str().unwrap());
+                assert_eq!(sandbox["domain"], NAME);
+                let curl = |address: String| {
+                    let mut curl = balancer.anonymous_curl("/files?path=a");
+                    curl.args(["--header", &address, "--header", &format!("X-Access-Token: {access}")]);
+                    curl
+                };
+                body_of(curl(format!("E2b-Sandbox-Id: {id}")).args(["--data", id]), 200);
+                assert_eq!(body_of(&mut curl(format!("Host: 49983-{id}.{NAME}")), 200), id);
+                assert_has(&body_of(&mut curl(format!("Host: 80-{id}.{NAME}")), 502), "port is not open");
+            }
+            let counts = replicas.each_ref().map(|replica| replica.home.status()["sessions"].clone());
+            assert!(counts.iter().filter(|sessions| **sessions != json!([])).count() > 1, "{counts:?}");
+
+            let mut sdk = crate::e2b::python_sdk(&balancer.home, "current");
+            crate::e2b::aim(
+                &mut sdk,
+                &format!("https://{}", balancer.address),
+                &balancer.home.read("tokens/sdk"),
+            );
+            sdk.env("SSL_CERT_FILE", balancer.home.path("tls/tls.crt"));
+            sdk.args(["Basics", "Files.test_a_signed_url_opens_one_file_for_a_time"]).run().exits(0);
         }
 
         #[test]

@@ -29,6 +29,8 @@ mod dev;
 mod docs;
 mod doctor;
 mod drafts;
+#[cfg(feature = "http")]
+mod e2b;
 mod endings;
 mod examples;
 mod exec;

@@ -12,6 +12,7 @@ use tokio_util::task::TaskTracker;
 
 use super::site::Site;
 use super::tallies::Tallies;
+use crate::api::e2b::SandboxTable;
 use crate::api::mcp::lines::Line;
 use crate::api::mcp::message::Aside;
 use crate::connections::{ConnectionTable, EventLoops};
@@ -26,6 +27,7 @@ pub struct App {
     pub connections_possible: usize,
     pub streams: SseStreams,
     pub calls: OpenCalls,
+    pub sandboxes: Arc<SandboxTable>,
     pub metrics: Arc<Tallies>,
     pub layers: tokio::sync::OnceCell<Value>,
     pub loops: Arc<EventLoops>,

@@ -22,6 +22,7 @@ use tokio::time::{sleep, timeout};
 
 use super::app::App;
 use crate::api::control::tokens::RECHECK;
+use crate::api::e2b::Tunnel;
 use crate::connections::{Bounds, Full, Handle, Seat, Share, Unread, within_descriptor_limit};
 use crate::egress::ACCEPT_PAUSE;
 
@@ -46,6 +47,8 @@ pub struct Connection {
     /// Our end's address.
     pub own: IpAddr,
     pub handle: Arc<Handle>,
+    /// Where the connection leads from its latest reply on.
+    pub tunnel: Mutex<Option<Tunnel>>,
     /// By its latest request.
     owner: Mutex<ConnectionOwner>,
 }
@@ -175,7 +178,7 @@ fn admit(stream: TcpStream, app: &Arc<App>, router: &Router) -> std::io::Result<
     let is_full = app.callers.len() >= app.max_connections();
     let handle = Arc::new(Handle::default());
     let owner = Mutex::new(ConnectionOwner { pass: None, seat: app.seat_stranger(&handle) });
-    let connection = Arc::new(Connection { own, handle, owner });
+    let connection = Arc::new(Connection { own, handle, tunnel: Mutex::default(), owner });
     stream.set_nodelay(true)?;
     // The kernel then ends a connection whose client has stopped reading, or has vanished during a run.
     let socket = stream.as_fd();
@@ -233,18 +236,26 @@ async fn converse(
         let answering = router.call(request);
         async move { answering.await.map(|response| response.map(|body| connection.track(body))) }
     });
-    let serving = http1::Builder::new()
+    let mut serving = http1::Builder::new()
         .timer(TokioTimer::new())
         // It also runs between requests, so it is the bound on idling too.
         .header_read_timeout(app.site().config.client_timeout.0)
         .max_header_size(MAX_HEAD_BYTES)
         .max_buf_size(MAX_BUFFER)
         .serve_connection(TokioIo::new(stream), service);
-    tokio::pin!(serving);
     if app.stopping.run_until_cancelled(&mut serving).await.is_none() {
-        serving.as_mut().graceful_shutdown();
-        let _ = serving.await;
+        std::pin::Pin::new(&mut serving).graceful_shutdown();
+        return drop(serving.await);
     }
+    let Some(mut server) = connection.tunnel.lock().as_ref().and_then(Tunnel::take) else { return };
+    let http1::Parts { io, read_buf, .. } = serving.into_parts();
+    let mut client = io.into_inner();
+    connection.handle.set_idle(false);
+    let join = async {
+        server.write_all(&read_buf).await?;
+        tokio::io::copy_bidirectional(&mut client, &mut server).await
+    };
+    app.stopping.run_until_cancelled(join).await;
 }
 
 /// How a handler asks for the connection.

@@ -36,13 +36,7 @@ pub async fn check_site(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let pass = admit(&app, &connection, request.headers_mut());
-    if pass.is_err() {
-        connection.unassign(&app);
-    }
-    // Until a token's whole request is here, nothing is lost by closing its connection.
-    connection.handle.set_idle(true);
-    connection.share().take_turn().await;
+    let pass = admit_in_turn(&app, &connection, request.headers_mut()).await;
     request.extensions_mut().insert(pass);
     let mut response = match check_hosts(&app.site(), request.headers(), connection.own) {
         Ok(()) => next.run(request).await,
@@ -54,7 +48,19 @@ pub async fn check_site(
     response
 }
 
-fn check_hosts(site: &Site, headers: &HeaderMap, own: IpAddr) -> Result<(), Error> {
+/// Finds the caller, and waits for its turn.
+pub async fn admit_in_turn(app: &App, connection: &Connection, headers: &mut HeaderMap) -> Identified {
+    let pass = admit(app, connection, headers);
+    if pass.is_err() {
+        connection.unassign(app);
+    }
+    // Until a token's whole request is here, nothing is lost by closing its connection.
+    connection.handle.set_idle(true);
+    connection.share().take_turn().await;
+    pass
+}
+
+pub fn check_hosts(site: &Site, headers: &HeaderMap, own: IpAddr) -> Result<(), Error> {
     let is_ours = |name: &Authority| !name.as_str().contains('@') && site.answers_to(name.host(), own);
     let refuse = |header: &str| {
         Err(Error::new(format!("the {header} header does not name this server"))
@@ -151,10 +157,15 @@ fn admit(app: &App, connection: &Connection, headers: &mut HeaderMap) -> Identif
     let secret = credentials::secret(headers)?;
     credentials::remove(headers);
     let pass = identify(app, &secret)?;
-    connection.assign(app, pass.clone()).map_err(|Full(max)| {
-        HttpError::new(StatusCode::TOO_MANY_REQUESTS, format!("a token may have at most {max} connections"))
-    })?;
+    seat(app, connection, pass.clone())?;
     Ok((pass, Placement::take(headers, &secret)?))
+}
+
+/// Counts the connection as that of a token.
+pub fn seat(app: &App, connection: &Connection, pass: AcceptedToken) -> Result<(), HttpError> {
+    connection.assign(app, pass).map_err(|Full(max)| {
+        HttpError::new(StatusCode::TOO_MANY_REQUESTS, format!("a token may have at most {max} connections"))
+    })
 }
 
 fn identify(app: &App, secret: &str) -> Result<AcceptedToken, HttpError> {

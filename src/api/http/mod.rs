@@ -9,6 +9,7 @@ mod body;
 mod connection;
 mod credentials;
 mod dashboard;
+mod e2b;
 mod error;
 mod events;
 mod guard;
@@ -85,6 +86,7 @@ impl Listener {
             connections_possible: connection::possible(),
             streams: Default::default(),
             calls: Default::default(),
+            sandboxes: Default::default(),
             metrics,
             layers: Default::default(),
             loops,

@@ -127,6 +127,7 @@ pub fn router(app: &Arc<App>) -> Router {
         .layer(DefaultBodyLimit::disable())
         .merge(dashboard::router())
         .layer(from_fn_with_state(app.clone(), guard::check_site))
+        .layer(from_fn_with_state(app.clone(), super::e2b::intercept))
         .with_state(app.clone())
 }
 

@@ -55,8 +55,10 @@ impl Site {
     pub(super) fn answers_to(&self, host: &str, own: IpAddr) -> bool {
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
         let mut names = self.config.allowed_hosts.iter().map(|name| &*name.0).chain(["localhost"]);
+        // E2B's SDKs put that in front of their domain.
+        let domain = host.strip_prefix("api.").unwrap_or(host);
         address.is_ok_and(|address| address.is_loopback() || address == own.to_canonical())
-            || names.any(|name| name.eq_ignore_ascii_case(host))
+            || names.any(|name| name.eq_ignore_ascii_case(host) || name.eq_ignore_ascii_case(domain))
     }
 }
 

@@ -54,7 +54,8 @@ pub struct Call<'a> {
     since: Instant,
     admission: &'a Admission,
     draft_use: Option<DraftUse>,
-    _open: TaskTrackerToken,
+    /// A shutdown waits for it.
+    open: Option<TaskTrackerToken>,
 }
 
 /// What a call needs beside a slot.
@@ -117,7 +118,7 @@ impl Admission {
             since: Instant::now(),
             admission: self,
             draft_use: None,
-            _open: self.calls.token(),
+            open: Some(self.calls.token()),
         }
     }
 
@@ -239,6 +240,12 @@ impl Call<'_> {
         Ok(())
     }
 
+    /// For a call that goes on as a job of its session. It is no longer listed as running, or waited for.
+    pub fn detach(&mut self) {
+        self.admission.running.lock().retain(|run| run.run_id != self.record.run_id);
+        self.open.take();
+    }
+
     fn as_running(&self) -> Running {
         let Record { run_id, caller, policy, tool, started, .. } = self.record.clone();
         Running { run_id, caller, policy, tool, started }
@@ -312,7 +319,7 @@ impl CancelLink {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        self.admission.running.lock().retain(|run| run.run_id != self.record.run_id);
+        self.detach();
     }
 }
 

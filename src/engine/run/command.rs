@@ -54,6 +54,8 @@ struct CommandState {
     /// It has replied, so the jobs that the last tally found outlast it.
     spares_earlier: bool,
     events: mpsc::UnboundedReceiver<CommandEvent>,
+    /// As the session sees it, once it has started.
+    pid: Option<i32>,
     status: Option<ProcessStatus>,
 }
 
@@ -83,6 +85,7 @@ impl SessionProcess {
             kind,
             spares_earlier: kind == CommandKind::Interpreter,
             events,
+            pid: None,
             status: None,
         };
         let action = || "start a command in the session";
@@ -149,7 +152,7 @@ impl SessionProcess {
         let leftover = LeftoverOutput::new(&self.state.link, pipes).cannot(action)?;
         loop {
             match self.state.next().await? {
-                Some(CommandEvent::Started) if has_terminal => {}
+                Some(CommandEvent::Started { .. }) if has_terminal => {}
                 Some(CommandEvent::Terminal(master)) => {
                     return Ok(([master.try_clone().cannot(action)?, master, stderr], leftover));
                 }
@@ -214,6 +217,12 @@ impl SessionProcess {
         self.conclude(&watch, stop).await
     }
 
+    /// As the session sees it. A streamed command has one once it has been handed over.
+    #[cfg(feature = "http")]
+    pub fn pid(&self) -> Option<i32> {
+        self.state.pid
+    }
+
     pub fn has_ended(&self) -> bool {
         self.state.status.is_some()
     }
@@ -268,6 +277,10 @@ impl CommandState {
             None => (ProcessStatus::Killed, None),
             Some(CommandEvent::Failed(error)) => (ProcessStatus::Killed, Some(error.into())),
             Some(CommandEvent::NoRoom) => (ProcessStatus::Killed, Some(self.no_room())),
+            Some(started @ CommandEvent::Started { pid }) => {
+                self.pid = Some(pid);
+                return Ok(Some(started));
+            }
             event => return Ok(event),
         };
         self.status = Some(status);

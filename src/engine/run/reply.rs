@@ -9,7 +9,7 @@ use crate::json;
 use crate::packages::Needs;
 use crate::policy::{Policy, Size};
 use crate::protocol::denials::error_text;
-use crate::protocol::{Capture, Image, Outcome, denials};
+use crate::protocol::{Capture, CellReport, Image, Outcome, denials};
 use crate::sandbox::ProcessStatus;
 
 /// A result is sent twice, as data and as text, and common clients stop at 10 MiB a message.
@@ -34,6 +34,7 @@ struct RunnerReply {
     exit: u8,
     needs: Option<Needs>,
     images: Vec<String>,
+    cell: Option<Box<CellReport>>,
     /// A session's runner kept its own time.
     timed_out: bool,
     shadowed: bool,
@@ -142,7 +143,7 @@ fn interpret(mut ended: Ended, output: Decoded, policy: &Policy, spec: &Spec) ->
     if let (Some(reply), ProcessStatus::Finished | ProcessStatus::Exited(0)) = (&reply, ended.ending.status) {
         ended.ending.status = ProcessStatus::Exited(reply.exit);
     }
-    let RunnerReply { result, error: raised, notice, needs, timed_out, shadowed, .. } =
+    let RunnerReply { result, error: raised, notice, needs, timed_out, shadowed, cell, .. } =
         reply.unwrap_or_default();
     if let Some(needs) = needs {
         return RunnerAnswer::Needs(needs);
@@ -191,5 +192,6 @@ fn interpret(mut ended: Ended, output: Decoded, policy: &Policy, spec: &Spec) ->
     let notices = [spec.lacking.clone(), notice].into_iter().flatten();
     outcome.notice = notices.reduce(|first, second| format!("{first}\n{second}"));
     outcome.images = images;
+    outcome.cell = cell;
     RunnerAnswer::Done(Box::new(outcome))
 }

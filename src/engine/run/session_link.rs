@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use nix::fcntl::OFlag;
 use parking_lot::Mutex;
@@ -32,6 +33,8 @@ pub(super) enum SessionMessage {
         answer: oneshot::Sender<Tally>,
     },
     Order(Order),
+    #[cfg_attr(not(feature = "http"), expect(dead_code))]
+    CpuTime(oneshot::Sender<Duration>),
     LendSocket(oneshot::Sender<OwnedFd>),
     /// Pipes that a streamed command's jobs may still print to.
     Adopt(Vec<OwnedFd>),
@@ -150,6 +153,14 @@ impl SessionLink {
         }
     }
 
+    /// All that it has used so far. `None` if it has ended.
+    #[cfg(feature = "http")]
+    pub async fn cpu_time(&self) -> Option<Duration> {
+        let (answer, answered) = oneshot::channel();
+        self.tell(SessionMessage::CpuTime(answer));
+        answered.await.ok()
+    }
+
     pub(super) async fn tally(&self, takes_output: bool) -> Result<Tally> {
         let (answer, answered) = oneshot::channel();
         self.tell(SessionMessage::Tally { takes_output, answer });
@@ -167,6 +178,12 @@ impl SessionLink {
     /// Asks every process to end. The session ends when they have.
     pub fn drain(&self) {
         self.tell(SessionMessage::Order(Order::Drain));
+    }
+
+    /// Stops every process, or lets them go on.
+    #[cfg(feature = "http")]
+    pub fn set_paused(&self, is_paused: bool) {
+        self.tell(SessionMessage::Order(Order::Pause(is_paused)));
     }
 
     /// Kills every process.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{mpsc, oneshot};
@@ -43,6 +44,8 @@ pub struct SessionLoop {
     has_listener: bool,
     /// Those who wait for a tally, each with whether it takes the output.
     tallies: VecDeque<(bool, oneshot::Sender<Tally>)>,
+    /// Those who wait for its CPU time.
+    samplers: VecDeque<oneshot::Sender<Duration>>,
     adopted: JoinSet<()>,
 }
 
@@ -67,6 +70,7 @@ impl SessionLoop {
             is_background: false,
             has_listener: false,
             tallies: VecDeque::new(),
+            samplers: VecDeque::new(),
             adopted: JoinSet::new(),
         }
     }
@@ -98,6 +102,10 @@ impl SessionLoop {
                 First::Wanted(None) => self.wake().map(|()| None)?,
                 First::Milestone(Milestone::Tally(ending)) => self.answer_tally(&watch, ending).await,
                 First::Milestone(Milestone::Session(event)) => self.note(event).await?,
+                First::Milestone(Milestone::Activity(activity)) => {
+                    let _ = self.samplers.pop_front().map(|answer| answer.send(activity.cpu_time));
+                    None
+                }
                 first => return Ok(self.supervisor.end(&watch, first).await),
             };
             if let Some(stop) = stop {
@@ -168,6 +176,10 @@ impl SessionLoop {
                 self.supervisor.confined.sandbox.order(&Order::Tally).await;
             }
             SessionMessage::Order(order) => self.supervisor.confined.sandbox.order(&order).await,
+            SessionMessage::CpuTime(answer) => {
+                self.samplers.push_back(answer);
+                self.supervisor.confined.sandbox.order(&Order::Sample).await;
+            }
             SessionMessage::LendSocket(answer) => self.supervisor.confined.lend_socket(answer).await,
             SessionMessage::Adopt(pipes) => self.adopt(pipes),
             SessionMessage::Stop => return Ok(Some(Stop::Cancelled)),
@@ -190,7 +202,7 @@ impl SessionLoop {
     }
 
     async fn pass_on(&mut self, id: CommandId, event: CommandEvent) {
-        let has_started = matches!(event, CommandEvent::Started);
+        let has_started = matches!(event, CommandEvent::Started { .. });
         let is_wanted = self.link.0.commands.lock().get(&id).is_some_and(|events| events.send(event).is_ok());
         // Its caller gave up before init knew of it.
         if has_started && !is_wanted {

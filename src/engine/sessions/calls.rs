@@ -81,9 +81,10 @@ impl SessionCall {
     async fn interpret(&mut self, mut attempt: Attempt<'_, '_>) -> Result<RunnerAnswer, Failure> {
         let session = self.visit.session.clone();
         let toolchain = attempt.request.dialect.toolchain;
-        let mut interpreter = session.runners.lock().interpreters.remove(toolchain.name());
+        let key = attempt.request.cell.as_ref().map_or(toolchain.name(), |cell| &cell.context);
+        let mut interpreter = session.runners.lock().interpreters.remove(key);
         if interpreter.take_if(|interpreter| interpreter.process.is_dead()).is_some() {
-            session.runners.lock().lost.insert(toolchain.name(), "it ended between calls".into());
+            session.runners.lock().lost.insert(key.into(), "it ended between calls".into());
         }
         let mut interpreter = match interpreter {
             Some(interpreter) => interpreter,
@@ -96,8 +97,7 @@ impl SessionCall {
         let packages_changed = environment.is_some() && environment != interpreter.environment.as_ref();
         interpreter.environment = environment.cloned();
         // If this future is dropped, the interpreter goes with it.
-        let earlier =
-            session.runners.lock().lost.insert(toolchain.name(), "its last call was abandoned".into());
+        let earlier = session.runners.lock().lost.insert(key.into(), "its last call was abandoned".into());
 
         let frame = attempt.encode(packages_changed)?;
         let writes = WriteLog::begin(&attempt.disk);
@@ -123,10 +123,10 @@ impl SessionCall {
             }
         };
         let mut runners = session.runners.lock();
-        runners.lost.remove(toolchain.name());
-        runners.lost.extend(lost.map(|cause| (toolchain.name(), cause)));
+        runners.lost.remove(key);
+        runners.lost.extend(lost.map(|cause| (key.into(), cause)));
         if !interpreter.process.has_ended() {
-            runners.interpreters.insert(toolchain.name(), interpreter);
+            runners.interpreters.insert(key.into(), interpreter);
         }
         Ok(answer)
     }
@@ -157,8 +157,12 @@ impl SessionCall {
     }
 
     async fn start(&self, attempt: &Attempt<'_, '_>, kind: CommandKind) -> Result<SessionProcess, Failure> {
-        let mut process =
-            SessionProcess::start(self.visit.link(), attempt.spec.session_command(), kind).await?;
+        let mut command = attempt.spec.session_command();
+        if let Some(cell) = &attempt.request.cell {
+            command.command.cwd = cell.cwd.clone().into();
+            command.command.merge_stderr = false;
+        }
+        let mut process = SessionProcess::start(self.visit.link(), command, kind).await?;
         attempt.call.unless_cancelled(process.await_runner()).await??;
         Ok(process)
     }
@@ -212,6 +216,7 @@ impl Attempt<'_, '_> {
             packages_changed,
             env: self.request.terms.env.keys().filter_map(in_force).collect(),
             builds_only: false,
+            cell: self.request.cell.clone(),
         })
     }
 

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::account::HELD_WORKSPACE;
 use super::registry::{Registered, Registry, SessionKey, SessionRoom};
 use super::session::Session;
 use super::spares::Spares;
@@ -70,7 +71,9 @@ impl Sessions {
         names.sort();
         names.dedup();
         names.truncate(MAX_NAMED);
-        let error = if names.is_empty() {
+        let error = if grant.workspace == HELD_WORKSPACE {
+            "there is no room for another sandbox; kill one, or try again later".into()
+        } else if names.is_empty() {
             "there is no room for a session now; try again later, or call without `session`".into()
         } else {
             format!(
@@ -153,12 +156,9 @@ impl Sessions {
             let left = {
                 let mut registry = self.registry.lock();
                 let entry = &registry.entries[&session.key];
-                let left = if entry.visitors > 0 {
-                    idle.0
-                } else {
-                    idle.0.saturating_sub(entry.last_used.elapsed())
-                };
-                if left.is_zero() && entry.visitors == 0 {
+                let is_idle = entry.visitors == 0 && session.key.workspace != HELD_WORKSPACE;
+                let left = if is_idle { idle.0.saturating_sub(entry.last_used.elapsed()) } else { idle.0 };
+                if left.is_zero() && is_idle {
                     // Under the lock, so that no call enters it now.
                     begin_closing(&mut registry, &session.key, Some(format!("it was idle for {idle}")));
                 }

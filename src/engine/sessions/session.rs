@@ -1,10 +1,11 @@
 //! One session: its sandbox, and the runners that wait in it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -42,6 +43,9 @@ pub struct Session {
     pub earlier_end: Mutex<Option<String>>,
     pub closing: CancellationToken,
     pub closed: CancellationToken,
+    /// If it is held, the policy as its holder has narrowed it.
+    pub held_policy: OnceLock<Arc<Policy>>,
+    pub is_paused: watch::Sender<bool>,
     basis: Basis,
 }
 
@@ -59,10 +63,10 @@ struct Basis {
 /// A call takes out the one that it uses.
 #[derive(Default)]
 pub struct Runners {
-    /// By the toolchain's name.
-    pub interpreters: HashMap<&'static str, Interpreter>,
+    /// By the toolchain's name, or by that of a cell's context.
+    pub interpreters: HashMap<String, Interpreter>,
     /// Why an interpreter ended, until a result has said so.
-    pub lost: HashMap<&'static str, String>,
+    pub lost: HashMap<String, String>,
     pub standby: Option<Standby>,
     pub has_run_shell: bool,
 }
@@ -114,6 +118,8 @@ impl Session {
             earlier_end: Mutex::default(),
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
+            held_policy: OnceLock::new(),
+            is_paused: watch::Sender::new(false),
             basis,
         })
     }
@@ -142,7 +148,19 @@ impl Session {
             && (basis.workspace_can_grow || !spec.workspace_can_grow())
     }
 
-    fn has_policy_of(&self, grant: &Grant) -> bool {
+    /// Gives the grant the policy of a held session, whichever front end it came through.
+    pub fn apply_hold(&self, grant: &mut Grant) -> Result<(), Failure> {
+        if *self.is_paused.borrow() {
+            return Err(Failure::refused("the sandbox is paused"));
+        }
+        if let Some(policy) = self.held_policy.get() {
+            grant.policy = policy.clone();
+            grant.may_park = false;
+        }
+        Ok(())
+    }
+
+    pub fn has_policy_of(&self, grant: &Grant) -> bool {
         self.basis.policy == *named_policy(grant)
             && self.link.policy().limits.disk == grant.policy.limits.disk
     }

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::account::plan;
 use super::registry::SessionKey;
 use super::session::{Interpreter, Session};
 use super::standby::Standby;
@@ -86,7 +87,7 @@ impl Spares {
         let Some(Spare { unclaimed, task }) = self.waiting.lock().remove(kind) else { return Ok(None) };
         drop(unclaimed);
         let Ok(Some(Some((session, planned)))) = task.await else { return Ok(None) };
-        let (spec, disk) = self.planner.plan_in(grant, runner, Some(&session.packages)).await?;
+        let (spec, disk) = plan(&self.planner, grant, runner, &session.packages).await?;
         let has_runner =
             !session.runners.lock().interpreters.values().any(|interpreter| interpreter.process.is_dead());
         let is_usable = spec == planned
@@ -124,7 +125,7 @@ async fn start(
     runner: Option<Runner>,
 ) -> Result<(Session, Spec, DiskWatch), Failure> {
     let packages = planner.session_packages(grant, runner).await?;
-    let (spec, disk) = planner.plan_in(grant, runner, Some(&packages)).await?;
+    let (spec, disk) = plan(planner, grant, runner, &packages).await?;
     Ok((Session::start(planner, key, grant, packages, &spec).await?, spec, disk))
 }
 
@@ -145,7 +146,7 @@ async fn start_with_runner(
                 .runners
                 .lock()
                 .interpreters
-                .insert(toolchain.name(), Interpreter { process, environment: None });
+                .insert(toolchain.name().into(), Interpreter { process, environment: None });
         }
         Some(runner) if runner.toolchain == SHELL.toolchain => {
             session.runners.lock().standby =

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::account::{HELD_WORKSPACE, plan};
 use super::keeper::Sessions;
 use super::registry::SessionKey;
 use super::session::Session;
@@ -62,11 +63,15 @@ impl Sessions {
         let key = SessionKey::new(grant, name)?;
         loop {
             let Some(visit) = self.visit(&key).await else {
+                if key.workspace == HELD_WORKSPACE {
+                    return Err(has_ended());
+                }
                 match self.start(&key, grant, runner).await? {
                     Some(entered) => return Ok(entered),
                     None => continue,
                 }
             };
+            visit.session.apply_hold(grant)?;
             visit.session.share_memory_limit(grant)?;
             let (spec, disk) = visit.plan(grant, runner).await?;
             if visit.session.suits(grant, &spec, &disk) {
@@ -83,7 +88,7 @@ impl Sessions {
     }
 
     /// `None` if there is no such session. One that is ending is waited for, since it may still be writing.
-    async fn visit(&self, key: &SessionKey) -> Option<Visit> {
+    pub(super) async fn visit(&self, key: &SessionKey) -> Option<Visit> {
         loop {
             let closed = {
                 let mut registry = self.registry.lock();
@@ -102,7 +107,7 @@ impl Sessions {
     }
 
     /// `None` if another call has started it meanwhile.
-    async fn start(
+    pub(super) async fn start(
         &self,
         key: &SessionKey,
         grant: &Grant,
@@ -144,7 +149,7 @@ impl Visit {
         runner: Option<Runner>,
     ) -> Result<(Spec, DiskWatch), Failure> {
         self.session.packages.share_transient(grant);
-        self.sessions.planner.plan_in(grant, runner, Some(&self.session.packages)).await
+        plan(&self.sessions.planner, grant, runner, &self.session.packages).await
     }
 
     /// Says that the session started afresh, if no result has yet.
@@ -169,6 +174,11 @@ impl Visit {
         let ended = has_ended.then(|| format!("session `{name}` has ended, and its variables are lost"));
         outcome.notice = join_notices([self.take_notice(), outcome.notice.take(), ended]);
     }
+}
+
+/// For a held session, which no call starts afresh.
+pub fn has_ended() -> Failure {
+    Failure::refused("the sandbox has ended")
 }
 
 pub fn join_notices(notices: [Option<String>; 3]) -> Option<String> {

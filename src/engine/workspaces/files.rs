@@ -191,6 +191,17 @@ impl Files {
         })
     }
 
+    /// Runs blocking work on the files of the session that [`Self::in_session`] gave it.
+    #[cfg(feature = "http")]
+    pub async fn in_tree<T: Send + 'static>(
+        &self,
+        verb: &str,
+        path: &Path,
+        work: impl FnOnce(&SessionTree, &Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Failure> {
+        self.ask_session(self.session.as_ref().expect("it has a session"), verb, path, work).await
+    }
+
     pub(super) fn failure_at(&self, verb: &str, path: &Path, cause: io::Error) -> Failure {
         let top = if path.is_absolute() { String::new() } else { format!("{WORKSPACE}/") };
         self.failure(&format!("{verb} `{top}{:.200}`", paths::to_text(path)), cause)
@@ -353,7 +364,7 @@ impl Files {
         Err(self.failure_at("edit", path, io::Error::other("something else keeps writing to it")))
     }
 
-    pub(super) async fn allowance(&self) -> Allowance {
+    pub async fn allowance(&self) -> Allowance {
         self.work.leases.allowance(&self.grant).await
     }
 

@@ -66,7 +66,7 @@ impl Toolchain for Deno {
 
     fn guest_files(&self) -> &'static [(&'static str, &'static str)] {
         guest_files!(
-            "call.ts" "channel.ts" "clocks.ts" "deadline.ts" "ending.ts" "host.ts" "imports.ts" "packages.ts"
+            "call.ts" "cell.ts" "channel.ts" "clocks.ts" "deadline.ts" "ending.ts" "host.ts" "imports.ts" "packages.ts"
             "rewrite.ts" "runner.ts" "scan.ts" "script.ts" "session.ts" "session_imports.ts" "statements.ts"
             "test_hook.js" "testing.ts" "to_json.ts" "tokens.ts" "transpile.ts" "uses.ts"
             "installer.ts" "node.sh" "node_imports.cjs" "npm.sh" "npm.ts" "project.ts"

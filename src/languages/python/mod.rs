@@ -53,7 +53,7 @@ impl Toolchain for Python {
     fn guest_files(&self) -> &'static [(&'static str, &'static str)] {
         guest_files!(
             "_sandboxd/cells.py" "_sandboxd/charts.py" "_sandboxd/displays.py" "_sandboxd/fonts.py"
-            "_sandboxd/kinds.py" "_sandboxd/magics.py" "_sandboxd/notebook.py"
+            "_sandboxd/kinds.py" "_sandboxd/magics.py" "_sandboxd/notebook.py" "_sandboxd/rich.py"
             "_sandboxd/__init__.py" "_sandboxd/ahead.py" "_sandboxd/ending.py" "_sandboxd/entry.py"
             "_sandboxd/frames.py" "_sandboxd/guard.py" "_sandboxd/hooks.py" "_sandboxd/imports.py"
             "_sandboxd/libraries.py" "_sandboxd/libraries.txt" "_sandboxd/pictures.py" "_sandboxd/script.py"

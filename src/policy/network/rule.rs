@@ -38,6 +38,24 @@ impl Rule {
         }
     }
 
+    /// The same ports on those of its hosts that `other` has too, if there are any.
+    #[cfg(feature = "http")]
+    pub fn narrowed_to(&self, other: &Self) -> Option<Self> {
+        let narrower =
+            [(self, other), (other, self)].into_iter().find(|(outer, inner)| outer.covers_hosts_of(inner));
+        narrower.map(|(_, inner)| Self { hosts: inner.hosts.clone(), ports: self.ports })
+    }
+
+    #[cfg(feature = "http")]
+    fn covers_hosts_of(&self, other: &Self) -> bool {
+        match (&self.hosts, &other.hosts) {
+            (Hosts::Any, _) => true,
+            (_, Hosts::One(host)) => self.covers_host(host),
+            (Hosts::Below(parent), Hosts::Below(name)) => name == parent || name.is_below(parent),
+            _ => false,
+        }
+    }
+
     pub(super) fn covers_any_host(&self) -> bool {
         self.hosts == Hosts::Any
     }

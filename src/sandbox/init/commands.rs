@@ -6,6 +6,7 @@ use std::io;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
+use super::pause::Pause;
 use super::processes::stats;
 use crate::sandbox::protocol::{CommandId, CommandOrder, ProcessStatus};
 
@@ -20,6 +21,7 @@ pub struct Commands {
     running: HashMap<Pid, RunningCommand>,
     /// The processes that there were at the last tally.
     pub earlier: HashSet<ProcessKey>,
+    pause: Option<Pause>,
 }
 
 struct RunningCommand {
@@ -42,8 +44,22 @@ impl Commands {
         self.running.insert(pid, RunningCommand { id, stops_when_done, is_done: false });
     }
 
+    pub fn set_paused(&mut self, is_paused: bool) -> io::Result<()> {
+        self.pause.take().map(Pause::end).transpose()?;
+        self.pause = is_paused.then(Pause::begin).transpose()?;
+        Ok(())
+    }
+
+    /// For each sample of the watchdog.
+    pub fn keep_paused(&self) -> io::Result<()> {
+        self.pause.as_ref().map_or(Ok(()), Pause::enforce)
+    }
+
     /// A runner that stops itself has finished.
     pub fn note_stopped(&mut self, pid: Pid) {
+        if self.pause.as_ref().is_some_and(|pause| pause.has_stopped(pid)) {
+            return;
+        }
         if let Some(command) = self.running.get_mut(&pid).filter(|command| command.stops_when_done) {
             command.is_done = true;
             pass_signal(pid, libc::SIGKILL);

@@ -13,6 +13,7 @@ mod meter;
 mod namespaces;
 mod network;
 mod notify;
+mod pause;
 mod payload;
 mod processes;
 mod renames;

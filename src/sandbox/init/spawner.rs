@@ -112,6 +112,14 @@ fn write_whole(path: &Path, content: &[u8]) -> io::Result<()> {
     fs::write(path, content).inspect_err(|_| drop(fs::remove_file(path)))
 }
 
+fn remove_all(path: &Path) -> nix::Result<()> {
+    let removed = path.symlink_metadata().and_then(|found| match found.is_dir() {
+        true => fs::remove_dir_all(path),
+        false => fs::remove_file(path),
+    });
+    removed.map_err(|error| Errno::try_from(error).unwrap_or(Errno::EIO))
+}
+
 fn answer(request: FileRequest, sockets: Vec<OwnedFd>) {
     let done = match request {
         FileRequest::Open { path, flags, mode } => {
@@ -125,6 +133,7 @@ fn answer(request: FileRequest, sockets: Vec<OwnedFd>) {
         }
         FileRequest::Rename { from, to } => renameat(AT_FDCWD, &*from, AT_FDCWD, &*to).map(|()| None),
         FileRequest::Remove { path } => unlink(&*path).map(|()| None),
+        FileRequest::RemoveAll { path } => remove_all(path.as_ref()).map(|()| None),
     };
     let answer = done.as_ref().map(drop).map_err(|errno| *errno as i32);
     let opened = Vec::from_iter(done.iter().flatten().map(AsFd::as_fd));

@@ -140,6 +140,7 @@ impl InitLoop<'_> {
     /// Tells the engine what a session uses, and whether it has fallen asleep.
     fn report_session(&mut self) -> io::Result<()> {
         let Some(session) = &mut self.session else { return Ok(()) };
+        session.commands.keep_paused()?;
         let memory = self.meter.last_memory();
         if session.reported_memory.is_none_or(|reported| reported.abs_diff(memory) > reported / 16) {
             session.reported_memory = session.reported_memory.and(Some(memory));
@@ -232,6 +233,7 @@ impl InitLoop<'_> {
             // Fails if no process is left.
             Some((Order::Terminate, _)) => drop(kill(Pid::from_raw(-1), Signal::SIGTERM)),
             Some((Order::Command(id, order), _)) => self.session()?.commands.obey(id, order)?,
+            Some((Order::Pause(is_paused), _)) => self.session()?.commands.set_paused(is_paused)?,
             Some((Order::Rest, _)) => self.session()?.may_rest = true,
             Some((Order::Drain, _)) => {
                 self.session()?.is_draining = true;

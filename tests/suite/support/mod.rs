@@ -22,7 +22,7 @@ pub use daemon::Daemon;
 pub use family::{Baseline, Family, descriptors, memory_of};
 pub use home::Home;
 #[cfg(feature = "http")]
-pub use http::{Http, Wire};
+pub use http::{Http, Response, Wire};
 pub use mcp::Client;
 pub use policies::{denied, lifted, line_in, merge, only_denial};
 pub use process::{

@@ -53,6 +53,12 @@ export class Call extends Script {
     this.#deadline = deadline;
   }
 
+  /** Runs it, and calls no entry function. */
+  async runTopLevel(): Promise<void> {
+    await this.load();
+    this.value = await this.wait(this.value);
+  }
+
   protected override wait(value: unknown): Promise<unknown> {
     return Promise.resolve(this.gate(value));
   }

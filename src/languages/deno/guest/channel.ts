@@ -12,6 +12,7 @@ interface Header {
   timeout_ms?: number;
   packages_changed?: boolean;
   env?: Record<string, string>;
+  cell?: { env: Record<string, string> };
 }
 
 export interface Request extends Header {

@@ -25,8 +25,9 @@
 //     session       if true, serve handlers until the pipe closes, and keep what they declare
 //     timeout_ms    when to interrupt a session's call, or to give up on what a handler has left running
 //     packages_changed  if true, the session has new packages, and /sandbox/packages/npm has its `jsr:` modules
+//     cell          in a session, run the code as a notebook's cell with the variables `env`; the reply gets a `cell`
 //
-// The last six are optional. Each empty line before the first header is time to take a step ahead.
+// The last seven are optional. Each empty line before the first header is time to take a step ahead.
 // A reply is one line on 4, written after the call's output:
 //
 //     {"result":VALUE,"exit":0}                 with a "notice" if work that it left running was stopped

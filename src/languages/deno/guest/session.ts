@@ -1,6 +1,7 @@
 // Serves one call after another, and outlives their errors, timeouts and cancellations.
 
 import { Call } from "./call.ts";
+import { failedCell, runCell } from "./cell.ts";
 import { receive, type Request, send, writeLine } from "./channel.ts";
 import { Deadline } from "./deadline.ts";
 import { builtin, globals, loadNode, logObjectsOnOneLine, onUncaught } from "./host.ts";
@@ -40,12 +41,15 @@ function run(request: Request): Promise<string> {
   const attempt = async () => {
     const missing = call.mayImport() && needs(call);
     if (missing) return missing;
+    if (request.cell) return await runCell(call, request.cell.env);
     await call.run();
     return `{"result":${await call.result()},"exit":0}`;
   };
   deadline.start(() => {
     attempt()
-      .catch((thrown) => toJson({ error: describe(thrown), exit: 1 }))
+      .catch((thrown) =>
+        toJson({ error: describe(thrown), exit: 1, cell: request.cell && failedCell(thrown) })
+      )
       .then((line) => deadline.end() && reply(line));
   });
   return promise;

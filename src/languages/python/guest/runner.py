@@ -54,11 +54,16 @@ class Request:
             if needs:
                 return {"needs": needs}
             notebook.watch_drawing(self.source)
+            if "cell" in self.header:
+                rich().run(code, scope, self.header["cell"]["env"])
+                return {}
             if as_handler:
                 return self.handle(code, scope)
             code.run(scope)
             return {}
         except SystemExit as request:
+            if "cell" in self.header:
+                rich().note_error(request)
             status = status_of(request)
             if status is not None:
                 return {"exit": status}
@@ -67,6 +72,8 @@ class Request:
             if not as_handler:
                 self.interrupted = isinstance(error, KeyboardInterrupt)
                 return {"exit": report_uncaught(error)}
+            if "cell" in self.header:
+                rich().note_error(error)
             report = script.describe(error)
         if as_handler:
             return {"exit": 1, "error": report.rstrip()}
@@ -94,6 +101,11 @@ class Request:
             return {"exit": status, **values.reply_with(next(iter(script.main_results), None))}
         finally:
             script.main_results.clear()
+
+
+def rich() -> Any:
+    """Only a notebook's cell loads it."""
+    return __import__("_sandboxd.rich", fromlist=["_"])
 
 
 def status_of(request: SystemExit) -> int | None:
@@ -159,6 +171,7 @@ def run_once(request: Request, scope: dict[str, Any], code_file: int) -> int:
     """Returns the exit status, if the interpreter is to exit for real."""
     # Tracebacks and multiprocessing's spawn read the script from its file.
     write_all(code_file, request.source)
+    os.ftruncate(code_file, len(request.source))
     os.close(code_file)
     pid = os.getpid()
     end = ending.Ending()
@@ -204,6 +217,8 @@ def run_session(request: Request, scope: dict[str, Any], pipe: io.BufferedReader
             reply = {"exit": 1}
         if os.getpid() != pid:
             return int(reply.get("exit", 0))
+        if "cell" in request.header:
+            reply["cell"] = rich().take_report()
         add_pictures(reply)
         ending.flush_streams()
         write_all(REPLY, as_line(reply))
@@ -297,7 +312,8 @@ def main() -> int:
     os.set_inheritable(REPLY, False)
 
     _signal.signal(_signal.SIGPWR, time_is_up)
-    code_file = os.open(MAIN_FILE, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+    # Not emptied yet: a session's interpreter does not use it, and the caller may have a file there.
+    code_file = os.open(MAIN_FILE, os.O_WRONLY | os.O_CREAT, 0o644)
     pipe = open(REQUEST, "rb", closefd=False)  # noqa: SIM115
     os.write(REPLY, b"\n")
     while pipe.peek(1).startswith((b"\n", b"!", b"?")):
@@ -310,7 +326,7 @@ def main() -> int:
 
     request = Request(pipe)
     sys.argv += request.header["args"]
-    if request.header["mode"] == "handler":
+    if request.header["mode"] == "handler" and "cell" not in request.header:
         os.dup2(1, 2)
     ahead.restart_clocks()
     ahead.show_packages()

@@ -8,6 +8,7 @@ import io
 import os
 import re
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -20,10 +21,16 @@ TEXT_FORMS = ("markdown", "latex", "html", "svg", "json", "pretty")
 # Code that wants more of IPython than these gets the real package.
 BEYOND_DISPLAY = re.compile(rb"IPython\.(?!(core\.)?display\b|get_ipython)\w|IPython import (?!display|get_ipython)")
 
+# Set in a notebook's cell, whose results are not printed.
+show_instead: Callable[[Any], None] | None = None
+
 
 def display(*values: Any, **_: Any) -> None:
     for value in values:
-        print(show(value))
+        if show_instead:
+            show_instead(value)
+        else:
+            print(show(value))
 
 
 def show(value: Any) -> Any:
