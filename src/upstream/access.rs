@@ -1,7 +1,7 @@
 //! The servers as one policy sees them. Every call passes through here, and is judged and counted.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -95,14 +95,17 @@ impl ToolAccess {
         listed.into_iter().filter_map(|catalog| Some(catalog.err()?.message)).collect()
     }
 
-    /// Each server within reach, with its permitted tools or why they cannot be listed.
-    pub async fn by_server(&self) -> Vec<(String, Result<Vec<Listed>, String>)> {
+    /// Each server within reach, with its permitted tools or why they cannot be listed. One that is still starting
+    /// after `wait` has `None`, and goes on starting.
+    pub async fn by_server(&self, wait: Duration) -> Vec<(String, Option<Result<Vec<Listed>, String>>)> {
         let list = async |server: &Arc<UpstreamServer>| {
-            let tools = server.catalog().await.map_err(|failure| failure.message).map(|catalog| {
+            let name = server.config.name.clone();
+            let Ok(catalog) = tokio::time::timeout(wait, server.catalog()).await else { return (name, None) };
+            let tools = catalog.map_err(|failure| failure.message).map(|catalog| {
                 let permitted = catalog.tools.iter().filter(|tool| self.rules.permits(&tool.id));
                 permitted.map(|tool| Listed { server: server.clone(), tool: tool.clone() }).collect()
             });
-            (server.config.name.clone(), tools)
+            (name, Some(tools))
         };
         join_all(self.servers().map(list).collect::<Vec<_>>()).await
     }

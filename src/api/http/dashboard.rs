@@ -21,8 +21,10 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
     "image/svg+xml": "icon.svg";
     "text/css; charset=utf-8": "base.css" "pages.css";
     "text/javascript; charset=utf-8":
-        "api.js" "ask.js" "charts.js" "dom.js" "editor.js" "examples.js" "format.js" "history.js" "main.js"
-        "overview.js" "playground.js" "reference.js" "schema.js" "servers.js" "task.js";
+        "api.js" "ask.js" "charts.js" "codemirror/bundle.js" "dom.js" "drafts.js" "editor.js" "examples.js"
+        "files.js" "format.js" "history.js" "json.js" "languages.js" "main.js" "overview.js" "pickers.js"
+        "playground.js" "record.js" "reference.js" "result.js" "schema.js" "servers.js" "sessions.js" "status.js"
+        "task.js" "value.js" "workspace.js";
 };
 
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use super::app::AppState;
 use super::error::HttpError;
@@ -31,11 +32,25 @@ pub const MAX_RUNS: u32 = 1000;
 /// The survey waits its turn like any run, and a status is most wanted when all slots are taken.
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Enough to read a server's tools from the cache, or to start a quick one.
+const BRIEF_WAIT: Duration = Duration::from_millis(250);
+
 type JsonResult = Result<Json<Value>, HttpError>;
 
 #[derive(Deserialize)]
 pub struct LimitQuery {
     limit: Option<u32>,
+}
+
+#[derive(Deserialize)]
+pub struct ProgressQuery {
+    #[serde(default)]
+    progress: bool,
+}
+
+#[derive(Deserialize)]
+pub struct WaitQuery {
+    wait: Option<bool>,
 }
 
 pub async fn tools(app: AppState, caller: Extension<Caller>) -> JsonResult {
@@ -48,10 +63,12 @@ pub async fn call(
     app: AppState,
     Extension(caller): Extension<Caller>,
     name: Result<Path<String>, PathRejection>,
+    query: Result<Query<ProgressQuery>, QueryRejection>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Response, HttpError> {
     let Path(name) = name?;
+    let (tell, activity) = query?.progress.then(|| watch::channel(String::new())).unzip();
     let is_upstream = name.contains("__") && tools::reaches_upstream(&app.engine, &caller);
     let arguments = crate::json::offload(body.len(), move || arguments(&body)).await?;
     let feed = events::are_preferred(&headers).then(OutputFeed::default);
@@ -68,12 +85,12 @@ pub async fn call(
                 engine.call_tool_as(&caller, &Terms::default(), &name, arguments.into(), &gone).await;
             return Ok(ToolOutput::of(outcome, Audience::Program).await);
         }
-        let progress = Progress::default();
+        let progress = Progress(tell);
         let call = ToolCall { name: &name, arguments, audience: Audience::Program, progress, output };
         tools::call(&engine, &caller, call, &gone).await
     });
     match feed {
-        Some(feed) => Ok(events::respond(output_then_result(feed, answer))),
+        Some(feed) => Ok(events::respond(output_then_result(feed, activity, answer))),
         None => {
             let body = result_body(answer.await?).await;
             Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
@@ -83,12 +100,17 @@ pub async fn call(
 
 fn output_then_result(
     feed: OutputFeed,
+    activity: Option<watch::Receiver<String>>,
     answer: impl Future<Output = crate::error::Result<ToolOutput>>,
 ) -> impl Stream<Item = Event> {
-    let pieces = stream::unfold(feed, async |feed| {
-        let OutputPiece { stream, text } = feed.next().await?;
+    let pieces = stream::unfold((feed, activity), async |(feed, mut activity)| {
+        let (name, text) = tokio::select! {
+            biased;
+            Some(text) = next_activity(&mut activity) => ("progress", text),
+            piece = feed.next() => piece.map(|OutputPiece { stream, text }| (stream, text))?,
+        };
         // As JSON, since an event's data cannot hold a carriage return.
-        Some((Event::default().event(stream).data(json!({ "text": text }).to_string()), feed))
+        Some((Event::default().event(name).data(json!({ "text": text }).to_string()), (feed, activity)))
     });
     pieces.chain(stream::once(async {
         let result = match answer.await {
@@ -98,6 +120,13 @@ fn output_then_result(
         };
         crate::json::offload(result.len(), || Event::default().event("result").data(result)).await
     }))
+}
+
+/// `None` if the client did not ask for it, or the call has ended.
+async fn next_activity(activity: &mut Option<watch::Receiver<String>>) -> Option<String> {
+    let activity = activity.as_mut()?;
+    activity.changed().await.ok()?;
+    Some(activity.borrow_and_update().clone())
 }
 
 /// The result object, with its pictures as `images`.
@@ -170,7 +199,12 @@ pub async fn status(app: AppState, caller: Extension<Caller>) -> Json<Value> {
     Json(status)
 }
 
-pub async fn servers(app: AppState, caller: Extension<Caller>) -> JsonResult {
+pub async fn servers(
+    app: AppState,
+    caller: Extension<Caller>,
+    query: Result<Query<WaitQuery>, QueryRejection>,
+) -> JsonResult {
+    let wait = if query?.wait == Some(false) { BRIEF_WAIT } else { Duration::MAX };
     let access = app
         .engine
         .tools(&caller, &Terms::default())
@@ -179,9 +213,17 @@ pub async fn servers(app: AppState, caller: Extension<Caller>) -> JsonResult {
         Some(access) if tools::reaches_upstream(&app.engine, &caller) => access,
         _ => return Ok(Json(json!({ "servers": [] }))),
     };
-    let servers = access.by_server().await.into_iter().map(|(name, tools)| match tools {
-        Ok(tools) => json!({ "name": name, "tools": Value::from_iter(tools.iter().map(|tool| Detail::Full.of_tool(tool))) }),
-        Err(why) => json!({ "name": name, "tools": [], "error": why }),
+    let describe = |tool| {
+        let mut entry = Detail::Full.of_tool(&tool);
+        entry["programs"] = tool.sample_programs();
+        entry
+    };
+    let servers = access.by_server(wait).await.into_iter().map(|(name, tools)| match tools {
+        Some(Ok(tools)) => {
+            json!({ "name": name, "tools": Value::from_iter(tools.into_iter().map(describe)) })
+        }
+        Some(Err(why)) => json!({ "name": name, "tools": [], "error": why }),
+        None => json!({ "name": name, "tools": [], "starting": true }),
     });
     Ok(Json(json!({ "servers": Value::from_iter(servers) })))
 }

@@ -120,3 +120,8 @@ pub fn text() -> Value {
 pub fn object() -> Value {
     json!({ "type": "object" })
 }
+
+/// The schema of a query's `true` or `false`.
+pub fn flag(default: bool) -> Value {
+    json!({ "type": "boolean", "default": default })
+}

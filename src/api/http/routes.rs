@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::app::{App, AppState};
 use super::openapi::{self, schema};
-use super::route::{HttpRoute, object, text};
+use super::route::{HttpRoute, flag, object, text};
 use super::{agent, dashboard, events, guard, metrics, rest, sessions, sse, streamable, tokens, workspaces};
 use crate::api::agent::AgentReport;
 use crate::engine::Caller;
@@ -62,6 +62,7 @@ fn all() -> Vec<HttpRoute> {
             rest::call,
         )
         .parameter("path", "tool", text(), "/api/v1/servers has the upstream names and schemas")
+        .parameter("query", "progress", flag(false), "Adds `progress` events, such as `installing pandas`")
         .pins()
         .takes(object())
         .gives(openapi::result())
@@ -93,6 +94,7 @@ fn all() -> Vec<HttpRoute> {
             "List the caller's upstream servers and their tools",
             rest::servers,
         )
+        .parameter("query", "wait", flag(true), "If false, a server that is slow to start has `starting`")
         .pins()
         .needs_no_workspace()
         .gives(object()),

@@ -20,7 +20,7 @@ use crate::drafts::{DraftKeeper, DraftUse};
 use crate::error::Result;
 use crate::policy::Size;
 use crate::protocol::denials::Reader;
-use crate::protocol::{Denial, Failure, Outcome, Running, Terms, label, milliseconds};
+use crate::protocol::{Denial, Failure, Outcome, Running, Terms, Verdict, label, milliseconds};
 use crate::store::{Record, fresh_id};
 use crate::upstream::clip;
 
@@ -281,6 +281,8 @@ impl Call<'_> {
         let denials = outcome.denials.iter().take(MAX_RECORDED_DENIALS);
         let record = Record {
             outcome: label(outcome.outcome),
+            error: recorded_error(&outcome, config.history.keep_output),
+            exit_code: outcome.exit_code,
             duration_ms: outcome.duration_ms,
             cpu_ms: outcome.cpu_ms,
             peak_memory_bytes: outcome.peak_memory_bytes,
@@ -321,6 +323,16 @@ impl Drop for Call<'_> {
     fn drop(&mut self) {
         self.detach();
     }
+}
+
+/// Once code has run, the error may be its output. After the first line of ours comes what an installer printed.
+fn recorded_error(outcome: &Outcome, keeps_output: bool) -> Option<String> {
+    let error = outcome.error.as_deref()?;
+    if keeps_output {
+        return Some(shorten(error));
+    }
+    let first_line = error.lines().next()?;
+    matches!(outcome.outcome, Verdict::Refused | Verdict::SetupFailed).then(|| format!("{first_line:.256}"))
 }
 
 fn shorten(text: &str) -> String {

@@ -16,6 +16,11 @@ pub struct Record {
     /// BLAKE3, in hex.
     pub code_hash: String,
     pub outcome: String,
+    /// Why it was refused or could not start. Any other error is kept only with `keep_output`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<u8>,
     pub queued_ms: f64,
     pub duration_ms: f64,
     pub cpu_ms: f64,

@@ -6,6 +6,8 @@
 mod literals;
 mod package;
 mod python;
+#[cfg(feature = "http")]
+mod samples;
 mod types;
 mod typescript;
 mod view;
@@ -38,6 +40,15 @@ impl Listed {
         }
         entry["typescript"] = typescript::example(&self.server.module, &self.tool).into();
         self.with_python(entry)
+    }
+
+    /// A whole program in each language that calls it with sample arguments.
+    #[cfg(feature = "http")]
+    pub fn sample_programs(&self) -> Value {
+        json!({
+            "python": samples::python_program(&self.server.module, &self.tool),
+            "typescript": samples::typescript_program(&self.server.module, &self.tool),
+        })
     }
 
     fn with_python(&self, mut entry: Value) -> Value {

@@ -61,7 +61,7 @@ fn docstring(text: &str, indent: &str) -> String {
 }
 
 /// Each argument with its keyword.
-fn arguments(tool: &UpstreamTool) -> Vec<(String, Field)> {
+pub fn arguments(tool: &UpstreamTool) -> Vec<(String, Field)> {
     let fields = Type::fields(&tool.definition.input_schema);
     identifiers(fields.iter().map(|field| &*field.name)).into_iter().zip(fields).collect()
 }

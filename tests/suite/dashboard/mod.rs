@@ -1,4 +1,4 @@
-//! The dashboard's files, and its pages in Chromium.
+//! The dashboard's files, and its pages in a browser.
 
 use crate::support::*;
 
@@ -7,9 +7,12 @@ fn its_files_need_no_token_and_come_under_a_strict_policy() {
     let home = Home::new();
     let (daemon, _) = home.http_daemon();
     let stranger = Http::of(&daemon);
-    for (path, kind) in
-        [("/", "text/html"), ("/assets/main.js", "text/javascript"), ("/assets/base.css", "text/css")]
-    {
+    for (path, kind) in [
+        ("/", "text/html"),
+        ("/assets/main.js", "text/javascript"),
+        ("/assets/codemirror/bundle.js", "text/javascript"),
+        ("/assets/base.css", "text/css"),
+    ] {
         let response = stranger.get(path);
         assert!(
             !response.ok().is_empty() && response.header("content-type").starts_with(kind),
@@ -24,6 +27,42 @@ fn its_files_need_no_token_and_come_under_a_strict_policy() {
     }
 }
 
+#[test]
+fn a_stream_has_progress_only_if_it_is_asked_for() {
+    let home = Home::new();
+    let (_daemon, http) = home.http_daemon();
+    let events = |query: &str| {
+        let path = format!("/api/v1/tools/run_python{query}");
+        let mut wire =
+            http.begin("POST", &path, &[("Accept", "text/event-stream")], r#"{"code": "print(1)"}"#);
+        assert_eq!(wire.head().status, 200);
+        Vec::from_iter(std::iter::from_fn(|| wire.event()).map(|(name, _)| name))
+    };
+    assert_eq!(events(""), ["stdout", "result"]);
+    assert_eq!(events("?progress=true"), ["progress", "stdout", "result"]);
+    http.post("/api/v1/tools/run_python?progress=maybe", json!({})).fails(400, "progress");
+}
+
+#[test]
+fn a_record_says_why_a_run_was_refused_but_not_what_its_code_raised() {
+    let newest = |config: &str, arguments: Value| {
+        let home = Home::new();
+        home.config(config);
+        let (_daemon, http) = home.http_daemon();
+        http.call("run_python", arguments);
+        http.get("/api/v1/runs").json()["runs"][0].take()
+    };
+    let raising = json!({ "code": "raise ValueError('canary')" });
+    let record = newest("", raising.clone());
+    assert_eq!((&record["outcome"], record.get("error")), (&json!("error"), None));
+    assert_has(
+        newest("history.keep_output = true", raising)["error"].as_str().unwrap(),
+        "ValueError: canary",
+    );
+    let refused = newest("", json!({ "code": "1", "policy": "absent" }));
+    assert_has(refused["error"].as_str().unwrap(), "policy `absent` is not available");
+}
+
 mod online {
     mod as_user {
         use crate::agent::model::{Model, calls, says};
@@ -31,37 +70,25 @@ mod online {
 
         const HOSTILE: &str = "<script>window.hacked=1</script><img src=canary onerror=window.hacked=1>";
 
-        /// With SANDBOXD_TEST_SCREENSHOTS set to a folder, it also saves each page there.
+        /// `docs/dashboard.md` has its variables, for Firefox and for screenshots.
         #[test]
         fn a_person_can_use_every_page() {
             let home = Home::with_go().online();
             let model =
                 Model::start([calls("shell", json!({ "command": "echo 2 > primes.csv" })), says(HOSTILE)]);
             model.configure(&home, "");
-            let schema = json!({ "type": "object", "properties": { HOSTILE: { "description": HOSTILE }, "any": true } });
-            let tools = json!([{ "name": "lookup", "description": HOSTILE, "inputSchema": schema }]);
-            let server = home.write("server.py", include_str!("server.py"));
-            let servers = json!({
-                "hostile": { "command": "/usr/bin/python3", "args": [server, tools.to_string()] },
-                "broken": { "command": "/bin/sh", "args": ["-c", "echo \"$0\" >&2", HOSTILE] },
-            });
-            home.write(".config/sandboxd/mcp_config.json", json!({ "mcpServers": servers }).to_string());
-            let (daemon, http) = home.http_daemon();
-            let token = home.token("alice");
-
             let tools = std::env::var("SANDBOXD_TEST_TOOLS").unwrap_or("/var/cache/sandboxd-test".into());
             let setting = json!({
-                "url": http.url("/"),
-                "token": token,
+                "sandboxd": places::program("sandboxd"),
+                "sandboxctl": places::program("sandboxctl"),
                 "hostile": HOSTILE,
-                "revoke": [places::program("sandboxctl"), "token", "revoke", "alice"],
                 "playwright": format!("{tools}/browser/node_modules/playwright-core"),
+                "browser": std::env::var("SANDBOXD_TEST_BROWSER").unwrap_or("chromium".into()),
                 "screenshots": std::env::var("SANDBOXD_TEST_SCREENSHOTS").ok(),
             });
             let mut browser = home.command("node");
             browser.arg(places::source("tests/suite/dashboard/visit.mjs")).env("TMPDIR", home.folder("tmp"));
             assert_eq!(browser.feed(setting.to_string()).ok(), "visited\n");
-            assert!(!daemon.process.stderr().contains(&token));
         }
     }
 }

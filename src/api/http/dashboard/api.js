@@ -16,12 +16,15 @@
  * @property {{ name: string, summary: string }[]} policy_details The default first.
  */
 
+/** @typedef {{ kind: string, target: string, hint?: string }} Denial */
+
 /**
  * @typedef {object} Result
+ * @property {string} run_id
  * @property {string} outcome
  * @property {number} duration_ms
  * @property {number} peak_memory_bytes
- * @property {unknown} [result]
+ * @property {import("./json.js").Json} [result]
  * @property {string[]} [logs]
  * @property {string} [stdout]
  * @property {string} [stderr]
@@ -29,8 +32,9 @@
  * @property {string | null} [error]
  * @property {string} [notice]
  * @property {string[]} [files]
+ * @property {number} [files_omitted]
  * @property {string[]} [installed]
- * @property {{ kind: string, target: string, hint: string }[]} [denials]
+ * @property {Denial[]} [denials]
  * @property {{ mime_type: string, data: string }[]} [images]
  */
 
@@ -44,7 +48,13 @@
  * @property {string} outcome
  * @property {number} duration_ms
  * @property {number} peak_memory_bytes
- * @property {{ kind: string, target: string }[]} [denials]
+ * @property {number} queued_ms
+ * @property {number} cpu_ms
+ * @property {Denial[]} [denials]
+ * @property {string} [error]
+ * @property {number} [exit_code]
+ * @property {string} [code]
+ * @property {string} [output] The start of the result's JSON.
  */
 
 /**
@@ -82,21 +92,86 @@ function keepDigits(_, value, { source = "" } = {}) {
   return isRounded ? Reflect.get(JSON, "rawJSON")(source) : value;
 }
 
+/** A reply that is not a success. */
+export class ApiError extends Error {
+  /**
+   * @param {string} message
+   * @param {number} status 0 if there was no reply.
+   */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
 /**
- * A GET, or a POST if there is a body.
- * @template T
+ * @typedef {object} Options
+ * @property {string} [method] GET, or POST if there is a body.
+ * @property {Record<string, string | undefined>} [query] Empty values are left out.
+ * @property {object} [body] Sent as JSON, unless it is a file.
+ * @property {Record<string, string>} [headers]
+ * @property {AbortSignal} [signal]
+ */
+
+/**
  * @param {string} path Relative, so that a proxy may put the daemon beneath a prefix.
- * @param {{ body?: object, signal?: AbortSignal }} options
+ * @param {Options} options
+ */
+export async function send(path, { body, method = body ? "POST" : "GET", query = {}, headers, signal } = {}) {
+  const search = String(
+    new URLSearchParams(Object.entries(query).flatMap(([key, value]) => value ? [[key, value]] : [])),
+  );
+  const used = token.get();
+  const response = await fetch(search ? `${path}?${search}` : path, {
+    method,
+    headers: { authorization: `Bearer ${used}`, ...headers },
+    body: body instanceof Blob ? body : JSON.stringify(body),
+    signal,
+  }).catch(() => {
+    throw new ApiError("The daemon does not answer.", 0);
+  });
+  if (response.ok) return response;
+  if (response.status === 401 && used === token.get()) dispatchEvent(new Event(REFUSED));
+  const { error = `The reply has status ${response.status}.`, hint } = await response.json().catch(() => ({}));
+  throw new ApiError(hint ? `${error}\n${hint}` : error, response.status);
+}
+
+/**
+ * @template T
+ * @param {string} path
+ * @param {Options} [options]
  * @returns {Promise<T>}
  */
-export async function request(path, { body, signal } = {}) {
-  const headers = { "authorization": `Bearer ${token.get()}`, "content-type": "application/json" };
-  const sent = fetch(path, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal });
-  const response = await sent.catch(() => {
-    throw new Error("The daemon does not answer.");
-  });
-  if (response.ok) return JSON.parse(await response.text(), keepDigits);
-  if (response.status === 401) dispatchEvent(new Event(REFUSED));
-  const { error = `The reply has status ${response.status}.`, hint } = await response.json().catch(() => ({}));
-  throw new Error(hint ? `${error}\n${hint}` : error);
+export async function request(path, options) {
+  return JSON.parse(await (await send(path, options)).text(), keepDigits);
+}
+
+/**
+ * Calls a tool, and passes on its output and progress as they come.
+ * @param {string} tool
+ * @param {object} body
+ * @param {AbortSignal} signal
+ * @param {(event: string, text: string) => void} onEvent
+ * @returns {Promise<string>} The result's JSON.
+ */
+export async function callLive(tool, body, signal, onEvent) {
+  const options = { body, signal, query: { progress: "true" }, headers: { accept: "text/event-stream" } };
+  const response = await send(`api/v1/tools/${tool}`, options);
+  const reader = /** @type {ReadableStream} */ (response.body).pipeThrough(new TextDecoderStream()).getReader();
+  let event = "";
+  let unfinished = "";
+  for (;;) {
+    const { value } = await reader.read().catch(() => ({ value: undefined }));
+    if (value === undefined) throw new ApiError("The connection to the daemon ended before the run did.", 0);
+    const lines = value.split("\n");
+    lines[0] = unfinished + lines[0];
+    unfinished = lines.pop() ?? "";
+    for (const line of lines) {
+      if (line.startsWith("event: ")) event = line.slice("event: ".length);
+      if (!line.startsWith("data: ")) continue;
+      const data = line.slice("data: ".length);
+      if (event === "result") return data;
+      onEvent(event, JSON.parse(data).text);
+    }
+  }
 }

@@ -1,10 +1,12 @@
 // A request in plain language, for the agent.
 
-/** @import { Status } from "./api.js" */
 import { request } from "./api.js";
-import { block, facts, failure, field, h, heading, part, stack } from "./dom.js";
+import { facts, failure, field, h, heading, part, stack } from "./dom.js";
+import { keepTyped } from "./drafts.js";
 import { duration, outcomeBadge } from "./format.js";
-import { policyPicker, task } from "./task.js";
+import { policyPicker } from "./pickers.js";
+import { fileList } from "./result.js";
+import { task } from "./task.js";
 
 /**
  * @typedef {object} Report
@@ -15,8 +17,11 @@ import { policyPicker, task } from "./task.js";
  * @property {{ model_name: string } & Record<"tokens_used" | "tool_calls_count" | "code_exec_time_ms" | "total_time_ms", number>} metrics
  */
 
-/** @param {Report} report */
-function describe({ outcome, summary, error, files, metrics }) {
+/**
+ * @param {Report} report
+ * @param {string} policy
+ */
+function describe({ outcome, summary, error, files, metrics }, policy) {
   const cost = facts([
     ["Model", metrics.model_name],
     ["Tokens", String(metrics.tokens_used)],
@@ -28,16 +33,17 @@ function describe({ outcome, summary, error, files, metrics }) {
     body: [
       error && failure(error),
       summary && part("Summary", h("p", "prose", summary)),
-      files.length > 0 && part("Files written", block(files.join("\n"))),
+      fileList({ files }, { workspace: "default", policy }),
       metrics.model_name && part("Cost", cost),
     ],
   };
 }
 
-/** @param {Status} status */
-export function ask(status) {
+/** @param {import("./main.js").Visit} visit */
+export function ask({ signal }) {
   const words = h("textarea", { rows: 8, required: true, placeholder: "Save the first 100 primes as a CSV file" });
-  const { policy, summary } = policyPicker(status);
+  keepTyped("ask", words);
+  const { policy, summary } = policyPicker("ask", signal);
   return stack(
     heading("Ask", "The operator's model writes code for your request, runs it and sums up."),
     task({
@@ -45,8 +51,10 @@ export function ask(status) {
       verb: "Ask",
       fields: [field("What to do", words), h("div", "pickers", field("Policy", policy)), summary],
       hint: h("span", "muted", "The model sees all that the code prints."),
-      perform: async (signal) =>
-        describe(await request("api/v1/agent", { body: { request: words.value, policy: policy.value }, signal })),
+      async perform({ signal }) {
+        const body = { request: words.value, policy: policy.value };
+        return describe(await request("api/v1/agent", { body, signal }), body.policy);
+      },
     }),
   );
 }

@@ -77,6 +77,9 @@ export const empty = (text) => h("p", "empty", text);
 /** @type {(tone: Tone, text: string) => HTMLElement} */
 export const badge = (tone, text) => h("span", `badge ${tone}`, text);
 
+/** @type {(tone: Tone, text: string) => HTMLElement} */
+export const notice = (tone, text) => h("p", `notice ${tone} prose`, ...marked(text));
+
 /** @param {unknown} error */
 export const failure = (error) =>
   h("p", { class: "notice bad prose", role: "alert" }, ...marked(error instanceof Error ? error.message : error));
@@ -126,6 +129,48 @@ export function folded(summary, content) {
   const details = h("details", {}, h("summary", {}, ...summary));
   details.addEventListener("toggle", () => details.append(stack(...content())), { once: true });
   return details;
+}
+
+/**
+ * Shows a dialog until it is closed.
+ * @type {(title: string, ...children: Child[]) => HTMLDialogElement}
+ */
+export function dialog(title, ...children) {
+  const element = h("dialog", { class: "card", "aria-label": title });
+  fill(
+    element,
+    h("header", "row apart", h("h2", {}, title), button("Close", () => element.close())),
+    stack(...children),
+  );
+  element.addEventListener("close", () => element.remove());
+  document.querySelector("main")?.append(element);
+  element.showModal();
+  return element;
+}
+
+/**
+ * Asks before something that cannot be undone.
+ * @type {(title: string, text: string, verb: string) => Promise<boolean>}
+ */
+export const confirmed = (title, text, verb) =>
+  new Promise((resolve) => {
+    const yes = button(verb, () => asking.close("yes"), "danger");
+    const asking = dialog(title, h("p", {}, text), h("div", {}, yes));
+    asking.addEventListener("close", () => resolve(asking.returnValue === "yes"));
+  });
+
+/**
+ * Makes a function that calls `draw` only with data that differs from the last, which keeps the focus and a selection.
+ * @template T
+ * @param {(data: T) => unknown} draw
+ */
+export function whenChanged(draw) {
+  let last = "";
+  return (/** @type {T} */ data) => {
+    const text = JSON.stringify(data);
+    if (text !== last) draw(data);
+    last = text;
+  };
 }
 
 /**

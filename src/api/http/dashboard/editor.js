@@ -1,76 +1,129 @@
-// A text area with line numbers, colours and indentation.
+// The code editor, which is CodeMirror. Only the playground loads this file.
 
+import * as cm from "./codemirror/bundle.js";
 import { h } from "./dom.js";
 
-const KEYWORDS = "as async await break case class const continue def defer do done elif else except export false " +
-  "False fi finally for from func function if import in interface let new None not null package raise range return " +
-  "then throw true True try type var while with";
-
-/** Longer code is left plain, since each key would colour all of it again. */
-const LONGEST_COLOURED = 20_000;
+/** @param {object} mode */
+const stream = (mode) => () => cm.StreamLanguage.define(mode);
 
 /**
- * @param {string} code
- * @param {string} comment What starts one.
+ * Any other language is plain text.
+ * @type {Record<string, () => unknown>}
  */
-function colour(code, comment) {
-  const tokens = new RegExp(
-    [
-      `(?<comment>(?<!\\S)${comment}.*)`,
-      /(?<string>"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|`[^`]*`?)/.source,
-      `(?<keyword>(?<![.\\w])(?:${KEYWORDS.replaceAll(" ", "|")})\\b)`,
-      /(?<numeral>\b\d[\d_.]*)/.source,
-    ].join("|"),
-    "g",
-  );
-  const coloured = document.createDocumentFragment();
-  let done = 0;
-  for (const { 0: text, index, groups = {} } of code.length > LONGEST_COLOURED ? [] : code.matchAll(tokens)) {
-    const kind = Object.keys(groups).find((name) => groups[name]);
-    coloured.append(code.slice(done, index), h("span", { class: kind }, text));
-    done = index + text.length;
-  }
-  coloured.append(code.slice(done), "\n");
-  return coloured;
+const SYNTAXES = {
+  python: cm.python,
+  javascript: cm.javascript,
+  typescript: () => cm.javascript({ typescript: true }),
+  bash: stream(cm.shell),
+  c: stream(cm.c),
+  cpp: stream(cm.cpp),
+  go: stream(cm.go),
+  java: stream(cm.java),
+  lua: stream(cm.lua),
+  perl: stream(cm.perl),
+  r: stream(cm.r),
+  ruby: stream(cm.ruby),
+  rust: stream(cm.rust),
+  sql: stream(cm.sqlite),
+};
+
+/** @type {Record<string, string>} */
+const INDENTS = { go: "\t", javascript: "  ", typescript: "  ", bash: "  ", ruby: "  ", r: "  ", lua: "  " };
+
+const tint = (/** @type {number} */ share) => `color-mix(in srgb, var(--accent) ${share}%, transparent)`;
+
+const THEME = cm.EditorView.theme({
+  "&": { height: "100%", fontSize: "0.8125rem" },
+  "&.cm-focused": { outline: "none" },
+  ".cm-scroller": { fontFamily: "var(--mono)", fontVariantLigatures: "none", lineHeight: "1.25rem" },
+  ".cm-content": { padding: "0.5rem 0" },
+  ".cm-gutters": { border: "none", background: "var(--sunken)", color: "var(--muted)", paddingLeft: "0.25rem" },
+  ".cm-cursor": { borderLeftColor: "var(--text)" },
+  ".cm-selectionBackground, &.cm-focused > .cm-scroller > .cm-selectionLayer .cm-selectionBackground": {
+    background: tint(28),
+  },
+  "&.cm-focused .cm-matchingBracket, .cm-searchMatch": { background: tint(20) },
+  ".cm-panels": { borderColor: "var(--line)", background: "var(--surface)", color: "inherit" },
+  ".cm-button, .cm-textfield": { border: "1px solid var(--edge)", background: "var(--surface)", fontSize: "inherit" },
+});
+
+const COLOURS = cm.HighlightStyle.define([
+  { tag: cm.tags.comment, color: "var(--muted)" },
+  { tag: [cm.tags.string, cm.tags.regexp], color: "var(--good)" },
+  { tag: [cm.tags.keyword, cm.tags.meta], color: "var(--violet)" },
+  { tag: [cm.tags.number, cm.tags.bool, cm.tags.null, cm.tags.atom], color: "var(--warn)" },
+  { tag: [cm.tags.function(cm.tags.definition(cm.tags.variableName)), cm.tags.typeName], color: "var(--accent)" },
+]);
+
+/** @typedef {InstanceType<typeof cm.EditorView>} View */
+
+/**
+ * Tab indents the selected lines, and otherwise types one level at the caret.
+ * @param {View} view
+ */
+function indent(view) {
+  const { state } = view;
+  if (!state.selection.main.empty) return cm.indentMore(view);
+  view.dispatch(state.replaceSelection(state.facet(cm.indentUnit)), { scrollIntoView: true, userEvent: "input" });
+  return true;
 }
 
-/** @param {string} hint The id of the text that tells how to leave it. */
-export function editor(hint) {
-  const area = h("textarea", {
-    "aria-label": "Code",
-    "aria-describedby": hint,
-    spellcheck: "false",
-    autocapitalize: "off",
-    wrap: "off",
-  });
-  const [numbers, copy] = ["numbers", "copy"].map((kind) => h("pre", { class: kind, "aria-hidden": "true" }));
-  let syntax = { comment: "#", indent: "    " };
-  let isLeaving = false;
+const KEYS = cm.keymap.of([
+  // The form runs the code.
+  { key: "Mod-Enter", run: () => true },
+  { key: "Tab", run: indent, shift: cm.indentLess },
+  ...cm.defaultKeymap,
+  ...cm.historyKeymap,
+  ...cm.searchKeymap,
+]);
 
-  function paint() {
-    numbers.textContent = area.value.split("\n").map((_, line) => line + 1).join("\n");
-    copy.replaceChildren(colour(area.value, syntax.comment));
-  }
+/**
+ * An editor of several documents. Each has its own undo history and selection.
+ * @param {string} hint How to leave it by keyboard.
+ * @param {() => void} onChange
+ */
+export function editor(hint, onChange) {
+  const element = h("div", "editor");
+  // There, CodeMirror's styles are adopted sheets, which the content security policy allows. Elsewhere they are inline.
+  const root = element.attachShadow({ mode: "open" });
+  const view = new cm.EditorView({ root, parent: root });
+  const states = new Map();
+  let shown = "";
 
-  area.addEventListener("input", paint);
-  area.addEventListener("keydown", (event) => {
-    const isPlain = !(event.shiftKey || event.ctrlKey || event.metaKey || event.altKey || event.isComposing);
-    const before = area.value.slice(0, area.selectionStart);
-    const indentation = before.slice(before.lastIndexOf("\n") + 1).match(/^[ \t]*/)?.[0];
-    const hasSelection = area.selectionStart !== area.selectionEnd;
-    const typed = { Tab: !isLeaving && !hasSelection && syntax.indent, Enter: `\n${indentation}` }[event.key];
-    isLeaving = event.key === "Escape";
-    // The one way to insert text that undo knows of.
-    if (isPlain && typed && document.execCommand("insertText", false, typed)) event.preventDefault();
-  });
+  /** @type {(language: string, code: string) => unknown} */
+  const newState = (language, code) =>
+    cm.EditorState.create({
+      doc: code,
+      extensions: [
+        SYNTAXES[language]?.() ?? [],
+        cm.indentUnit.of(INDENTS[language] ?? "    "),
+        cm.lineNumbers(),
+        cm.history(),
+        cm.drawSelection(),
+        cm.highlightSpecialChars(),
+        cm.indentOnInput(),
+        cm.bracketMatching(),
+        cm.syntaxHighlighting(COLOURS),
+        cm.EditorView.contentAttributes.of({ "aria-label": "Code", "aria-description": hint }),
+        cm.EditorView.updateListener.of((/** @type {{ docChanged: boolean }} */ update) => {
+          if (update.docChanged) onChange();
+        }),
+        THEME,
+        KEYS,
+      ],
+    });
 
   return {
-    element: h("div", "editor", h("div", {}, numbers, copy, area)),
-    code: () => area.value,
-    /** @type {(code: string, as: typeof syntax) => void} */
-    load(code, as) {
-      [area.value, syntax] = [code, as];
-      paint();
+    element,
+    /** The text as it is now. It is joined only when it is made a string. @returns {{ toString(): string }} */
+    text: () => view.state.doc,
+    /** `code` is for a document that has not been open. @type {(key: string, language: string, code: string) => void} */
+    open(key, language, code) {
+      states.set(shown, view.state);
+      shown = key;
+      view.setState(states.get(key) ?? newState(language, code));
     },
+    /** As one step that can be undone. @param {string} code */
+    replace: (code) => view.dispatch({ changes: { from: 0, to: view.state.doc.length, insert: code } }),
   };
 }

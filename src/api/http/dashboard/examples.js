@@ -1,24 +1,15 @@
-// The playground's languages, and what it offers to start from.
+// What the playground offers to start from.
+
+/** @typedef {{ code: string, params?: string }} Program */
 
 /**
- * @typedef {object} Language
- * @property {string} tool
- * @property {(code: string) => Record<string, string>} call The tool's arguments.
- * @property {string} comment
- * @property {string} indent
- * @property {Record<string, { code: string, params?: string }>} examples
+ * By language and title.
+ * @type {Record<string, Record<string, Program>>}
  */
-
-/** @type {Record<string, Language>} */
-export const LANGUAGES = {
-  Python: {
-    tool: "run_python",
-    call: (code) => ({ code }),
-    comment: "#",
-    indent: "    ",
-    examples: {
-      "Statistics": {
-        code: `import statistics
+export const EXAMPLES = {
+  python: {
+    "Statistics": {
+      code: `import statistics
 
 
 def handler(params):
@@ -30,10 +21,10 @@ def handler(params):
         "deviation": round(statistics.stdev(numbers), 3),
     }
 `,
-        params: '{"numbers": [3, 1, 4, 1, 5, 9, 2, 6]}',
-      },
-      "A plot": {
-        code: `# Imports are installed on first use, if the policy allows.
+      params: '{"numbers": [3, 1, 4, 1, 5, 9, 2, 6]}',
+    },
+    "A plot": {
+      code: `# Imports are installed on first use, if the policy allows.
 import matplotlib.pyplot as plt
 import numpy as np
 
@@ -46,42 +37,41 @@ axes.legend()
 axes.set_title("A damped oscillator")
 print(f"plotted {len(axes.lines)} curves")
 `,
-      },
-      "A denial": {
-        code: `# The result names the policy line that would allow this.
+    },
+    "A table": {
+      code: `import pandas as pd
+
+sales = pd.DataFrame({
+    "year": [2024, 2024, 2025, 2025],
+    "region": ["north", "south", "north", "south"],
+    "units": [120, 95, 143, 171],
+})
+sales.pivot(index="year", columns="region", values="units")
+`,
+    },
+    "A denial": {
+      code: `# The result names the policy line that would allow this.
 import os
 
 os.listdir("/var/log")
 `,
-      },
     },
   },
-  JavaScript: {
-    tool: "run_javascript",
-    call: (code) => ({ code }),
-    comment: "//",
-    indent: "  ",
-    examples: {
-      "A hash": {
-        code: `import { createHash } from "node:crypto";
+  javascript: {
+    "A hash": {
+      code: `import { createHash } from "node:crypto";
 
 function main({ text }) {
   console.log("hashing", text.length, "characters");
   return createHash("sha256").update(text).digest("hex");
 }
 `,
-        params: '{"text": "hello"}',
-      },
+      params: '{"text": "hello"}',
     },
   },
-  TypeScript: {
-    tool: "run_typescript",
-    call: (code) => ({ code }),
-    comment: "//",
-    indent: "  ",
-    examples: {
-      "Word counts": {
-        code: `function main({ text }: { text: string }) {
+  typescript: {
+    "Word counts": {
+      code: `function main({ text }: { text: string }) {
   const counts = new Map<string, number>();
   for (const word of text.split(" ")) {
     counts.set(word, (counts.get(word) ?? 0) + 1);
@@ -89,18 +79,12 @@ function main({ text }) {
   return counts;
 }
 `,
-        params: '{"text": "to be or not to be"}',
-      },
+      params: '{"text": "to be or not to be"}',
     },
   },
-  Go: {
-    tool: "execute_code",
-    call: (code) => ({ language: "go", code }),
-    comment: "//",
-    indent: "\t",
-    examples: {
-      "A factorial": {
-        code: `package main
+  go: {
+    "A factorial": {
+      code: `package main
 
 import (
 \t"fmt"
@@ -111,28 +95,65 @@ func main() {
 \tfmt.Println(new(big.Int).MulRange(1, 30))
 }
 `,
-      },
     },
   },
-  Shell: {
-    tool: "shell",
-    call: (command) => ({ command }),
-    comment: "#",
-    indent: "  ",
-    examples: {
-      "Look around": {
-        code: `# Who the code is, and all that it sees.
+  bash: {
+    "Look around": {
+      code: `# Who the code is, and all that it sees.
 id
 ls /
 grep -E 'CapEff|NoNewPrivs|Seccomp:' /proc/self/status
 `,
-      },
-      "Write a file": {
-        code: `# /workspace lasts between runs, if the policy keeps it.
+    },
+    "Write a file": {
+      code: `# /workspace lasts between runs, if the policy keeps it.
 date >> visits.txt
 cat visits.txt
 `,
-      },
     },
   },
+  c: {
+    "A product": {
+      code: `#include <stdio.h>
+
+int main(void) {
+    printf("%d\\n", 6 * 7);
+}
+`,
+    },
+  },
+  cpp: {
+    "A product": {
+      code: `#include <iostream>
+
+int main() {
+    std::cout << 6 * 7 << std::endl;
+}
+`,
+    },
+  },
+  rust: {
+    "A product": {
+      code: `fn main() {
+    println!("{}", 6 * 7);
+}
+`,
+    },
+  },
+  java: {
+    "A product": {
+      code: `public class Main {
+    public static void main(String[] args) {
+        System.out.println(6 * 7);
+    }
+}
+`,
+    },
+  },
+  ruby: { "A product": { code: "puts 6 * 7\n" } },
+  r: { "A product": { code: "print(6 * 7)\n" } },
+  php: { "A product": { code: "<?php\necho 6 * 7, PHP_EOL;\n" } },
+  lua: { "A product": { code: "print(6 * 7)\n" } },
+  perl: { "A product": { code: 'print 6 * 7, "\\n";\n' } },
+  sql: { "A product": { code: "SELECT 6 * 7;\n" } },
 };

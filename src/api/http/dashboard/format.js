@@ -26,6 +26,9 @@ export const moment = (time) =>
     hourCycle: "h23",
   });
 
+/** @type {(number: number, noun: string) => string} */
+export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
 /** @param {unknown} value */
 export const pretty = (value) => JSON.stringify(value, null, 2);
 

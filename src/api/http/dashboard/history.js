@@ -1,24 +1,11 @@
 // Past runs: totals, charts, and a record for each.
 
-/** @import { Run, Status } from "./api.js" */
+/** @import { Run } from "./api.js" */
 import { request } from "./api.js";
 import { latencyChart, outcomeChart } from "./charts.js";
-import {
-  block,
-  button,
-  card,
-  empty,
-  field,
-  fill,
-  h,
-  heading,
-  options,
-  refreshable,
-  stack,
-  table,
-  tiles,
-} from "./dom.js";
-import { duration, moment, outcomeBadge, pretty, size } from "./format.js";
+import { button, card, empty, field, fill, h, heading, options, refreshable, stack, table, tiles } from "./dom.js";
+import { duration, moment, outcomeBadge, size } from "./format.js";
+import { showRecord } from "./record.js";
 
 const MOST_RUNS = 500;
 const PAGE = 25;
@@ -30,20 +17,6 @@ const PAGE = 25;
 function percentile(runs, share) {
   const sorted = runs.map((run) => run.duration_ms).sort((a, b) => a - b);
   return duration(sorted[Math.ceil(share * sorted.length) - 1]);
-}
-
-/** @type {(run: Run) => HTMLElement} */
-function opener(run) {
-  const link = button(moment(run.started), () => {
-    const title = `Run ${run.run_id}`;
-    const dialog = h("dialog", { class: "card", "aria-label": title });
-    const close = button("Close", () => dialog.close());
-    dialog.addEventListener("close", () => dialog.remove());
-    fill(dialog, h("header", "row apart", h("h2", {}, title), close), stack(block(pretty(run))));
-    link.closest("section")?.after(dialog);
-    dialog.showModal();
-  }, "link");
-  return link;
 }
 
 /** @type {(runs: Run[], showsCaller: boolean) => HTMLElement} */
@@ -59,7 +32,7 @@ function listing(runs, showsCaller) {
     "Denials",
   ];
   const row = (/** @type {Run} */ run) => [
-    opener(run),
+    button(moment(run.started), () => showRecord(run), "link"),
     outcomeBadge(run.outcome),
     h("code", {}, run.tool),
     run.policy,
@@ -103,8 +76,8 @@ function report(runs, showsCaller) {
   ];
 }
 
-/** @param {Status} status */
-export function history({ admin }) {
+/** @param {import("./main.js").Visit} visit */
+export function history({ status: { admin } }) {
   const filters = /** @type {const} */ ([["Tool", "tool"], ["Outcome", "outcome"]])
     .map(([label, key]) => ({ label, key, select: h("select") }));
   const body = stack();

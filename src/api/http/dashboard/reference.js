@@ -36,16 +36,33 @@ const contents = (document, title, body) =>
   Object.entries(resolve(document, body).content ?? {})
     .map(([media, { schema }]) => part(`${title}, as ${media}`, keysOf(resolve(document, schema))));
 
+/**
+ * Bodies that work as they are.
+ * @type {Record<string, object>}
+ */
+const BODIES = {
+  "/mcp": { jsonrpc: "2.0", id: 1, method: "tools/list" },
+  "/api/v1/tools/run_python": { code: "6 * 7" },
+  "/api/v1/tools/run_javascript": { code: "6 * 7" },
+  "/api/v1/tools/run_typescript": { code: "6 * 7" },
+  "/api/v1/tools/execute_code": { language: "python", code: "print(6 * 7)" },
+  "/api/v1/tools/shell": { command: "ls" },
+};
+
 /** @param {Route} route */
 function command({ method, path, security, requestBody }) {
   const json = requestBody?.content?.["application/json"];
-  const body = JSON.stringify(Object.fromEntries((json?.schema.required ?? []).map((key) => [key, "…"])));
+  const body = BODIES[path] ?? Object.fromEntries((json?.schema.required ?? []).map((key) => [key, "…"]));
   const verb = method === (json ? "post" : "get") ? "" : `-X ${method.toUpperCase()} `;
+  // curl reads braces as a list of choices.
+  const address = path.slice(1).replace(/\{(\w+)\}/g, (_, name) => name.toUpperCase());
   return [
-    `curl ${verb}'${new URL(".", location.href)}${path.slice(1)}'`,
-    ...security?.length === 0 ? [] : ['-H "Authorization: Bearer $TOKEN"'],
-    ...requestBody ? [json ? `--json '${body}'` : "--upload-file FILE"] : [],
-  ].join(" \\\n  ");
+    `curl ${verb}'${new URL(".", location.href)}${address}'`,
+    security?.length !== 0 && '-H "Authorization: Bearer $SANDBOXD_TOKEN"',
+    path === "/mcp" && "-H 'Accept: application/json, text/event-stream'",
+    json && `-H 'Content-Type: application/json' --data '${JSON.stringify(body)}'`,
+    requestBody && !json && "--upload-file FILE",
+  ].filter(Boolean).join(" \\\n  ");
 }
 
 /** @type {(document: Document, route: Route) => HTMLElement} */
@@ -74,6 +91,7 @@ export async function reference() {
   const groups = Map.groupBy(routes, ({ path }) => path.startsWith("/api/v1/tools") ? "Tools" : "Daemon");
   return stack(
     heading("API", `From /openapi.json (OpenAPI ${document.openapi}), with the tools that your token is offered.`),
+    h("p", "muted", ...marked("The commands take your token from the variable `SANDBOXD_TOKEN`.")),
     ...[...groups].map(([title, routes]) => card(title, null, ...routes.map((route) => entry(document, route)))),
   );
 }

@@ -1,8 +1,30 @@
-// A form whose submission is one call to the daemon, beside the card that shows the reply.
+// A form whose submission is one call to the daemon, beside the card that shows its progress and its reply.
 
-/** @import { Status } from "./api.js" */
 /** @import { Child } from "./dom.js" */
-import { button, card, empty, failure, fill, h, options, stack } from "./dom.js";
+import { button, card, empty, failure, fill, h, notice, part, stack } from "./dom.js";
+
+/**
+ * @typedef {object} Call
+ * @property {AbortSignal} signal
+ * @property {(event: string, text: string) => void} report Takes `stdout`, `stderr` and `progress`.
+ */
+
+/** What a call prints and is busy with, while it runs. */
+function liveView() {
+  const text = h("pre", { class: "block", tabindex: 0 });
+  const printed = part("Output so far", text);
+  const activity = h("p", { class: "notice info", "aria-live": "polite" }, "running…");
+  printed.hidden = true;
+  /** @type {Call["report"]} */
+  function report(event, piece) {
+    if (event === "progress") return void fill(activity, `${piece}…`);
+    const isAtEnd = text.scrollTop + text.clientHeight >= text.scrollHeight - 4;
+    printed.hidden = false;
+    text.append(h("span", event, piece));
+    if (isAtEnd) text.scrollTop = text.scrollHeight;
+  }
+  return { activity, printed, report };
+}
 
 /**
  * @param {object} task
@@ -10,7 +32,7 @@ import { button, card, empty, failure, fill, h, options, stack } from "./dom.js"
  * @param {string} task.verb
  * @param {Child[]} task.fields
  * @param {Child} task.hint
- * @param {(signal: AbortSignal) => Promise<{ aside: Child[], body: Child[] }>} task.perform
+ * @param {(call: Call) => Promise<{ aside: Child[], body: Child[] }>} task.perform
  */
 export function task({ title, verb, fields, hint, perform }) {
   const state = h("div", { class: "row muted", role: "status" });
@@ -26,8 +48,10 @@ export function task({ title, verb, fields, hint, perform }) {
 
   /** @param {AbortController} [call] */
   function setCall(call) {
+    underWay = call;
+    cancel.hidden = !call;
     // Not `disabled`, which would take the focus from it.
-    [underWay, cancel.hidden, submit.ariaDisabled] = [call, !call, String(Boolean(call))];
+    submit.ariaDisabled = String(Boolean(call));
   }
 
   setCall();
@@ -40,30 +64,25 @@ export function task({ title, verb, fields, hint, perform }) {
     event.preventDefault();
     if (underWay) return;
     const call = new AbortController();
+    const { activity, printed, report } = liveView();
+    const started = Date.now();
+    const clock = h("span", { "aria-hidden": "true" });
+    const ticking = setInterval(() => fill(clock, `${Math.round((Date.now() - started) / 1000)} s`), 1000);
     setCall(call);
-    fill(state, "Working…");
-    fill(output, empty("Waiting for the daemon."));
+    fill(state, clock, "Working…");
+    fill(output, activity, printed);
     try {
-      const { aside, body } = await perform(call.signal);
+      const { aside, body } = await perform({ signal: call.signal, report });
       fill(state, ...aside);
       fill(output, ...body);
     } catch (error) {
-      fill(state, call.signal.aborted ? "Cancelled" : "Failed");
-      fill(output, call.signal.aborted ? empty("The call was cancelled.") : failure(error));
+      fill(state, clock, call.signal.aborted ? "Cancelled" : "Failed");
+      const cancelled = notice("plain", `Cancelled while ${activity.textContent?.slice(0, -1)}.`);
+      activity.replaceWith(call.signal.aborted ? cancelled : failure(error));
     }
+    clearInterval(ticking);
     setCall();
     state.scrollIntoView({ block: "nearest" });
   });
   return h("div", "columns", card(title, null, form), card("Output", state, output));
-}
-
-/**
- * A choice among the caller's policies, and the words for the chosen one.
- * @param {Status} status
- */
-export function policyPicker({ policy_details: policies }) {
-  const policy = h("select", {}, ...options(policies.map(({ name }) => name)));
-  const summary = h("p", "muted", policies[0]?.summary);
-  policy.addEventListener("change", () => fill(summary, policies[policy.selectedIndex].summary));
-  return { policy, summary };
 }

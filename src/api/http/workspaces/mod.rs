@@ -11,19 +11,18 @@ use axum::http::Method;
 use serde_json::{Value, json};
 
 use super::openapi::schema;
-use super::route::{HttpRoute, object, text};
+use super::route::{HttpRoute, flag, object, text};
 use crate::protocol::WorkspaceSummary;
 
 const BYTES: &str = "application/octet-stream";
 const FILE: &str = "/api/v1/workspaces/{workspace}/files/{*path}";
 
 pub fn routes() -> Vec<HttpRoute> {
-    let flag = || json!({ "type": "boolean", "default": false });
     let listed =
         json!({ "type": "object", "properties": { "workspaces": schema::<Vec<WorkspaceSummary>>() } });
     let read = |path, summary| {
         in_workspace(HttpRoute::new(Method::GET, path, summary, files::get))
-            .parameter("query", "recursive", flag(), "Lists all that is beneath a folder")
+            .parameter("query", "recursive", flag(false), "Lists all that is beneath a folder")
             .parameter("query", "cursor", text(), "The `next_cursor` of the page before")
             .gives(object())
     };
@@ -64,7 +63,7 @@ pub fn routes() -> Vec<HttpRoute> {
             "Delete a file or a folder",
             files::delete,
         )))
-        .parameter("query", "recursive", flag(), "Deletes a folder that is not empty")
+        .parameter("query", "recursive", flag(false), "Deletes a folder that is not empty")
         .gives(object()),
         in_workspace(HttpRoute::new(
             Method::POST,
