@@ -50,7 +50,7 @@ export function ask({ signal }) {
       title: "Request",
       verb: "Ask",
       fields: [field("What to do", words), h("div", "pickers", field("Policy", policy)), summary],
-      hint: h("span", "muted", "The model sees all that the code prints."),
+      extras: [h("span", "muted", "The model sees all that the code prints.")],
       async perform({ signal }) {
         const body = { request: words.value, policy: policy.value };
         return describe(await request("api/v1/agent", { body, signal }), body.policy);

@@ -139,7 +139,7 @@ export function dialog(title, ...children) {
   const element = h("dialog", { class: "card", "aria-label": title });
   fill(
     element,
-    h("header", "row apart", h("h2", {}, title), button("Close", () => element.close())),
+    h("header", "row apart", h("h2", {}, title), button("Dismiss", () => element.close())),
     stack(...children),
   );
   element.addEventListener("close", () => element.remove());

@@ -24,7 +24,7 @@ import { count, size } from "./format.js";
 import { policyPicker, workspacePicker } from "./pickers.js";
 import { openInPlayground } from "./playground.js";
 import { downloader } from "./result.js";
-import { fileRoute, filesPage, pathIn, withoutScheme } from "./workspace.js";
+import { fileRoute, filesPage, pathIn, withoutScheme, workspaceNames } from "./workspace.js";
 
 /** @typedef {{ path: string, type: string, size?: number }} Entry */
 
@@ -87,6 +87,9 @@ export async function files({ status, query, signal }) {
   const message = h("div", { class: "stack tight", "aria-live": "polite", hidden: true });
   const listing = h("div", "files");
   const place = () => ({ workspace: name, policy: policy.value });
+  /** @type {Entry[]} */
+  let entries = [];
+  let isMade = false;
 
   /** @param {HTMLElement[]} lines */
   const say = (...lines) => fill(message, ...lines).hidden = !lines.length;
@@ -122,41 +125,45 @@ export async function files({ status, query, signal }) {
     return [link || baseName(path), h("span", "muted number", kind), h("div", "row", ...actions)];
   }
 
-  /**
-   * @param {Entry[]} earlier
-   * @param {string} [cursor]
-   */
-  async function list(earlier = [], cursor) {
+  /** @param {string} [cursor] Of a further page. */
+  async function list(cursor) {
     const none = "There are no files here. Upload some, or drop them on this page.";
     try {
+      // A workspace is made by its first file. Listing it before that would put a failure in the history.
+      isMade ||= Boolean(folder) || (await workspaceNames()).includes(name);
       /** @type {{ entries: Entry[], next_cursor?: string }} */
-      const page = await request(fileRoute(place(), folder), { query: { policy: policy.value, cursor } });
-      const entries = [...earlier, ...page.entries];
-      const sorted = entries.toSorted((a, b) => Number(b.type === "directory") - Number(a.type === "directory"));
-      const more = page.next_cursor && stack(h("div", {}, button("Show more", () => list(entries, page.next_cursor))));
-      fill(listing, entries.length ? table(["Name", "Size", "Actions"], sorted.map(row)) : empty(none), more);
+      const page = isMade
+        ? await request(fileRoute(place(), folder), { query: { policy: policy.value, cursor } })
+        : { entries: [] };
+      entries = [...cursor ? entries : [], ...page.entries];
+      entries.sort((a, b) => Number(b.type === "directory") - Number(a.type === "directory"));
+      const more = page.next_cursor && stack(h("div", {}, button("Show more", () => list(page.next_cursor))));
+      fill(listing, entries.length ? table(["Name", "Size", "Actions"], entries.map(row)) : empty(none), more);
     } catch (error) {
-      // A workspace is made by its first file.
-      const isNew = error instanceof ApiError && error.status === 404 && !folder;
-      fill(listing, isNew ? empty(none) : stack(failure(error)));
+      fill(listing, stack(failure(error)));
     }
   }
 
   /**
    * False if a file of that name is to stay.
-   * @param {File} file
+   * @type {(file: File, exists: boolean) => Promise<boolean>}
    */
-  async function put(file) {
-    const route = fileRoute(place(), pathIn(folder, file.name));
-    const options = { method: "PUT", body: file, query: { policy: policy.value } };
-    const exists = await send(route, { ...options, method: "HEAD", body: undefined }).then(() => true, () => false);
+  async function put(file, exists) {
     if (exists && !await confirmed("Replace?", `There is already a file named ${file.name}.`, "Replace")) return false;
-    await send(route, { ...options, headers: exists ? {} : { "if-none-match": "*" } }).catch((error) => {
-      // A browser reports no reply that comes before it has sent the whole body.
-      if (error.status === 0) error.message = "It may be a folder, or too large for the workspace.";
-      throw error;
-    });
-    return true;
+    /** @type {Record<string, string>} */
+    const headers = exists ? {} : { "if-none-match": "*" };
+    const options = { method: "PUT", body: file, query: { policy: policy.value }, headers };
+    try {
+      await send(fileRoute(place(), pathIn(folder, file.name)), options);
+      return true;
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      if (error.status === 412 && !exists) return put(file, true);
+      // A browser may not report a reply that comes before it has sent the whole body.
+      throw error.status
+        ? error
+        : new Error("It may be a folder or too large for the workspace, or the daemon is away.");
+    }
   }
 
   /** @param {File[]} chosen */
@@ -166,7 +173,7 @@ export async function files({ status, query, signal }) {
     for (const file of chosen) {
       say(notice("info", `Uploading ${file.name} (${size(file.size)})…`), ...failures);
       try {
-        if (await put(file)) done++;
+        if (await put(file, entries.some(({ path }) => baseName(path) === file.name))) done++;
       } catch (error) {
         failures.push(failure(`${file.name} was not uploaded. ${/** @type {Error} */ (error).message}`));
       }
@@ -186,7 +193,11 @@ export async function files({ status, query, signal }) {
     ),
     message,
     card(`Workspace ${name}`, breadcrumbs(place(), folder), listing),
-    h("p", "muted", ...marked(`Each caller has its own workspaces. An admin reaches this one with \`${command}\`.`)),
+    h(
+      "p",
+      "muted",
+      ...marked(`Each caller has its own workspaces. From a terminal, an admin reaches this one with \`${command}\``),
+    ),
     chooser,
   );
 

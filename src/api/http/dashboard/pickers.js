@@ -1,10 +1,10 @@
 // The fields that choose a policy and a workspace.
 
 /** @import { Status } from "./api.js" */
-import { request } from "./api.js";
 import { field, fill, h, marked, options, whenChanged } from "./dom.js";
 import { loadDraft, saveDraft } from "./drafts.js";
 import { watchStatus } from "./status.js";
+import { workspaceNames } from "./workspace.js";
 
 /**
  * A choice among the caller's policies, and the words for the chosen one. It follows the daemon's list.
@@ -49,11 +49,7 @@ export function policyPicker(page, signal) {
 export function workspacePicker(page) {
   const names = h("datalist", { id: `${page}-workspaces` });
   const input = h("input", { list: names.id, placeholder: "default", spellcheck: "false", autocapitalize: "off" });
-  input.addEventListener("focus", async () => {
-    /** @type {{ workspaces: { name: string }[] }} */
-    const { workspaces } = await request("api/v1/workspaces").catch(() => ({ workspaces: [] }));
-    fill(names, ...options(workspaces.map(({ name }) => name)));
-  });
+  input.addEventListener("focus", async () => fill(names, ...options(await workspaceNames().catch(() => []))));
   const element = field("Workspace", input);
   element.append(names);
   return { element, input, name: () => input.value.trim() || "default" };

@@ -168,6 +168,6 @@ export async function playground({ signal }) {
     unsaved,
     h("div", "pickers", paramsField, workspace.element, field("Session", session)),
   ];
-  const hint = h("span", "row muted", button("Reset", reset), KEYS);
-  return stack(title, task({ title: "Program", verb: "Run", fields, hint, perform }));
+  const extras = [button("Reset", reset), h("span", "muted", KEYS)];
+  return stack(title, task({ title: "Program", verb: "Run", fields, extras, perform }));
 }

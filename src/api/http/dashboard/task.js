@@ -31,10 +31,10 @@ function liveView() {
  * @param {string} task.title
  * @param {string} task.verb
  * @param {Child[]} task.fields
- * @param {Child} task.hint
+ * @param {Child[]} task.extras What follows its buttons.
  * @param {(call: Call) => Promise<{ aside: Child[], body: Child[] }>} task.perform
  */
-export function task({ title, verb, fields, hint, perform }) {
+export function task({ title, verb, fields, extras, perform }) {
   const state = h("div", { class: "row muted", role: "status" });
   const output = stack(empty(`Choose ${verb} to see the output here.`));
   /** @type {AbortController | undefined} */
@@ -44,7 +44,7 @@ export function task({ title, verb, fields, hint, perform }) {
     underWay?.abort();
     submit.focus();
   });
-  const form = h("form", "stack", ...fields, h("div", "row", submit, cancel, hint));
+  const form = h("form", "stack", ...fields, h("div", "row", submit, cancel, ...extras));
 
   /** @param {AbortController} [call] */
   function setCall(call) {

@@ -18,6 +18,12 @@ export function fileRoute({ workspace }, path) {
   return `api/v1/workspaces/${encodeURIComponent(workspace)}/files/${rest}`;
 }
 
+export async function workspaceNames() {
+  /** @type {{ workspaces: { name: string }[] }} */
+  const { workspaces } = await request("api/v1/workspaces");
+  return workspaces.map(({ name }) => name);
+}
+
 /** @type {(folder: string, name: string) => string} */
 export function pathIn(folder, name) {
   if (!folder) return name;
