@@ -1,4 +1,4 @@
-// The test's setting, which comes as JSON on standard input, and its daemon, which a check can restart.
+// The test's setting, which comes as an argument of JSON, and its daemon, which a check can restart.
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
@@ -7,9 +7,9 @@ import { dirname } from "node:path";
 import process from "node:process";
 import { fileURLToPath } from "node:url";
 
-export const setting = JSON.parse(readFileSync(0, "utf8"));
+export const setting = JSON.parse(process.argv[2]);
 export const { hostile } = setting;
-export const PATIENCE = setting.patience ?? 120_000;
+export const PATIENCE = 150_000;
 
 /** No other test uses this address, so the port is still free after a restart. */
 export const HOST = "127.0.0.21";
@@ -41,7 +41,9 @@ export const daemon = {
 
   async start() {
     const from = this.log.length;
-    this.child = spawn(setting.sandboxd, ["--http", `${HOST}:${this.port}`], { stdio: ["ignore", "ignore", "pipe"] });
+    // It ends with this program, however that ends.
+    const command = ["--pdeathsig", "KILL", setting.sandboxd, "--http", `${HOST}:${this.port}`];
+    this.child = spawn("setpriv", command, { stdio: ["ignore", "ignore", "pipe"] });
     this.child.stderr.on("data", (text) => this.log += text);
     const address = () => this.log.slice(from).match(`http://${HOST}:(\\d+)\\D`);
     await until(() => {
@@ -66,8 +68,6 @@ export const daemon = {
     return (await fetch(this.url + path, { method, headers, body: JSON.stringify(body) })).json();
   },
 };
-
-process.on("exit", () => daemon.child?.kill("SIGKILL"));
 
 const tools = [
   {

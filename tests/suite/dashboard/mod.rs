@@ -1,5 +1,6 @@
 //! The dashboard's files, and its pages in a browser.
 
+use crate::packages::Registry;
 use crate::support::*;
 
 #[test]
@@ -29,17 +30,24 @@ fn its_files_need_no_token_and_come_under_a_strict_policy() {
 
 #[test]
 fn a_stream_has_progress_only_if_it_is_asked_for() {
-    let home = Home::new();
-    let (_daemon, http) = home.http_daemon();
-    let events = |query: &str| {
-        let path = format!("/api/v1/tools/run_python{query}");
-        let mut wire =
-            http.begin("POST", &path, &[("Accept", "text/event-stream")], r#"{"code": "print(1)"}"#);
+    let registry = Registry::with("wheel('alpha', '1.0'); wheel('beta', '1.0')");
+    let (_daemon, http) = registry.home.http_daemon();
+    let install = |package: &str, query: &str| {
+        let path = format!("/api/v1/tools/install_package{query}");
+        let arguments = json!({ "package_manager": "pip", "package": package });
+        let mut wire = http.begin("POST", &path, &[("Accept", "text/event-stream")], &arguments.to_string());
         assert_eq!(wire.head().status, 200);
-        Vec::from_iter(std::iter::from_fn(|| wire.event()).map(|(name, _)| name))
+        wire
     };
-    assert_eq!(events(""), ["stdout", "result"]);
-    assert_eq!(events("?progress=true"), ["progress", "stdout", "result"]);
+    assert_eq!(install("alpha", "").event().unwrap().0, "result");
+
+    registry.run("flowing.clear()");
+    let mut wire = install("beta", "?progress=true");
+    let installing = ("progress".into(), json!({ "text": "installing beta" }).to_string());
+    while wire.event().expect("an event") != installing {}
+    registry.run("flowing.set()");
+    let (name, result) = std::iter::from_fn(|| wire.event()).last().unwrap();
+    assert_eq!((&*name, &result.parse::<Value>().unwrap()["installed"]), ("result", &json!(["beta==1.0"])));
     http.post("/api/v1/tools/run_python?progress=maybe", json!({})).fails(400, "progress");
 }
 
@@ -88,7 +96,13 @@ mod online {
             });
             let mut browser = home.command("node");
             browser.arg(places::source("tests/suite/dashboard/visit.mjs")).env("TMPDIR", home.folder("tmp"));
-            assert_eq!(browser.feed(setting.to_string()).ok(), "visited\n");
+            let mut visit = browser.arg(setting.to_string()).start();
+            // It names each check as it begins, and each may take as long as any other wait.
+            while !visit.has_ended() {
+                let named = visit.stderr();
+                eventually("a check ends", || visit.has_ended() || visit.stderr() != named);
+            }
+            assert_eq!(visit.wait().ok(), "visited\n");
         }
     }
 }
