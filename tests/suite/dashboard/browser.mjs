@@ -9,6 +9,9 @@ const { chromium, firefox } = createRequire(import.meta.url)(setting.playwright)
 const executablePath = process.env.PATH.split(":").map((folder) => `${folder}/${setting.browser}`).find(existsSync);
 assert.ok(executablePath, `${setting.browser} is not installed`);
 
+// Without it, a browser cannot open a file whose name is not ASCII.
+process.env.LC_ALL = "C.UTF-8";
+
 // Neither can look up a name. `moz-firefox` drives an ordinary Firefox, by WebDriver BiDi.
 export const browser = setting.browser.startsWith("firefox")
   ? await firefox.launch({
