@@ -41,7 +41,8 @@ export async function aCsvFileIsUploadedAnalysedAndDownloaded() {
   await keys("Escape");
 
   const [download] = await Promise.all([page.waitForEvent("download"), press("Download", row(name))]);
-  assert.equal(download.suggestedFilename(), name);
+  // Firefox puts no % in the name of a file.
+  assert.equal(download.suggestedFilename().replace("_", "%"), name);
   assert.equal(readFileSync(await download.path(), "utf8"), csv);
 
   await press("Analyse", row(name));

@@ -168,6 +168,6 @@ export async function playground({ signal }) {
     unsaved,
     h("div", "pickers", paramsField, workspace.element, field("Session", session)),
   ];
-  const extras = [button("Reset", reset), h("span", "muted", KEYS)];
+  const extras = [h("span", "muted keys", KEYS), button("Reset", reset)];
   return stack(title, task({ title: "Program", verb: "Run", fields, extras, perform }));
 }
