@@ -17,7 +17,11 @@ export const browser = setting.browser.startsWith("firefox")
   ? await firefox.launch({
     executablePath,
     channel: "moz-firefox",
-    firefoxUserPrefs: { "network.dns.disabled": true, "network.proxy.type": 0 },
+    firefoxUserPrefs: {
+      "network.dns.disabled": true,
+      "network.proxy.type": 0,
+      "browser.download.alwaysOpenPanel": false,
+    },
   })
   : await chromium.launch({
     executablePath,

@@ -52,11 +52,14 @@ export async function aCsvFileIsUploadedAnalysedAndDownloaded() {
 }
 
 export async function foldersAreBrowsedAndFilesDeleted() {
+  async function goTo(workspace) {
+    await labelled("Workspace").press("Control+a");
+    await page.keyboard.type(`${workspace}\n`);
+  }
   const command = `mkdir -p $'a/caf\\xe9' && cd a/caf* && echo '${hostile}' > page.html`;
   await daemon.call("api/v1/tools/shell", { command, workspace: "other" });
   await open("Files");
-  await labelled("Workspace").fill("other");
-  await keys("Enter");
+  await goTo("other");
   for (const folder of ["a/", "caf%E9/"]) await labelled("Workspace other").locator(`a:text-is("${folder}")`).click();
   await press("page.html");
   await dialogHolds(hostile);
@@ -65,8 +68,7 @@ export async function foldersAreBrowsedAndFilesDeleted() {
   await press("Delete", row("page.html"));
   await press("Delete", dialog);
   await shows("Workspace other", "There are no files here.");
-  await labelled("Workspace").fill("new");
-  await keys("Enter");
+  await goTo("new");
   await shows("Workspace new", "There are no files here.");
 }
 
