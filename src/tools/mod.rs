@@ -25,6 +25,8 @@ mod toolbox;
 pub use describe::surroundings;
 pub use feed::{OutputFeed, OutputPiece};
 pub use output::{Audience, Picture, ToolOutput};
+#[cfg(feature = "http")]
+pub use toolbox::describe_in_full;
 pub use toolbox::{
     ToolCall, call, check_lists, check_offered, describe, instructions, is_file_tool, prepare,
     reaches_upstream,

@@ -87,6 +87,16 @@ pub fn check_lists(config: &Config) -> Result<()> {
 
 /// The caller's tools, as `audience` is told of them.
 pub fn describe(engine: &Engine, caller: &Caller, audience: Audience) -> Vec<rmcp::model::Tool> {
+    list(engine, caller, audience, true)
+}
+
+/// With the arguments that a model is not told of.
+#[cfg(feature = "http")]
+pub fn describe_in_full(engine: &Engine, caller: &Caller) -> Vec<rmcp::model::Tool> {
+    list(engine, caller, Audience::Program, false)
+}
+
+fn list(engine: &Engine, caller: &Caller, audience: Audience, is_brief: bool) -> Vec<rmcp::model::Tool> {
     let mut offer = engine.offer(caller);
     if caller.pinned.timeout.is_none() {
         for policy in &mut offer.policies {
@@ -94,7 +104,7 @@ pub fn describe(engine: &Engine, caller: &Caller, audience: Audience) -> Vec<rmc
             limits.timeout = audience.default_timeout(limits.timeout);
         }
     }
-    describe_all(&Vec::from_iter(offered(engine, caller)), &offer, &caller.pinned, true)
+    describe_all(&Vec::from_iter(offered(engine, caller)), &offer, &caller.pinned, is_brief)
 }
 
 /// What an MCP client tells its model of this server.

@@ -15,7 +15,7 @@ use super::{agent, dashboard, events, guard, metrics, rest, sessions, sse, strea
 use crate::api::agent::AgentReport;
 use crate::engine::Caller;
 use crate::store::Record;
-use crate::tools::{self, Audience};
+use crate::tools;
 
 fn all() -> Vec<HttpRoute> {
     let mut routes = vec![
@@ -108,6 +108,7 @@ fn all() -> Vec<HttpRoute> {
         .takes(schema::<agent::Asked>())
         .gives(schema::<AgentReport>()),
     ];
+    routes.push(super::run_code::route());
     routes.extend(workspaces::routes());
     routes.extend(sessions::routes());
     routes.extend(tokens::routes());
@@ -135,7 +136,7 @@ pub fn router(app: &Arc<App>) -> Router {
 
 async fn openapi_document(app: AppState, caller: Extension<Caller>) -> Json<Value> {
     let operations = all().into_iter().map(|route| (route.method, route.path, route.operation));
-    Json(openapi::document(operations, &tools::describe(&app.engine, &caller, Audience::Program)))
+    Json(openapi::document(operations, &tools::describe_in_full(&app.engine, &caller)))
 }
 
 async fn health() -> Json<Value> {

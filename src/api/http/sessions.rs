@@ -16,7 +16,7 @@ use super::route::{HttpRoute, object, text};
 use crate::engine::{Caller, Engine, no_such_session};
 use crate::protocol::{SessionSummary, Terms};
 
-pub fn routes() -> impl Iterator<Item = HttpRoute> {
+pub fn routes() -> [HttpRoute; 2] {
     [
         HttpRoute::new(Method::GET, "/api/v1/sessions", "List the caller's live sessions", list).gives(
             json!({ "type": "object", "properties": { "sessions": schema::<Vec<SessionSummary>>() } }),
@@ -38,8 +38,6 @@ pub fn routes() -> impl Iterator<Item = HttpRoute> {
             "For admins: the token or user whose sessions are meant",
         )
     })
-    .into_iter()
-    .chain([super::run_code::route()])
 }
 
 #[derive(Deserialize)]

@@ -45,9 +45,9 @@ pub struct ProgramArguments {
 
 /// Each with the name of its language.
 pub enum PreparedProgram {
-    Once(Request, String),
+    Once(Box<Request>, String),
     /// The second name is the checker's.
-    Graded(Grading, [String; 2]),
+    Graded(Box<Grading>, [String; 2]),
 }
 
 impl Tool for ExecuteCode {
@@ -99,7 +99,7 @@ impl Tool for ExecuteCode {
                 return Err(Error::new("`checker` needs `cases`"));
             }
             request.session = session;
-            return Ok(PreparedProgram::Once(request.stdin(stdin.unwrap_or_default()), language));
+            return Ok(PreparedProgram::Once(request.stdin(stdin.unwrap_or_default()).into(), language));
         }
         if stdin.is_some() || session.is_some() {
             return Err(Error::new(
@@ -111,7 +111,7 @@ impl Tool for ExecuteCode {
             .map(|code| Request::program_named(&checker_language, &code, Grading::checker_arguments()));
         let stops_on_failure = arguments.stop_on_failure.unwrap_or(false);
         let grading = Grading { request, cases, checker, stops_on_failure, size };
-        Ok(PreparedProgram::Graded(grading, [language, checker_language]))
+        Ok(PreparedProgram::Graded(grading.into(), [language, checker_language]))
     }
 
     async fn run(
@@ -121,8 +121,9 @@ impl Tool for ExecuteCode {
         context: ToolContext<'_>,
     ) -> Result<Dispatch> {
         let requests = match &mut prepared {
-            PreparedProgram::Once(request, language) => vec![(request, &*language)],
-            PreparedProgram::Graded(Grading { request, checker, .. }, languages) => {
+            PreparedProgram::Once(request, language) => vec![(&mut **request, &*language)],
+            PreparedProgram::Graded(grading, languages) => {
+                let Grading { request, checker, .. } = &mut **grading;
                 [request].into_iter().chain(checker).zip(&*languages).collect()
             }
         };
@@ -133,8 +134,8 @@ impl Tool for ExecuteCode {
             }
         }
         Ok(match prepared {
-            PreparedProgram::Once(request, _) => Dispatch::run(request, terms),
-            PreparedProgram::Graded(grading, _) => Dispatch::Grade(Box::new(grading)),
+            PreparedProgram::Once(request, _) => Dispatch::Run(request),
+            PreparedProgram::Graded(grading, _) => Dispatch::Grade(grading),
         })
     }
 }
