@@ -168,11 +168,28 @@ def execute_code(
     args: Sequence[str] | None = None,
     stdin: str | None = None,
     cases: Sequence[Mapping[str, str]] | None = None,
+    exact: bool | None = None,
+    tolerance: float | None = None,
+    checker: str | None = None,
+    checker_language: str | None = None,
+    stop_on_failure: bool | None = None,
     **options: Unpack[OneCallOptions],
 ) -> Result:
     """Runs a plain program in a new sandbox. See `Client.execute_code`."""
     client, rest = _split(options)
-    return client.execute_code(language, code, args=args, stdin=stdin, cases=cases, **rest)
+    return client.execute_code(
+        language,
+        code,
+        args=args,
+        stdin=stdin,
+        cases=cases,
+        exact=exact,
+        tolerance=tolerance,
+        checker=checker,
+        checker_language=checker_language,
+        stop_on_failure=stop_on_failure,
+        **rest,
+    )
 
 
 def shell(

@@ -95,10 +95,26 @@ class Calls:
         args: Sequence[str] | None = None,
         stdin: str | None = None,
         cases: Sequence[Mapping[str, str]] | None = None,
+        exact: bool | None = None,
+        tolerance: float | None = None,
+        checker: str | None = None,
+        checker_language: str | None = None,
+        stop_on_failure: bool | None = None,
         **options: Unpack[RunOptions],
     ) -> Steps[Result]:
         """Runs a plain program, for its `stdout`, `stderr` and `exit_code`."""
-        arguments = {"language": language, "code": code, "args": args, "stdin": stdin, "cases": cases}
+        arguments = {
+            "language": language,
+            "code": code,
+            "args": args,
+            "stdin": stdin,
+            "cases": cases,
+            "exact": exact,
+            "tolerance": tolerance,
+            "checker": checker,
+            "checker_language": checker_language,
+            "stop_on_failure": stop_on_failure,
+        }
         return self._run("execute_code", arguments, options)
 
     def shell(

@@ -231,6 +231,7 @@ class OwnEngine(OnEveryRoute, unittest.TestCase):
         judged = sandboxd.execute_code("python", "print(int(input()) * 7)", cases=cases)
         self.assertEqual((judged.passed, [case.verdict for case in judged.cases]), (1, ["ok", "wrong"]))
         self.assertEqual(judged.cases[1].stdout, "7\n")
+        self.assertEqual(sandboxd.execute_code("python", "print(42.001)", cases=cases[:1], tolerance=0.01).passed, 1)
         self.assertEqual(sandboxd.shell("echo $A", env={"A": "1"}, memory="64MiB", cpu_time=30).stdout, "1\n")
         with self.assertRaisesRegex(SandboxError, r"over the limit of 1GiB \(memory\)"):
             sandboxd.shell("true", memory=2 << 30)
