@@ -1,5 +1,5 @@
 # sandboxd in a container, from the .deb that `make packages` leaves in dist/.
-# docs/operation.md gives the options that the container needs.
+# docs/guides/service.md gives the options that the container needs.
 ARG BASE=debian:13-slim
 FROM $BASE
 

@@ -1,7 +1,7 @@
 PREFIX ?= $(HOME)/.cargo
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 
-.PHONY: help build run check test soak compat lint schema install bench packages
+.PHONY: help build run check test soak compat lint schema docs install bench packages
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
@@ -38,6 +38,9 @@ lint: ## Check formatting, lints and types
 schema: ## Regenerate policies/policy.schema.json
 	schema=$$(cargo run --quiet --bin sandboxctl -- policy schema) && \
 		printf '%s\n' "$$schema" >policies/policy.schema.json
+
+docs: ## Regenerate docs/reference/ from the code
+	SANDBOXD_TEST_UPDATE=1 cargo test --quiet --locked --test suite docs::reference::
 
 install: ## Install both programs in PREFIX/bin, by default ~/.cargo/bin
 	cargo install --locked --path . --root '$(PREFIX)'

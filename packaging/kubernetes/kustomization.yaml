@@ -1,4 +1,4 @@
-# See docs/cluster.md.
+# See docs/guides/clusters.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [daemons.yaml, services.yaml, balancer.yaml]

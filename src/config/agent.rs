@@ -3,26 +3,33 @@
 use std::num::{NonZeroU32, NonZeroUsize};
 
 use reqwest::Url;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::policy::{AbsolutePath, Span};
 
 /// Read by every build, so that one config serves them all and the key's file is always hidden.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(not(feature = "http"), allow(dead_code))]
 pub struct Agent {
+    /// An OpenAI-compatible endpoint, without `/chat/completions`. Default: `$OPENAI_BASE_URL`, `$OPENAI_API_BASE`,
+    /// or OpenAI's own if there is a key.
     pub base_url: Option<BaseUrl>,
+    /// The model's name. Without one, nothing is sent anywhere. Default: `$OPENAI_MODEL`.
     pub model: Option<String>,
+    /// A file of one line, which is sent as a bearer token. Default: the value of `$OPENAI_API_KEY`.
     pub key_file: Option<AbsolutePath>,
     /// How many of the model's replies may call tools.
     pub max_rounds: NonZeroU32,
+    /// For the whole request.
     pub timeout: Span,
     /// Further tries of one request to the endpoint.
     pub retries: u8,
-    /// For each caller.
+    /// Requests at once for each caller. More are refused.
     pub max_concurrent: NonZeroUsize,
+    /// A table of further keys for each request, other than `model`, `messages`, `tools` and `stream`.
     pub extra_body: ExtraBody,
 }
 
@@ -42,7 +49,7 @@ impl Default for Agent {
 }
 
 /// Further keys for the body of each request.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(try_from = "Map<String, Value>")]
 #[cfg_attr(not(feature = "http"), allow(dead_code))]
 pub struct ExtraBody(pub Map<String, Value>);
@@ -58,10 +65,10 @@ impl TryFrom<Map<String, Value>> for ExtraBody {
     }
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[cfg_attr(not(feature = "http"), allow(dead_code))]
-pub struct BaseUrl(pub Url);
+pub struct BaseUrl(#[schemars(with = "String")] pub Url);
 
 impl TryFrom<String> for BaseUrl {
     type Error = &'static str;

@@ -2,28 +2,34 @@
 
 use std::num::NonZeroUsize;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::policy::Size;
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CallerRule {
+    /// A user's name or id.
     pub user: Option<User>,
+    /// A group's name or id. Each member has a quota of its own.
     pub group: Option<Group>,
     /// A token's name, in which `*` is any text.
     pub token: Option<String>,
+    /// Replaces the top-level `policies`.
     pub policies: Option<Vec<String>>,
+    /// Replaces the top-level `default_policy`.
     pub default_policy: Option<String>,
-    /// The MCP tools that it is offered, in place of the config's `tools`.
+    /// Replaces the top-level `tools`.
     pub tools: Option<Vec<String>>,
+    /// Bounds on each caller that the rule matches. By default there are none.
     pub quota: Quota,
-    /// Whether it may use the agent, and so the operator's key.
+    /// Whether the caller may use the agent, which spends the operator's key. Default: true.
     #[cfg_attr(not(feature = "http"), allow(dead_code))]
     pub agent: Option<bool>,
     /// Sees every caller's runs and history, and manages their workspaces, sessions and tokens.
     pub admin: bool,
-    /// Sees every caller's metrics.
+    /// Sees every caller's metrics, and nothing else of theirs.
     #[cfg_attr(not(feature = "http"), allow(dead_code))]
     pub metrics: bool,
 }
@@ -36,16 +42,20 @@ impl CallerRule {
 }
 
 /// Bounds on each matching user, beneath those of its policies.
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Quota {
+    /// Runs at once.
     pub concurrent: Option<NonZeroUsize>,
+    /// The number of workspaces.
     pub workspaces: Option<usize>,
+    /// Lowers `limits.memory` of every policy.
     pub memory: Option<Size>,
+    /// Lowers `limits.disk` of every policy. It applies to each workspace.
     pub disk: Option<Size>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a name or a numeric id")]
 enum NameOrId {
     Id(u32),
@@ -63,7 +73,7 @@ impl NameOrId {
     }
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "NameOrId")]
 pub struct User(pub u32);
 
@@ -75,7 +85,7 @@ impl TryFrom<NameOrId> for User {
     }
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "NameOrId")]
 pub struct Group(pub u32);
 

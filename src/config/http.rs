@@ -5,21 +5,27 @@ use std::num::NonZeroUsize;
 use std::str::FromStr;
 
 use hyper::http::uri::Authority;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::policy::{AbsolutePath, Span};
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Http {
+    /// The address, as for `--http`. A port alone means 127.0.0.1, and port 0 picks a free port.
     pub listen: Option<Listen>,
+    /// The certificate chain, as a PEM file.
     pub tls_cert: Option<AbsolutePath>,
+    /// The private key, as a PEM file.
     pub tls_key: Option<AbsolutePath>,
-    /// Something in front provides TLS.
+    /// A proxy provides TLS, so plain HTTP may be served beyond loopback.
     pub behind_proxy: bool,
+    /// The names that clients use for this server, besides `localhost`.
     pub allowed_hosts: Vec<HostName>,
+    /// Open connections. One token may have half of them.
     pub max_connections: NonZeroUsize,
-    /// For each thing that a client has to do: shake hands, send a head, send a body, or go on reading.
+    /// How long a client may take for a TLS handshake, the headers or the body, or to go on reading.
     pub client_timeout: Span,
 }
 
@@ -38,7 +44,7 @@ impl Default for Http {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Listen(pub SocketAddr);
 
@@ -62,7 +68,7 @@ impl TryFrom<String> for Listen {
 }
 
 /// In lower case.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct HostName(pub String);
 

@@ -1,30 +1,33 @@
 //! A language that only compiles and runs, as the config and our own list define it.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::policy::{AbsolutePath, is_plain_name};
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LanguageDefinition {
     /// The name that the code gets in `/code`.
     pub file: SourceName,
-    /// A bash script, which starts in `/code` and leaves its results there.
+    /// A bash script. It starts in `/code`, and must leave what `run` needs there, as regular files.
     pub compile: Option<CommandLine>,
-    /// One command, which gets the call's arguments.
+    /// One command, in bash's syntax. It starts in `/workspace`, and the call's `args` are added.
     pub run: CommandLine,
     /// The programs that must be installed. By default, the first word of `compile`, or else of `run`.
     #[serde(default)]
     pub needs: Vec<String>,
+    /// Other names for the language.
     #[serde(default)]
     pub aliases: Vec<String>,
-    /// What to install where it is missing.
+    /// The package that `doctor` names if a program is missing.
     pub package: Option<String>,
-    /// A host folder that holds the toolchain.
+    /// A toolchain outside `/usr`. The language's runs and all sessions see it read-only, but runs on an image do
+    /// not. It and its `bin` go in front of `PATH` for the two commands.
     pub folder: Option<AbsolutePath>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct SourceName(pub String);
 
@@ -39,7 +42,7 @@ impl TryFrom<String> for SourceName {
     }
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct CommandLine(pub String);
 

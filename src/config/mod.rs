@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 #[cfg(feature = "http")]
@@ -33,39 +34,73 @@ use crate::policy::document::Document;
 use crate::policy::{AbsolutePath, Size, Span};
 use servers::ServerDefaults;
 
-/// The operator's settings. Every key of the file is optional; `docs/operation.md` lists them.
-#[derive(Debug, Clone, Deserialize)]
+/// The operator's settings. Every key of the file is optional; `docs/reference/config.md` lists them.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// The policy of a call that names none.
     pub(crate) default_policy: String,
+    /// The other policies that a call may name.
     pub(crate) policies: Vec<String>,
+    /// Folders to search for `NAME.toml`, before the built-in policies. Default: `policies` beside the config, then
+    /// `/etc/sandboxd/policies`.
     policy_dirs: Option<Vec<AbsolutePath>>,
+    /// The most event loops, and the most copies of a Python template. Each starts when the load needs it. More event
+    /// loops need a restart. Default: one for each core.
     threads: Option<NonZeroUsize>,
+    /// Runs at once. Further calls wait, and callers take turns. Default: 4 for each core, but at most one for each
+    /// 256 MiB of memory, and at least 8.
     max_concurrent: Option<NonZeroUsize>,
+    /// Extra runs for callers that have none in progress, so that a busy caller delays no other. Default: half of
+    /// `max_concurrent`.
     pub(crate) spare_slots: Option<usize>,
+    /// Waiting calls for each caller.
     pub(crate) max_queued: usize,
+    /// Pre-started sandboxes, at most one for each 48 descriptors that the daemon may open. 0 keeps none. Default:
+    /// twice the default of `max_concurrent`, but at most one for each 64 MiB of memory.
     pub(crate) max_parked: Option<usize>,
+    /// Fork Python sandboxes from an interpreter that is already running.
     pub(crate) templates: bool,
+    /// Sessions for each caller.
     pub(crate) max_sessions: usize,
+    /// Close a session that has had no call for this long.
     pub(crate) session_idle: Span,
+    /// Delete a workspace that has not been used for this long. Default: never.
     pub(crate) workspace_idle: Option<Span>,
+    /// Where packages come from, and which may be installed.
     pub(crate) packages: PackagesConfig,
+    /// The total for the memory limits of all runs, plus the memory that idle sessions use. Default: 3/4 of the
+    /// memory.
     pub(crate) memory_budget: Option<Size>,
+    /// Free disk space that runs may not use. A caller that stores much must leave more.
     pub(crate) min_free_disk: Size,
+    /// The largest size of an unpacked image.
     pub(crate) max_image_size: Size,
+    /// How long a stopping daemon waits for runs.
     pub(crate) shutdown_grace: Span,
+    /// A group that may use the socket, if sandboxd makes the socket itself. Needs a restart.
     pub(crate) socket_group: Option<Group>,
+    /// The host uid of runs, if sandboxd is started as root. Needs a restart.
     pub(crate) payload_uid: std::num::NonZeroU32,
+    /// The program of each runtime. Default: the one on `PATH`, or else the one that `sandboxctl setup` installed.
     pub(crate) runtimes: RuntimePaths,
+    /// A further language for `execute_code`, or a replacement for a built-in one.
     pub(crate) languages: BTreeMap<String, LanguageDefinition>,
+    /// The record of past runs.
     pub(crate) history: HistoryConfig,
+    /// The HTTP listener, which is off until it has an address. A reload applies every key but `listen`.
     pub(crate) http: Http,
+    /// A rule for some callers. Give exactly one of `user`, `group` and `token`.
     pub(crate) callers: BTreeMap<String, CallerRule>,
-    /// The MCP tools to offer, if not all.
+    /// The MCP tools to offer. This saves context, and is not access control. Default: all.
     pub(crate) tools: Option<Vec<String>>,
+    /// Folders of skills.
     pub(crate) skill_dirs: Vec<AbsolutePath>,
+    /// A file of `NAME=VALUE` lines, for `mcp_config.json` and the agent. It takes precedence over the environment.
     env_file: Option<AbsolutePath>,
+    /// Timeouts for upstream MCP servers.
     upstream: servers::Timeouts,
+    /// The model behind `sandboxctl ask`.
     pub(crate) agent: agent::Agent,
 
     /// The engine serves one command and exits.
@@ -81,20 +116,25 @@ pub struct Config {
     pub(crate) mcp_config: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RuntimePaths {
+    /// The path of Python.
     pub python: Option<AbsolutePath>,
+    /// The path of deno.
     pub deno: Option<AbsolutePath>,
+    /// The path of Go.
     pub go: Option<AbsolutePath>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HistoryConfig {
-    /// The oldest go first. 0 records nothing.
+    /// Records for all callers together. The caller that has most loses its oldest first. 0 records nothing.
     pub max_records: u32,
+    /// Also record the start of the code.
     pub keep_code: bool,
+    /// Also record the start of the result, and of any error.
     pub keep_output: bool,
 }
 
@@ -281,29 +321,6 @@ impl Config {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::document::UnknownName;
-
-    /// The keys of a table, as the error for an unknown one lists them. None, if it is not a table of ours.
-    fn keys(table: &str) -> Vec<String> {
-        let Err(error) = toml::from_str::<Config>(&format!("{table}unknown = 1")) else { return Vec::new() };
-        let unknown = UnknownName::of(&error).filter(|unknown| unknown.kind == "key");
-        unknown.into_iter().flat_map(|unknown| unknown.known).map(|key| format!("{table}{key}")).collect()
-    }
-
-    #[test]
-    fn the_manual_lists_every_key() {
-        let mut found = keys("");
-        let mut missing = Vec::new();
-        assert!(found.contains(&"callers".into()));
-        while let Some(key) = found.pop() {
-            let inner = keys(&if key == "callers" { "callers.NAME.".into() } else { format!("{key}.") });
-            if inner.is_empty() && !include_str!("../../docs/operation.md").contains(&format!("`{key}`")) {
-                missing.push(key);
-            }
-            found.extend(inner);
-        }
-        assert_eq!(missing, [""; 0], "add these to docs/operation.md");
-    }
 
     #[test]
     fn a_damaged_config_is_read_or_its_file_is_named() {

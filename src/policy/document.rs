@@ -31,9 +31,9 @@ impl Document {
         toml::from_str(&self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let Some(UnknownName { kind, written, known }) = UnknownName::of(&error) else {
-                return self
-                    .error_at(offset, error.message())
-                    .hint("the keys and their forms are in docs/policies.md and docs/operation.md");
+                return self.error_at(offset, error.message()).hint(
+                    "the keys and their forms are in docs/reference/policy.md and docs/reference/config.md",
+                );
             };
             let guess = nearest(written, known.iter().copied());
             self.error_at(offset, &format!("unknown {kind} `{written}`"))

@@ -165,7 +165,7 @@ impl SetupFailure {
             }
             (_, EPERM | EACCES) if early && host.apparmor_restricts => {
                 "AppArmor restricts user namespaces on this host; install the sandboxd package, or load its \
-                 profile for this program's path (see docs/operation.md)"
+                 profile for this program's path (see docs/guides/service.md)"
             }
             (Step::Proc, EPERM) => {
                 "parts of /proc are masked, as in a container; start it with `--security-opt unmask='/proc/*'` \

@@ -1,8 +1,17 @@
 //! The commands that the manual shows. `support/manual.rs` has the marks that say who runs each.
 
+mod links;
+mod reference;
+
+use std::net::TcpListener;
+use std::sync::Mutex;
+
+use crate::support::manual::RUN_BY_DOCS;
 use crate::support::*;
 
-const RUN_HERE: &str = concat!("run by ", file!());
+/// How the manual writes the reader's home and the daemon's port.
+const SHOWN_HOME: &str = "/home/ada";
+const SHOWN_PORT: &str = "8080";
 
 fn pages() -> Vec<String> {
     let mut find = std::process::Command::new("find");
@@ -22,7 +31,7 @@ fn every_command_is_run_by_a_test_or_says_why_not() {
             for manual::Mark { reason, .. } in &block.marks {
                 let text_of = |test| std::fs::read_to_string(places::source(test));
                 let is_sound = match reason.split_once(" by ") {
-                    _ if reason == RUN_HERE || reason.starts_with("needs ") => true,
+                    _ if reason == RUN_BY_DOCS || reason.starts_with("needs ") => true,
                     Some(("run", test)) => text_of(test).is_ok_and(|text| text.contains("file!()")),
                     Some(("covered", test)) => test.starts_with("tests/") && text_of(test).is_ok(),
                     _ => false,
@@ -37,20 +46,89 @@ fn every_command_is_run_by_a_test_or_says_why_not() {
 }
 
 /// A reader's home, in a project with the files that the manual mentions.
-fn furnished() -> Home {
+fn furnished(page: &str) -> Home {
     let home = Home::with_go().online();
     home.command("cp").arg("-R").arg(places::source("fixtures")).arg(".").run().ok();
     home.write("data/numbers.txt", "1");
-    home.write("project/Makefile", "all test:\n\ttouch built\n");
-    home.write("project/sales.csv", "year,total\n2026,5\n");
-    home.write("project/report.py", "import shutil\nshutil.copy('sales.csv', 'report.csv')");
-    home.write("project/script.py", "print('hello')");
     let commit = "git init -q && git -c user.name=Ada -c user.email=a@b commit -q --allow-empty -m First";
     home.command("sh").args(["-c", commit]).run().ok();
     // The pinned release of a server, in place of the day's latest.
     home.script("bin/uvx", &format!("#!/bin/sh\nexec {}/\"$@\"", places::installed("python/bin")));
     let search = format!("{}:{}", home.path("bin"), std::env::var("PATH").unwrap());
-    home.env("PATH", search)
+    let home = home.env("PATH", search);
+    match page {
+        "docs/guides/e2b.md" => home.env("PYTHONPATH", places::installed("e2b/python-current")),
+        "docs/guides/images.md" => {
+            std::os::unix::fs::symlink(
+                places::installed("image/debian.tar"),
+                home.path("project/debian.tar"),
+            )
+            .unwrap();
+            home
+        }
+        _ => home,
+    }
+}
+
+/// Whether `printed` is what the manual shows, in which `...` stands for any text.
+fn is_shown(shown: &str, printed: &str) -> bool {
+    let Some((head, tail)) = shown.split_once("...") else { return shown == printed };
+    let Some(rest) = printed.strip_prefix(head) else { return false };
+    (0..=rest.len()).filter_map(|start| rest.get(start..)).any(|rest| is_shown(tail, rest))
+}
+
+#[test]
+fn only_dots_stand_for_other_text() {
+    assert!(is_shown("took ... ms\n...\nend", "took 12 ms\na\nb\nend"));
+    assert!(!is_shown("took ... ms", "took 12 ms, or more"));
+    assert!(!is_shown("42", "421"));
+    assert!(!is_shown("", "a warning"));
+}
+
+/// Types a page's commands into one shell, as a reader would. Returns how many there were, and each that went wrong.
+fn follow(page: &str) -> (usize, Vec<String>) {
+    let blocks = manual::blocks(page);
+    let marked = blocks.iter().map(|block| (block.line, block.marked(Some(RUN_BY_DOCS))));
+    let commands = Vec::from_iter(marked.flat_map(|(line, all)| all.into_iter().map(move |one| (line, one))));
+    if commands.is_empty() {
+        return (0, Vec::new());
+    }
+    let home = furnished(page);
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+    let mut script = String::from("set +e; exec 2>&1; trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT\n");
+    for (_, command) in &commands {
+        script += &format!("{}\n", command.text.replace(SHOWN_PORT, &port));
+        if command.text.ends_with(" &") {
+            // A reader does not type the next command before the daemon has started.
+            let answers = format!("sandboxctl --socket {} status &>/dev/null", home.socket().display());
+            script += &format!("until {answers} || ! kill -0 $!; do sleep 0.05; done\n");
+        }
+        script += "printf '\\37%s\\36' $?\n";
+    }
+    let transcript = manual::shell(&home, &script).run().stdout;
+    let transcript = transcript
+        .replace(&home.path(""), SHOWN_HOME)
+        .replace(&format!(":{port}"), &format!(":{SHOWN_PORT}"));
+
+    let mut results = transcript.split('\x1e');
+    let mut faults = Vec::new();
+    for (line, command) in &commands {
+        let (printed, status) =
+            results.next().and_then(|text| text.split_once('\x1f')).unwrap_or(("", "none"));
+        // Whether an install is slow enough to be announced depends on the machine.
+        let lines = printed.lines().filter(|line| !line.starts_with("sandboxctl: installing "));
+        let printed = Vec::from_iter(lines.map(str::trim_end)).join("\n");
+        let shown = command.output.as_deref().map(str::trim_end);
+        // A command may fail only where the page shows its message.
+        let may_fail = shown.is_some_and(|shown| !shown.is_empty());
+        if (status != "0" && !may_fail) || shown.is_some_and(|shown| !is_shown(shown, printed.trim_end())) {
+            faults.push(format!(
+                "{page}:{line}: `{}` had the status {status}, and printed:\n{printed}",
+                command.text
+            ));
+        }
+    }
+    (commands.len(), faults)
 }
 
 mod toolchains {
@@ -58,31 +136,22 @@ mod toolchains {
         mod as_user {
             use crate::docs::*;
 
-            /// A page's blocks share a home, as a reader's would.
+            /// `SANDBOXD_TEST_PAGE=tutorial` picks pages by a part of their path.
             #[test]
-            fn the_commands_work() {
-                let mut count = 0;
-                for page in pages() {
-                    let mut home = None;
-                    for block in manual::blocks(&page) {
-                        let script = block.script(Some(RUN_HERE));
-                        if script.is_empty() {
-                            continue;
-                        }
-                        let ran = manual::shell(home.get_or_insert_with(furnished), &script).run();
-                        assert_eq!(ran.status, 0, "{page}:{}\n{}{}", block.line, ran.stdout, ran.stderr);
-                        if !block.output.is_empty() {
-                            assert_eq!(
-                                Vec::from_iter(ran.stdout.lines()),
-                                block.output,
-                                "{page}:{}",
-                                block.line
-                            );
-                        }
-                        count += 1;
-                    }
-                }
-                assert!(count >= 10, "only {count} blocks were found");
+            fn the_commands_print_what_is_shown() {
+                let part = std::env::var("SANDBOXD_TEST_PAGE").unwrap_or_default();
+                let waiting =
+                    Mutex::new(Vec::from_iter(pages().into_iter().filter(|page| page.contains(&part))));
+                let next = || waiting.lock().unwrap().pop();
+                let work = || Vec::from_iter(std::iter::from_fn(next).map(|page| follow(&page)));
+                let followed = std::thread::scope(|scope| {
+                    let other = scope.spawn(work);
+                    [work(), other.join().unwrap()].concat()
+                });
+                let count: usize = followed.iter().map(|(count, _)| count).sum();
+                let faults = Vec::from_iter(followed.into_iter().flat_map(|(_, faults)| faults));
+                assert!(faults.is_empty(), "{}", faults.join("\n\n"));
+                assert!(count >= if part.is_empty() { 100 } else { 1 }, "only {count} commands were found");
             }
         }
     }

@@ -58,7 +58,7 @@ mod checkout {
                 "-R",
                 "--parents",
                 "README.md",
-                "docs/python.md",
+                "docs/guides/python.md",
                 "examples/frameworks",
                 "tests/python",
             ]);

@@ -2,17 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::error::Result;
 use crate::policy::Span;
 
 /// `[upstream]` in `sandboxd.toml`.
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timeouts {
+    /// For a server to start.
     pub start_timeout: Span,
+    /// For a server to answer a call.
     pub call_timeout: Span,
+    /// Stop a server that has not been used for this long.
     pub idle: Span,
 }
 

@@ -78,7 +78,7 @@ mod online {
 
         const HOSTILE: &str = "<script>window.hacked=1</script><img src=canary onerror=window.hacked=1>";
 
-        /// `docs/dashboard.md` has its variables, for Firefox and for screenshots.
+        /// `docs/testing.md` has its variables, for Firefox and for screenshots.
         #[test]
         fn a_person_can_use_every_page() {
             let home = Home::with_go().online();

@@ -27,17 +27,6 @@ fn the_python_sdks_work() {
     assert_eq!(daemon.complaints(), [""; 0]);
 }
 
-#[test]
-fn the_manuals_program_prints_what_it_says() {
-    let page = std::fs::read_to_string(places::source("docs/e2b.md")).unwrap();
-    let block = |kind: &str| page.split_once(&format!("```{kind}\n")).unwrap().1.split_once("```").unwrap().0;
-    let home = Home::new();
-    let (_daemon, http) = daemon_with_key(&home);
-    let mut python = python_with_sdk(&home, "current");
-    aim(&mut python, &http.url(""), http.token.as_ref().unwrap());
-    assert_eq!(python.args(["-c", block("python")]).run().ok(), block("text"));
-}
-
 fn node_sdk(home: &Home, release: &str) -> Command {
     let mut node = home.command("node");
     node.arg(places::source("tests/suite/e2b/sdk.mjs"))

@@ -1,4 +1,4 @@
-//! Bad input, and input at the edge of each limit in docs/limits.md. None of it depends on who runs it, so the slow
+//! Bad input, and input at the edge of each limit in docs/reference/size-limits.md. None of it depends on who runs it, so the slow
 //! tests run in one pass only.
 
 mod edges;

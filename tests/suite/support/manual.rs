@@ -9,20 +9,27 @@
 //! <!-- `make install`: covered by tests/suite/install.rs -->    only for the commands that start so
 //! ```
 //!
-//! Of the marks that fit a command, the lowest applies.
+//! Of the marks that fit a command, the lowest applies. A block in any language under `<!-- saved as PATH -->` is a
+//! file that the reader is told to save.
 
 use std::process::Command;
 
 use super::{Home, places};
 
+pub const RUN_BY_DOCS: &str = "run by tests/suite/docs.rs";
+
 pub struct Block {
     /// Where it starts, counting from 1.
     pub line: usize,
     pub marks: Vec<Mark>,
-    /// Each with its continuation lines.
-    pub commands: Vec<String>,
-    /// What a `console` block shows them printing.
-    pub output: Vec<String>,
+    pub commands: Vec<ShownCommand>,
+}
+
+pub struct ShownCommand {
+    /// With its continuation lines.
+    pub text: String,
+    /// What a `console` block shows it printing. Other blocks do not say.
+    pub output: Option<String>,
 }
 
 pub struct Mark {
@@ -35,21 +42,33 @@ pub fn blocks(page: &str) -> Vec<Block> {
     let lines = Vec::from_iter(text.lines().map(str::trim_end));
     let mut blocks = Vec::new();
     for (at, fence) in lines.iter().enumerate() {
-        let Some(kind @ ("sh" | "bash" | "shell" | "console")) = fence.trim().strip_prefix("```") else {
-            continue;
-        };
-        let marks = lines[..at].iter().rev().map_while(|line| mark(line)).collect();
-        let mut block = Block { line: at + 1, marks, commands: Vec::new(), output: Vec::new() };
-        for line in lines[at + 1..].iter().take_while(|line| line.trim() != "```") {
-            match (block.commands.last_mut(), line.strip_prefix("$ ")) {
-                (Some(open), _) if open.ends_with('\\') => *open += &format!("\n{line}"),
-                (_, None) if kind == "console" => block.output.push(line.to_string()),
-                (_, command) => block.commands.push(command.unwrap_or(line).into()),
-            }
+        let Some(kind) = fence.trim().strip_prefix("```") else { continue };
+        let marks: Vec<Mark> = lines[..at].iter().rev().map_while(|line| mark(line)).collect();
+        let body = Vec::from_iter(lines[at + 1..].iter().copied().take_while(|line| line.trim() != "```"));
+        if let Some(path) = marks.first().and_then(|mark| mark.reason.strip_prefix("saved as ")) {
+            let text = format!("mkdir -p $(dirname {path}) && cat >{path} <<'END'\n{}\nEND", body.join("\n"));
+            let marks = vec![Mark { prefix: String::new(), reason: RUN_BY_DOCS.into() }];
+            blocks.push(Block { line: at + 1, marks, commands: vec![ShownCommand { text, output: None }] });
+        } else if ["sh", "bash", "shell", "console"].contains(&kind) {
+            blocks.push(Block { line: at + 1, marks, commands: commands(&body, kind == "console") });
         }
-        blocks.push(block);
     }
     blocks
+}
+
+fn commands(body: &[&str], shows_output: bool) -> Vec<ShownCommand> {
+    let mut commands: Vec<ShownCommand> = Vec::new();
+    for line in body {
+        match (commands.last_mut(), line.strip_prefix("$ ")) {
+            (Some(open), _) if open.text.ends_with('\\') => open.text += &format!("\n{line}"),
+            (Some(ShownCommand { output: Some(output), .. }), None) => *output += &format!("{line}\n"),
+            (_, command) => {
+                let text = command.unwrap_or(line).into();
+                commands.push(ShownCommand { text, output: shows_output.then(String::new) });
+            }
+        }
+    }
+    commands
 }
 
 fn mark(line: &str) -> Option<Mark> {
@@ -61,10 +80,16 @@ fn mark(line: &str) -> Option<Mark> {
 
 impl Block {
     /// Its commands whose mark has this reason, or that have no mark.
-    pub fn script(&self, reason: Option<&str>) -> String {
+    pub fn marked(&self, reason: Option<&str>) -> Vec<&ShownCommand> {
         let mark = |command: &str| self.marks.iter().find(|mark| command.starts_with(&mark.prefix));
-        let chosen = self.commands.iter().filter(|command| mark(command).map(|mark| &*mark.reason) == reason);
-        chosen.map(|command| format!("{command}\n")).collect()
+        self.commands
+            .iter()
+            .filter(|command| mark(&command.text).map(|mark| &*mark.reason) == reason)
+            .collect()
+    }
+
+    pub fn script(&self, reason: Option<&str>) -> String {
+        self.marked(reason).iter().map(|command| format!("{}\n", command.text)).collect()
     }
 }
 
