@@ -95,10 +95,12 @@ fn run_agent(policy: &str, variable: &str, host: &str, command: &str) {
     home.policy("mocked", &format!("extends = '{policy}'\nlimits.timeout = '170s'\n{network}"));
     let world = World::within(home, &[]);
     let run = |command: &[&str]| {
-        world.sandboxctl(&["exec", "--policy", "mocked", "--here", "--write", "--"]).args(command).run().ok()
+        world.sandboxctl(&["exec", "--policy", "mocked", "--here", "--review", "--"]).args(command).run().ok()
     };
     assert_has(&run(&Vec::from_iter(command.split(' '))), "the edit is made");
 
+    assert_eq!(world.home.read("project/notes.txt"), "first\n");
+    world.sandboxctl(&["changes", "apply"]).run().ok();
     let notes = world.home.read("project/notes.txt");
     assert!(notes.starts_with("first\nedited\n") && !notes.contains(KEY), "{notes}");
     assert_has(&world.seen("key"), KEY);

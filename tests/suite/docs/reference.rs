@@ -152,11 +152,12 @@ fn first_sentence(description: &str) -> String {
     }
 }
 
+/// From the OpenAPI document, since that also has the arguments that a model's list leaves out.
 fn tool_section(tool: &Value) -> String {
     const COMMON: [&str; 7] = ["session", "workspace", "policy", "timeout", "memory", "cpu_time", "env"];
-    let schema = &tool["inputSchema"];
+    let schema = &tool["requestBody"]["content"]["application/json"]["schema"];
     let mut page =
-        format!("## `{}`\n\n{}\n\n", text(&tool["name"]), first_sentence(text(&tool["description"])));
+        format!("## `{}`\n\n{}\n\n", text(&tool["operationId"]), first_sentence(text(&tool["description"])));
     let mut common = Vec::new();
     for (name, argument) in members(&schema["properties"]) {
         let is_required = items(&schema["required"]).any(|required| required == name);
@@ -226,15 +227,13 @@ mod checkout {
     #[test]
     fn the_tools_and_routes_are_current() {
         let home = Home::new();
+        // With a skill, the tools of code mode are listed too.
+        home.config(&format!("skill_dirs = [{:?}]", places::source("skills")));
         let (_daemon, http) = home.http_daemon();
-        let usual = http.get("/api/v1/tools").json();
-        // Code mode lists further tools, but fewer arguments.
-        let with_skills = Home::new();
-        with_skills.config(&format!("skill_dirs = [{:?}]", places::source("skills")));
-        let in_code_mode = with_skills.mcp(&[]).tools();
-        let is_further = |tool: &&Value| items(&usual["tools"]).all(|other| other["name"] != tool["name"]);
-        let tools = items(&usual["tools"]).chain(in_code_mode.iter().filter(is_further));
+        let openapi = http.get("/openapi.json").json();
+        let operations = members(&openapi["paths"]).map(|(_, methods)| &methods["post"]);
+        let tools = operations.filter(|operation| operation["operationId"].is_string());
         check_or_update("tools.md", &String::from_iter(tools.map(tool_section)));
-        check_or_update("http.md", &route_table(&http.get("/openapi.json").json()));
+        check_or_update("http.md", &route_table(&openapi));
     }
 }
