@@ -156,13 +156,13 @@ async fn run_once(
     }
     run.fill_stdin(request.stdin.as_bytes()).await?;
     let writes = WriteLog::begin(&disk);
-    let port = run.take_install_port();
+    let mut port = run.take_install_port();
     run.begin(disk, limits)?;
     run.show_live(&request.output);
     let requests = InstallRequests::new(grant);
     let finish =
         run.finish_with_params(Watch::new(policy, grant.timeout, &call.cancel), &frame, request.params());
-    let ended = requests.serve_during(&parts.planner.installs, port, &spec, finish).await?;
+    let ended = requests.serve_during(&parts.planner.installs, &mut port, &spec, finish).await?;
     call.record.hosts = ended.hosts();
 
     let mut outputs = run.take_outputs();
@@ -178,7 +178,7 @@ async fn run_once(
         writes.end(&parts.planner.leases, grant, run.disk(), outcome).await;
         spec.name_created_files(outcome).await;
     }
-    run.release(spec);
+    run.release((spec, port));
     Ok(answer)
 }
 

@@ -145,7 +145,7 @@ impl StreamedJob<'_> {
             run.publish(*ports).await?;
         }
         let writes = exec.lists_files.then(|| WriteLog::begin(&disk));
-        let port = run.take_install_port();
+        let mut port = run.take_install_port();
         run.begin(disk, [2; 3])?;
         let streams =
             call.unless_cancelled(run.execute(command(&spec, policy, exec, toolchain), policy)).await??;
@@ -155,7 +155,8 @@ impl StreamedJob<'_> {
         let watch =
             Watch { signals: Some(&mut caller.signals), ..Watch::new(policy, grant.timeout, &call.cancel) };
         let requests = InstallRequests::new(grant);
-        let ended = requests.serve_during(&planner.installs, port, &spec, run.finish(watch, files)).await?;
+        let ended =
+            requests.serve_during(&planner.installs, &mut port, &spec, run.finish(watch, files)).await?;
         let mut outcome = ended.outcome(policy, "");
         requests.report(&mut outcome);
         if let Some(writes) = writes {

@@ -64,9 +64,8 @@ impl Lease {
         Self { workspace, _use: None, _lock: Arc::new(lock) }
     }
 
-    /// Has this lease put off the workspace's expiry, which merely measuring it does not.
+    /// Has this lease put off the workspace's expiry, which merely measuring it does not. The use is noted as it ends.
     pub fn counted_as_use(self) -> Self {
-        self.note_use();
         Self { _use: Some(Arc::new(InUse(self.workspace.clone()))), ..self }
     }
 }
@@ -121,7 +120,7 @@ impl Workspace {
         std::mem::take(&mut *self.removal.lock()).cancel();
     }
 
-    pub(super) fn note_use(&self) {
+    pub fn note_use(&self) {
         let mut noted = self.use_noted.lock();
         // On a full disk the file may not be made, and then the workspace does not expire.
         if noted.is_none_or(|time| time.elapsed() >= NOTE_USE_EVERY) && note_use(self.home()).is_ok() {

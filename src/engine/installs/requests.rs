@@ -26,6 +26,9 @@ use crate::policy::Size;
 use crate::protocol::{Outcome, RUNNING};
 use crate::sandbox::{Entry, Plan};
 
+/// A request that comes sooner waits in the listener's queue.
+const SHORT_RUN: Duration = Duration::from_millis(5);
+
 const MAX_REQUEST: Size = Size(256 << 10);
 
 /// In one call, or between two calls of a session.
@@ -122,18 +125,23 @@ impl InstallRequests {
         std::future::pending().await
     }
 
-    /// Serves the `port` of a sandbox that was built from `spec`, until `run` ends.
+    /// Serves the `port` of a sandbox that was built from `spec`, until `run` ends. A short run leaves it untouched, for
+    /// the caller to close after the reply.
     pub async fn serve_during<T>(
         &self,
         installs: &Installs,
-        port: Option<InstallPort>,
+        port: &mut Option<InstallPort>,
         spec: &Spec,
         run: impl Future<Output = T>,
     ) -> T {
+        let serve = async {
+            sleep(SHORT_RUN).await;
+            self.serve(installs, port.take(), Delivery::Mount(spec)).await
+        };
         tokio::select! {
             biased;
             ended = run => ended,
-            never = self.serve(installs, port, Delivery::Mount(spec)) => match never {},
+            never = serve => match never {},
         }
     }
 }

@@ -56,7 +56,11 @@ impl Leases {
     pub async fn open(&self, grant: &Grant) -> Result<Option<Lease>, Failure> {
         let Some(owner) = self.owner(grant) else { return Ok(None) };
         let _turn = self.check_may_have(grant, owner, &grant.workspace).await?;
-        Ok(Some(self.workspaces.open(owner, &grant.workspace).await?.counted_as_use()))
+        let lease = self.workspaces.open(owner, &grant.workspace).await?.counted_as_use();
+        // We may be killed before the use ends. As a task, this write to the disk does not delay the run's start.
+        let workspace = Arc::clone(&lease);
+        self.tasks.spawn(async move { workspace.note_use() });
+        Ok(Some(lease))
     }
 
     /// Fails if `name` would be a new workspace, for which the caller has no quota or no room. Hold the result until

@@ -248,6 +248,7 @@ def rehearse() -> None:
     """The first use of each path is the slow one, so it happens before the request."""
     header = b'{"mode": "handler", "ask": true, "have": [], "code_bytes": %d, "params_bytes": 8}\n'
     source = b"def handler(args):\n  return {'a': [args['n'] + 1.5]}"
+    ahead.hidden_packages()
     as_line(Request(io.BytesIO(header % len(source) + source + b'{"n": 1}')).serve(MAIN_FILE, {}))
     try:
         ending.Ending().is_nothing_left()

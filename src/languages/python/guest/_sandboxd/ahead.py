@@ -64,7 +64,8 @@ def restore_user_base() -> None:
 def hidden_packages() -> str | None:
     """The folder of the installed packages, unless it is on the path already."""
     packages = site.getusersitepackages()
-    return packages if packages not in sys.path and os.path.isdir(packages) else None
+    # Unlike `isdir`, this raises no exception inside, which would slow each call that has no packages.
+    return packages if packages not in sys.path and os.access(packages + "/", os.F_OK) else None
 
 
 def show_packages() -> None:
