@@ -12,10 +12,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import chart, facts, process, report, setup, user
+from . import facts, process, report, setup, user
 from .lab import open_lab
 from .results import Failure, Line, attempt
-from .rows import GROUPS, Row
+from .rows import GROUPS, SUMMARY, Row
 
 QUICK = 0.1
 
@@ -33,7 +33,7 @@ def _parse() -> tuple[argparse.Namespace, list[Row]]:
     parser.add_argument("--baseline", type=Path, metavar="DIR", help="another build, for python-rate to compare with")
     parser.add_argument("--repeat", type=int, default=1, metavar="N", help="run N times, and keep each worst ratio")
     parser.add_argument("--as-root", action="store_true", help="run every side but kern as root")
-    parser.add_argument("--write", action="store_true", help="replace the table and chart in docs/")
+    parser.add_argument("--write", action="store_true", help="replace the table in docs/performance.md")
     parser.add_argument("--list", action="store_true", help="list the groups and their rows")
     options = parser.parse_args()
     known = {**GROUPS, **{_name(row): [row] for rows in GROUPS.values() for row in rows}}
@@ -80,9 +80,10 @@ def _run(options: argparse.Namespace, rows: list[Row], scratch: Path) -> report.
         command = shlex.join(["benches/run", *("DIR" if word in folders else word for word in sys.argv[1:])])
         when = f"`{command}` on {time.strftime('%Y-%m-%d')}, with a load average of {load:.1f} at the start"
         page = setup.CHECKOUT / "docs/performance.md"
+        starts = {_name(row): starts for row, starts in SUMMARY.items()}
+        shown = [line for name, line in results if line.work.startswith(starts.get(name, ()))]
         with user.acting_as(0):
-            report.write_table(page, results, [machine, versions, when])
-            page.with_suffix(".svg").write_text(chart.draw(results, machine))
+            report.write_table(page, shown, [machine, versions, when])
     return results
 
 

@@ -23,11 +23,11 @@ def times(ratio: float | None) -> str:
     return "" if ratio is None else f"{number(ratio)}×"
 
 
-def figure(value: Figure | Failure) -> str:
+def figure(value: Figure | Failure, *, with_tail: bool = True) -> str:
     if isinstance(value, Failure):
         # An error can hold a mirror's address, with its password.
         return "FAILED: " + re.sub(r"\w+://\S+", "URL", " ".join(str(value).split()))
-    tail = "" if value.p99 is None else f" (p99 {number(value.p99)})"
+    tail = "" if value.p99 is None or not with_tail else f" (p99 {number(value.p99)})"
     return f"{number(value.value)} {value.unit}{tail}"
 
 
@@ -44,13 +44,12 @@ def for_terminal(row: str, line: Line) -> str:
     )
 
 
-def write_table(page: Path, results: Results, facts: list[str]) -> None:
-    rows = [["Row", "Work", "sandboxd", "n", "Beside", "Its figure", "Ratio", "Target", "Verdict"], ["---"] * 9]
-    for row, line in results:
-        ours, theirs = figure(line.ours), figure(line.theirs)
-        ratios = [times(line.ratio), times(line.target)]
-        rows.append([f"`{row}`", line.work, ours, samples(line), line.beside, theirs, *ratios, line.verdict])
+def write_table(page: Path, lines: list[Line], facts: list[str]) -> None:
+    rows = [["Work", "sandboxd", "Beside", "Its figure", "Ratio", "Target"], ["---"] * 6]
+    for line in lines:
+        ours, theirs = (figure(side, with_tail=False) for side in (line.ours, line.theirs))
+        target = f"{times(line.target)}, {line.verdict}" if line.target else ""
+        rows.append([line.work.removesuffix(", standard"), ours, line.beside, theirs, times(line.ratio), target])
     table = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows]
-    chart = f"![Each ratio against its target]({page.with_suffix('.svg').name})"
-    text = "\n".join(["", *(f"- {fact}" for fact in facts), "", chart, "", *table, "", ""])
+    text = "\n".join(["", *table, "", *(f"- {fact}" for fact in facts), "", ""])
     page.write_text(MARKED.sub(lambda _: text, page.read_text()))

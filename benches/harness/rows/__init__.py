@@ -64,3 +64,24 @@ GROUPS: dict[str, list[Row]] = {
     "callers": [callers.callers],
     "tools": [tools.tool_list, tools.tool_search, tools.tool_call, tools.tool_import, tools.tool_context],
 }
+
+# What docs/performance.md shows: the rows, and how the lines that it takes from each begin.
+SUMMARY: dict[Row, tuple[str, ...]] = {
+    calls.python: ("Python call, standard",),
+    routes.bridge: ("Python by the stdio bridge, standard",),
+    calls.typescript: ("TypeScript call, standard",),
+    calls.shell: ("`shell` call, standard",),
+    packages.pandas: ("pandas call, auto",),
+    rates.python_rate: ("Python flat out",),
+    rates.many_mounts: ("Python flat out",),
+    rates.javascript_rate: ("JavaScript flat out",),
+    commands.exec_daemon: ("what `exec` adds, standard",),
+    commands.exec_local: ("`exec --local /bin/true`, standard",),
+    extremes.big_params: ("10 MB",),
+    grading.cases_python: ("200",),
+    grading.cases_cpp: ("200",),
+    images.image_call: ("Python",),
+    wheel.package_start: ("from `import",),
+    e2b.e2b: ("E2B",),
+}
+GROUPS["summary"] = list(SUMMARY)
