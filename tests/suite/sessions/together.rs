@@ -62,7 +62,9 @@ fn an_interrupt_ends_what_this_call_started_and_no_earlier_job() {
     let start =
         |job: &Sleeper| format!("import subprocess; job = subprocess.Popen('{}'.split())", job.command());
     succeeded(python(&mut client, "s", &start(&earlier)));
-    let id = client.begin("run_python", json!({ "code": start(&own) + "; job.wait()", "session": "s" }));
+    // Not `job.wait()`, which loses the status if the interrupt comes just after it has reaped the job.
+    let code = format!("import time; {}; time.sleep(170)", start(&own));
+    let id = client.begin("run_python", json!({ "code": code, "session": "s" }));
     own.await_start();
     client.notify("notifications/cancelled", json!({ "requestId": id }));
     own.await_end();

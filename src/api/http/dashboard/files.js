@@ -59,9 +59,11 @@ function analyse(place, path) {
 path = ${JSON.stringify(path)}
 with open(path, errors="replace") as file:
     separator = max(",;\\t", key=file.readline().count)
-data = pd.read_csv(path, sep=separator, encoding_errors="replace")
+options = {"sep": separator, "encoding_errors": "replace"}
+data = pd.read_csv(path, **options)
+as_written = pd.read_csv(path, nrows=10, dtype=str, keep_default_na=False, **options)
 
-{"First rows": data.head(10), "Summary": data.describe()}
+{"First rows": as_written, "Column types": data.dtypes.astype(str), "Summary": data.describe()}
 `;
   openInPlayground({ ...place, program: { language: "python", title: `Analyse ${path}`, code } });
 }

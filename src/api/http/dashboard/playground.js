@@ -116,8 +116,9 @@ export async function playground({ signal }) {
     const { program, ...terms } = opening;
     opening = undefined;
     if (terms.policy) choosePolicy(terms.policy);
+    const staysInWorkspace = terms.workspace === workspace.input.value;
     workspace.input.value = terms.workspace ?? workspace.input.value;
-    session.value = terms.session ?? "";
+    session.value = terms.session ?? (staysInWorkspace ? session.value : "");
     for (const input of [workspace.input, session]) input.dispatchEvent(new Event("input"));
     if (!program || !languages.some(({ name }) => name === program.language)) return;
     const all = opened();
