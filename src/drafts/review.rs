@@ -217,9 +217,13 @@ impl<'a> Review<'a> {
             if has_moved_on {
                 keep_hosts_head(&mut refs);
             }
+            // A path that the draft has changed again since then is in this review.
+            let discarded = self.locked.record.refs.discarded.iter().map(Path::new);
+            let is_reviewed = |path: &&Path| self.changes.iter().any(|it| it.path().starts_with(path));
+            let discarded = Vec::from_iter(discarded.filter(|path| !is_reviewed(path)));
             let imported = match applied.is_refused {
                 true => Err(Error::new("some files were not applied")),
-                false => git.import(&refs, force),
+                false => git.import(&refs, &discarded, force),
             };
             match imported {
                 Ok(()) => {
@@ -230,6 +234,8 @@ impl<'a> Review<'a> {
                     .cannot(action)?;
                     applied.kept_head = has_moved_on && !refs.iter().any(|it| it.is_head() || it.conflict);
                     applied.refs = refs;
+                    self.locked.record.refs.discarded.clear();
+                    self.locked.save()?;
                 }
                 Err(error) => applied.refs_error = Some(error),
             }
@@ -275,6 +281,14 @@ impl<'a> Review<'a> {
         }
         if self.selection.has_commits() && self.draft.layer(GIT).exists() {
             self.draft.clear(GIT).cannot(action)?;
+            self.locked.record.refs.discarded.clear();
+        } else if self
+            .locked
+            .git
+            .as_ref()
+            .is_some_and(|git| !git.changes(&self.locked.record.refs).is_empty())
+        {
+            self.locked.record.refs.discarded.extend(paths.into_iter().map(PathBuf::into_os_string));
         }
         self.locked.save().map(|()| count)
     }

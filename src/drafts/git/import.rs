@@ -22,8 +22,9 @@ pub fn keep_hosts_head(changes: &mut Vec<RefChange>) {
 }
 
 impl GitLayer {
-    /// With `force`, it also moves a ref that the host has moved. Each step can be repeated after a kill.
-    pub fn import(&self, changes: &[RefChange], force: bool) -> Result<()> {
+    /// With `force`, it also moves a ref that the host has moved, or whose commits change a `discarded` path. Each step
+    /// can be repeated after a kill.
+    pub fn import(&self, changes: &[RefChange], discarded: &[&Path], force: bool) -> Result<()> {
         let git = |args: &[&str], input: &str| run(&mut self.repository.git(args)?, input.as_bytes());
         let tips = changes.iter().filter(|change| branch_of(&change.new).is_none());
         self.fetch_objects(&tips.map(|change| format!("{}\n", change.new)).collect::<String>())?;
@@ -48,6 +49,11 @@ impl GitLayer {
         }
 
         let before = self.host_refs();
+        if !force && !discarded.is_empty() {
+            for change in changes.iter().filter(|it| branch_of(&it.new).is_none() && it.name != STASH) {
+                self.check_lacks(change, change.old.as_ref().or(head_of(&before)), discarded)?;
+            }
+        }
         let mut after = before.clone();
         after.extend(changes.iter().map(|change| (change.name.clone(), change.new.clone())));
         if let Some(new) = head_of(&after).filter(|new| head_of(&before) != Some(new)) {
@@ -119,6 +125,22 @@ impl GitLayer {
         let pack = Stdio::from(File::open(&pack).cannot(|| "read a pack")?);
         run(repository.git(&["index-pack", "--strict", "--stdin"])?.stdin(pack), b"")?;
         check_whole()
+    }
+
+    /// Fails if the ref's new commit, which the host has by now, changes one of the `discarded` paths of `base`.
+    fn check_lacks(&self, change: &RefChange, base: Option<&String>, discarded: &[&Path]) -> Result<()> {
+        let new = &*change.new;
+        let mut list = self.repository.git(&["--literal-pathspecs"])?;
+        match base {
+            Some(base) => list.args(["diff-tree", "-r", "--name-only", "--merge-base", base, new]),
+            None => list.args(["ls-tree", "-r", "--name-only", new]),
+        };
+        list.arg("--").args(discarded.iter().map(|path| self.repository.prefix.join(path)));
+        // Git quotes any odd name.
+        let listed = String::from_utf8_lossy(&run(&mut list, b"")?).into_owned();
+        let Some(path) = listed.lines().next() else { return Ok(()) };
+        let hint = "commit the discard inside the draft with `git commit -a`, or take the commits anyway with --force";
+        Err(Error::new(format!("{} still changes {path}, which you discarded", change.name)).hint(hint))
     }
 
     /// Copies loose objects and packs, and nothing else: `info/alternates` could name any folder of the host.

@@ -1,6 +1,7 @@
 //! Reads the branches, tags and stashes of the host and of the draft. See gitrepository-layout(5).
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,9 @@ pub struct RefBases {
     pub(super) fork: Option<String>,
     /// The last one that was found, since looking takes a copy of the draft's objects.
     pub(super) divergence: Option<Divergence>,
+    /// The project's paths that were discarded while the draft had commits, which may still hold their changes.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub discarded: BTreeSet<OsString>,
 }
 
 /// The host has checked out a commit that the draft's `HEAD` does not build on.

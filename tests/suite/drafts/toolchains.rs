@@ -40,6 +40,22 @@ fn commits_branches_and_stashes_come_over() {
 }
 
 #[test]
+fn a_discarded_file_does_not_arrive_in_a_commit() {
+    for (then, options, files) in
+        [("git commit -qam dropped", &[][..], "good\n"), ("true", &["--force"], "bad\ngood\n")]
+    {
+        let home = repository();
+        draft(&home, "git switch -qc work; echo 1 >good; echo 2 >bad; git add -A; git commit -qm both");
+        changes(&home, &["discard", "bad"]).ok();
+        changes(&home, &["apply"]).fails(1, "refs/heads/work still changes bad, which you discarded");
+        assert_eq!(host(&home, "git branch; cat good"), "* main\n1\n");
+        draft(&home, then);
+        changes(&home, &[&["apply"], options].concat()).exits(0);
+        assert_eq!(host(&home, "git diff --name-only main work"), files);
+    }
+}
+
+#[test]
 fn a_draft_follows_the_hosts_commits_and_never_drops_one() {
     let home = repository();
     draft(&home, "echo 1 >new; git add new");
