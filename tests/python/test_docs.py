@@ -22,7 +22,9 @@ class Docs(unittest.TestCase):
         self.assertEqual(printed.getvalue(), "42\n")
 
     def test_the_manual(self):
-        session = doctest.DocTestParser().get_doctest("\n".join(blocks("docs/guides/python.md", "pycon")), {}, "", None, 0)
+        session = doctest.DocTestParser().get_doctest(
+            "\n".join(blocks("docs/guides/python.md", "pycon")), {}, "", None, 0
+        )
         failed, tried = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS).run(session)
         self.assertEqual((failed, tried >= 10), (0, True))
 
