@@ -132,8 +132,11 @@ impl SessionProcess {
     }
 
     /// Has the session's output kept for this call, and passed on to `live`.
-    pub fn listen(&self, live: &LiveOutput) {
-        self.state.link.tell(SessionMessage::Listen(live.clone()));
+    pub async fn listen(&self, live: &LiveOutput) {
+        let (ready, is_ready) = tokio::sync::oneshot::channel();
+        self.state.link.tell(SessionMessage::Listen(live.clone(), ready));
+        // Fails if the session has ended, which the next step reports.
+        let _ = is_ready.await;
     }
 
     /// Gives a runner its standard input.

@@ -186,6 +186,12 @@ impl Output {
 
     /// What has been read, and what the pipe holds now.
     pub fn take(&mut self) -> Capture {
+        self.read_what_is_there();
+        self.live = None;
+        std::mem::replace(&mut self.capture, Capture::new(self.limit))
+    }
+
+    pub fn read_what_is_there(&mut self) {
         let mut buffer = [0; 4096];
         // A pipe holds at most 1 MiB. The bound is for a writer that is still running.
         for _ in 0..512 {
@@ -195,7 +201,5 @@ impl Output {
             };
             self.keep(&buffer[..count]);
         }
-        self.live = None;
-        std::mem::replace(&mut self.capture, Capture::new(self.limit))
     }
 }

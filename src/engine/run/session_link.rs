@@ -27,7 +27,7 @@ pub(super) enum SessionMessage {
     Arrive,
     Leave,
     /// A call will take what is printed from now on.
-    Listen(LiveOutput),
+    Listen(LiveOutput, oneshot::Sender<()>),
     Tally {
         takes_output: bool,
         answer: oneshot::Sender<Tally>,

@@ -163,13 +163,16 @@ impl SessionLoop {
                     self.take_output();
                 }
             }
-            SessionMessage::Listen(live) => {
+            SessionMessage::Listen(live, ready) => {
                 self.has_listener = true;
                 self.supervisor.disk.begin_call();
                 for (output, stream) in self.outputs.iter_mut().zip([Stream::Stdout, Stream::Stderr]) {
+                    // What jobs have left in the pipe counts against their share, and not the call's.
+                    output.read_what_is_there();
                     output.set_limit(self.link.policy().limits.output.0);
                     output.show_live(stream, &live);
                 }
+                let _ = ready.send(());
             }
             SessionMessage::Tally { takes_output, answer } => {
                 self.tallies.push_back((takes_output, answer));

@@ -101,7 +101,7 @@ impl SessionCall {
 
         let frame = attempt.encode(packages_changed)?;
         let writes = WriteLog::begin(&attempt.disk);
-        interpreter.process.listen(&attempt.request.output);
+        interpreter.process.listen(&attempt.request.output).await;
         let concluded = interpreter.process.answer(attempt.watch(), &frame, attempt.request.params()).await?;
         let has_ended_alone = interpreter.process.has_ended() && !concluded.session_has_ended;
         let mut answer = self.read(&mut attempt, concluded, writes).await;
@@ -148,7 +148,7 @@ impl SessionCall {
         };
         process.fill_stdin(request.stdin.as_bytes()).await?;
         let writes = WriteLog::begin(&attempt.disk);
-        process.listen(&request.output);
+        process.listen(&request.output).await;
         let concluded = process.finish(attempt.watch(), &frame).await?;
         if is_shell {
             self.keep_standby(&attempt, process);
