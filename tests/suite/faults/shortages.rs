@@ -93,16 +93,20 @@ fn an_install_that_fills_the_disk_is_never_used() {
     }
 }
 
-/// Descriptors in flight count against the limit too, for the whole uid. Only root can give the test its own.
+/// Descriptors in flight count against a launcher's limit too, and for its whole uid, which other tests share.
+/// So one test gives the daemon a uid of its own, and the other lowers the daemon's limit alone.
 mod as_root {
     use super::*;
 
     #[test]
-    fn at_the_descriptor_limit_calls_fail_with_the_cause_and_then_work_again() {
-        let (home, family) = (Home::new(), Family::new());
-        home.config("policies = ['standard', 'network']\npayload_uid = 61003");
-        let daemon = Daemon::start(family.command(&home, &["--nofile=96"], "sandboxd"), home.socket());
-        let (baseline, mut client) = (Baseline::of(&daemon), daemon.client());
+    fn under_a_low_descriptor_limit_the_pool_and_idle_connections_leave_room_for_calls() {
+        let home = Home::empty();
+        home.command("chown").args(["-R", "61004:61004"]).arg(home.path("")).run().ok();
+        let mut command = home.command("setpriv");
+        command.args(["--reuid=61004", "--regid=61004", "--clear-groups", "prlimit", "--nofile=96"]);
+        command.arg(places::program("sandboxd"));
+        let daemon = Daemon::start(command, home.socket());
+        let mut client = daemon.client();
         // Each would have a sandbox parked, and those must not keep all the descriptors.
         for n in 0..20 {
             succeeded(client.call("shell", json!({ "command": "true", "workspace": format!("w{n}") })));
@@ -112,7 +116,15 @@ mod as_root {
         let idle = Vec::from_iter((0..48).map(|_| UnixStream::connect(&daemon.socket).unwrap()));
         assert_has(&std::io::read_to_string(&idle[47]).unwrap(), "a caller may have at most 16 connections");
         assert_eq!(client.python("1 + 1"), 2);
-        drop(idle);
+    }
+
+    #[test]
+    fn at_the_descriptor_limit_calls_fail_with_the_cause_and_then_work_again() {
+        let (home, family) = (Home::new(), Family::new());
+        home.config("policies = ['standard', 'network']\nmax_parked = 2");
+        let daemon = family.daemon(&home);
+        let (baseline, mut client) = (Baseline::of(&daemon), daemon.client());
+        assert_eq!(client.python("1 + 1"), 2);
 
         // As the limit falls, the calls fail at one step after another.
         let limit = |soft: usize| {
