@@ -65,7 +65,7 @@ pub struct Review<'a> {
     selection: Selection,
     unasked: RunUnasked,
     changes: Vec<FileChange>,
-    /// The paths that git ignores, and that were not asked for.
+    /// The paths within the selection that git ignores, and that were not asked for.
     pub left_out: Vec<PathBuf>,
     unseen: Vec<PathBuf>,
     _exclusive: Option<File>,
@@ -111,7 +111,8 @@ impl<'a> Review<'a> {
             };
             contents = search.run().cannot(|| format!("read the draft of {}", draft.folder().display()))?;
         }
-        let DraftContents { changes, left_out, unseen } = contents;
+        let DraftContents { changes, mut left_out, unseen } = contents;
+        left_out.retain(|path| selection.has(path));
         Ok(Self { draft, locked, selection, unasked, changes, left_out, unseen, _exclusive: exclusive })
     }
 
@@ -212,8 +213,8 @@ impl<'a> Review<'a> {
         applied.is_refused |= !applied.failed.is_empty();
         if let Some(git) = self.locked.git.as_ref().filter(|_| !refs.is_empty()) {
             // On the draft's branch, the host's newer work would look uncommitted.
-            let has_moved_on = refs.iter().any(|it| it.is_head() && it.conflict)
-                || git.divergence(&self.locked.record.refs).is_some();
+            let divergence = git.divergence(&self.locked.record.refs);
+            let has_moved_on = refs.iter().any(|it| it.is_head() && it.conflict) || divergence.is_some();
             if has_moved_on {
                 keep_hosts_head(&mut refs);
             }
@@ -223,7 +224,7 @@ impl<'a> Review<'a> {
             let discarded = Vec::from_iter(discarded.filter(|path| !is_reviewed(path)));
             let imported = match applied.is_refused {
                 true => Err(Error::new("some files were not applied")),
-                false => git.import(&refs, &discarded, force),
+                false => git.import(&refs, &discarded, divergence.as_ref(), force),
             };
             match imported {
                 Ok(()) => {

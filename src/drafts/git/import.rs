@@ -8,7 +8,7 @@ use std::io;
 use std::path::Path;
 use std::process::Stdio;
 
-use super::refs::{GitLayer, HEAD, RefChange, STASH, branch_of, head_of};
+use super::refs::{Divergence, GitLayer, HEAD, RefChange, STASH, branch_of, head_of};
 use super::repository::run;
 use crate::error::{Context, Error, Result};
 
@@ -21,25 +21,41 @@ pub fn keep_hosts_head(changes: &mut Vec<RefChange>) {
     changes.iter_mut().filter(|change| change.name == HEAD).for_each(|head| head.conflict = true);
 }
 
+/// The ways on from a ref that both sides have moved.
+fn moved_hint(change: &RefChange, divergence: Option<&Divergence>) -> String {
+    if change.is_head() {
+        return "make a branch inside the draft with `git switch -c`, or overwrite it with --force".into();
+    }
+    let others = "rename the branch inside the draft with `git branch -m`, or overwrite it with --force";
+    let Some(old) = &change.old else { return others.into() };
+    // The command is only right for the branch that both sides have checked out.
+    match divergence.filter(|it| it.tip == change.new && it.host == *old) {
+        Some(divergence) => {
+            format!("rebase inside the draft with `{}`, {others}", divergence.rebase_command())
+        }
+        None => format!("rebase it onto {old:.12} inside the draft, {others}"),
+    }
+}
+
 impl GitLayer {
     /// With `force`, it also moves a ref that the host has moved, or whose commits change a `discarded` path. Each step
     /// can be repeated after a kill.
-    pub fn import(&self, changes: &[RefChange], discarded: &[&Path], force: bool) -> Result<()> {
+    pub fn import(
+        &self,
+        changes: &[RefChange],
+        discarded: &[&Path],
+        divergence: Option<&Divergence>,
+        force: bool,
+    ) -> Result<()> {
         let git = |args: &[&str], input: &str| run(&mut self.repository.git(args)?, input.as_bytes());
         let tips = changes.iter().filter(|change| branch_of(&change.new).is_none());
         self.fetch_objects(&tips.map(|change| format!("{}\n", change.new)).collect::<String>())?;
 
-        for RefChange { name, old, new, conflict, .. } in changes {
+        for change in changes {
+            let RefChange { name, old, new, conflict, .. } = change;
             let builds_on = |old: &String| git(&["merge-base", "--is-ancestor", old, new], "").is_ok();
             if *conflict && !force && !old.as_ref().is_some_and(builds_on) {
-                let hint = match &**name {
-                    HEAD => {
-                        "make a branch inside the draft with `git switch -c`, or overwrite it with --force"
-                    }
-                    _ => {
-                        "rename the branch inside the draft with `git branch -m`, or overwrite it with --force"
-                    }
-                };
+                let hint = moved_hint(change, divergence);
                 return Err(Error::new(format!("the host has moved {name} too")).hint(hint));
             }
             if self.other_heads().contains(name) {

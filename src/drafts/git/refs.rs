@@ -51,6 +51,14 @@ pub struct Divergence {
     pub(super) tip: String,
 }
 
+impl Divergence {
+    /// The command that, in the draft, puts its commits on top of the host's.
+    pub(super) fn rebase_command(&self) -> String {
+        let fork = self.fork.as_deref().unwrap_or("--root");
+        format!("git add -A && git rebase --autostash --onto {:.12} {fork:.12}", self.host)
+    }
+}
+
 /// A ref that the draft has made or moved.
 #[derive(Debug, Clone, Serialize)]
 pub struct RefChange {

@@ -17,13 +17,13 @@ const STAGING_LOST: &str = "the host's HEAD has moved, and what the draft had st
 
 impl fmt::Display for Divergence {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { fork, host, .. } = self;
-        let fork = fork.as_deref().unwrap_or("--root");
+        let host = &self.host;
+        let command = self.rebase_command();
         write!(
             out,
             "the host's HEAD has moved to {host:.12}, which the draft's HEAD does not build on. The draft shows the \
              host's newer files, so its git takes them for uncommitted changes. To put the draft's commits on top, \
-             run this in the draft: `git add -A && git rebase --autostash --onto {host:.12} {fork:.12}`"
+             run this in the draft: `{command}`"
         )
     }
 }

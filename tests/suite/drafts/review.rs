@@ -89,6 +89,10 @@ fn what_git_ignores_is_left_out_unless_asked_for() {
     assert_eq!(listed(&home, &["--ignored"]), ["added .gitignore", "added src/x.log", "added target/app"]);
     assert!(!changes(&home, &["diff"]).ok().contains("target/app"));
     assert_has(&changes(&home, &["diff", "--ignored"]).ok(), "+++ b/target/app");
+    assert_has(&changes(&home, &["list", "src"]).stderr, "left out 1 path that git ignores (src/x.log)");
+    for action in ["list", "apply"] {
+        assert_eq!(changes(&home, &[action, ".gitignore"]).exits(0).stderr, "");
+    }
     assert_has(
         &changes(&home, &["apply"]).exits(0).stderr,
         "left out 2 paths that git ignores (src/x.log, target)",

@@ -112,3 +112,16 @@ fn apply_never_switches_the_host_away_from_its_newer_work() {
     assert_eq!(host(&home, LOG), "second Ada Lovelace\nfirst Ada Lovelace\n## main\n M sub/b\n");
     assert_eq!(host(&home, "git log --format=%s work"), "drafted\nfirst\n");
 }
+
+#[test]
+fn a_branch_that_both_have_moved_is_applied_after_the_hints_rebase() {
+    let home = repository();
+    draft(&home, "echo 1 | tee -a sub/b new; git add .; git commit -qm drafted");
+    host(&home, "echo 2 >>a; git commit -qam second");
+    let said = changes(&home, &["apply"]).fails(1, "the host has moved refs/heads/main too").stderr;
+    let (_, hint) = said.split_once("hint: rebase inside the draft with `").expect(&said);
+    draft(&home, hint.split('`').next().unwrap());
+    changes(&home, &["apply"]).exits(0);
+    assert_eq!(host(&home, "git log --format=%s; git status --short"), "drafted\nsecond\nfirst\n");
+    assert_eq!(host(&home, "cat a sub/b new"), "a\n2\nb\n1\n1\n");
+}
