@@ -57,6 +57,17 @@ fn javascript_and_typescript_cases(run: &mut Started) {
 }
 
 #[test]
+fn a_notice_says_that_pythons_infinity_became_null() {
+    let home = Home::new();
+    let mut client = home.mcp(&[]);
+    let mut run = |code| succeeded(client.call("run_python", json!({ "code": code, "session": "s" })));
+    for code in ["float('inf')", "{'a': [-float('inf')]}"] {
+        assert_has(&run(code)["notice"], "the result has null in place of infinity");
+    }
+    assert_eq!(run("[float('nan'), None, 1e308]").get("notice"), None);
+}
+
+#[test]
 fn params_may_be_three_megabytes() {
     let home = Home::new();
     let mut client = home.mcp(&[]);

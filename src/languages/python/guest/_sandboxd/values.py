@@ -28,12 +28,20 @@ ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",",
 # A key that the encoder may have made from something other than text.
 CONVERTED_KEY = re.compile(r'"(?:-?\d+(?:\.\d+)?(?:e[-+]\d+)?|true|false|null)":')
 
+INFINITY_NOTICE = "the result has null in place of infinity, which JSON lacks. To keep it, return it as text"
+
+# What the conversion has lost, since this was last cleared.
+losses: set[str] = set()
+
 
 def reply_with(value: Any) -> dict[str, Any]:
-    """A reply's `result`, and its `notice` if rows were left out."""
+    """A reply's `result`, and its `notice` if something was lost."""
     frames.cut_tables.clear()
+    losses.clear()
     result = encode(value)
-    return {"result": result, "notice": frames.notice_of_cuts()} if frames.cut_tables else {"result": result}
+    if frames.cut_tables:
+        losses.add(frames.notice_of_cuts())
+    return {"result": result, "notice": "\n".join(sorted(losses))} if losses else {"result": result}
 
 
 def encode(value: Any) -> bytes:
@@ -89,7 +97,12 @@ class Converter:
             return value
         if issubclass(kind, float):
             number = float.__float__(value)
-            return number if number - number == 0 else None
+            if number - number == 0:
+                return number
+            # NaN mostly marks a missing value, which null says as well.
+            if abs(number) == float("inf"):
+                losses.add(INFINITY_NOTICE)
+            return None
         if kind is frames.Digits:
             self.marker = self.marker or os.urandom(16).hex()
             return self.marker + value.text
