@@ -27,11 +27,15 @@ const dialogHolds = async (text) => has(await dialog.textContent(), text);
 
 export async function aCsvFileIsUploadedAnalysedAndDownloaded() {
   const name = "sales 100% #é.csv";
-  const csv = "\ufeffregion;units\r\nnorth;3\r\nsouth;5\r\n";
+  const csv = "\ufeffregion;units;price\r\nnorth;3;1,5\r\nsouth;5;1.000,5\r\n";
   const upload = (text) => page.locator("input[type=file]").setInputFiles(writeInHome(name, text));
   await open("Files");
   await upload("old");
   await page.getByText("Uploaded 1 file.").waitFor();
+  await upload(csv);
+  await press("Dismiss", dialog);
+  await page.getByText(`${name} was not replaced.`).waitFor();
+  assert.equal(await page.getByText("Uploaded").count(), 0);
   await upload(csv);
   await press("Replace", dialog);
   await row(name).filter({ hasText: `${Buffer.byteLength(csv)} B` }).waitFor();
@@ -47,7 +51,10 @@ export async function aCsvFileIsUploadedAnalysedAndDownloaded() {
 
   await press("Analyse", row(name));
   await submit("Code", "ok");
-  assert.deepEqual(await texts("First rows", "th, td"), ["region", "units", "north", "3", "south", "5"]);
+  const written = ["region", "units", "price", "north", "3", "1,5", "south", "5", "1.000,5"];
+  assert.deepEqual(await texts("First rows", "th, td"), written);
+  assert.deepEqual((await texts("Column types", "td")).slice(2), ["units", "int64", "price", "float64"]);
+  assert.deepEqual((await texts("Summary", "td")).slice(3, 6), ["mean", "4.0", "501.0"]);
   await inspect("analysis");
 }
 
@@ -129,8 +136,10 @@ export async function aFailedRunIsReadableInTheHistory() {
 
 export async function theHistoryIsChartedFilteredAndPaged() {
   const all = async () => (await daemon.call("api/v1/runs?limit=500")).runs;
-  while ((await all()).length < 26) await daemon.call("api/v1/tools/list_files", {});
-  const runs = await all();
+  await daemon.call("api/v1/tools/list_files", {});
+  const allRuns = async () => (await all()).filter(({ tool }) => !tool.includes("file"));
+  while ((await allRuns()).length < 26) await daemon.call("api/v1/tools/shell", { command: "true" });
+  const runs = await allRuns();
   await open("History");
   await press("Refresh");
   await shows("Runs", `1–25 of ${runs.length}`);
@@ -141,6 +150,9 @@ export async function theHistoryIsChartedFilteredAndPaged() {
   await holds("Runs", "26–");
   await labelled("Outcome").selectOption("timeout");
   assert.equal(await labelled("Runs").locator("tbody tr").count(), 1);
+  await labelled("Outcome").selectOption("");
+  await labelled("Tool").selectOption("file get");
+  await shows("File operations", `of ${(await all()).filter(({ tool }) => tool === "file get").length}`);
 }
 
 export async function aHangingServerHoldsUpNoOtherAndAToolOpensReadyToRun() {

@@ -37,11 +37,11 @@ export async function anInstallShowsItsProgressAndADataFrameIsATable() {
 export async function theExamplesRun() {
   await open("Playground");
   const examples = [
-    ["Python", "Statistics", "ok", "Result", '"mean": 3.875'],
+    ["Python", "Statistics", "ok", "Result", "mean3.875"],
     ["Python", "A denial", "error", "Denials", "/var/log"],
     ["Python", "A plot", "ok", "Logs", "plotted 3 curves"],
     ["JavaScript", "A hash", "ok", "Result", "2cf24dba5fb0a30e"],
-    ["TypeScript", "Word counts", "ok", "Result", '"be": 2'],
+    ["TypeScript", "Word counts", "ok", "Result", "be2"],
     ["Go", "A factorial", "ok", "Standard output", "265252859812191058636308480000000"],
     ["Shell", "Look around", "ok", "Standard output", "NoNewPrivs:\t1"],
     ["Shell", "Write a file", "ok", "Files written", "visits.txt"],
@@ -72,8 +72,12 @@ export async function aResultKeepsItsOrderItsDigitsAndItsType() {
   await labelled("Language").selectOption("Python");
   await labelled("Example").selectOption("Blank");
   const ranked = "import pandas as pd\npd.Series({2021: 1, 2022: 9, 2023: 5}).sort_values(ascending=False)";
+  await run("Python", ranked, "ok");
+  assert.deepEqual(await texts("Result", "td"), ["2022", "9", "2023", "5", "2021", "1"]);
+  await labelled("Result").locator("summary").press("Enter");
+  await shows("Result", '"2022": 9');
   const cases = [
-    [ranked, "object", '{\n  "2022": 9,\n  "2023": 5,\n  "2021": 1\n}'],
+    ["{2: [1], 1: 0}", "object", '{\n  "2": [1],\n  "1": 0\n}'],
     ['"42"', "string", '"42"'],
     ["42", "number", "42"],
     ['""', "string", '""'],
@@ -83,6 +87,18 @@ export async function aResultKeepsItsOrderItsDigitsAndItsType() {
     await run("Python", program, "ok");
     assert.deepEqual(await texts("Result", ".badge, pre"), [type, text]);
   }
+}
+
+export async function aNullThatMayBeInfinityIsExplained() {
+  const note = "null also stands for those";
+  for (const program of ["[1 / 0]", "1 / 0"]) {
+    await run("JavaScript", program, "ok");
+    await holds("Output", note);
+  }
+  await run("Python", "float('inf')", "ok");
+  await holds("Output", "null in place of infinity");
+  await run("Python", "[1.5]", "ok");
+  assert.ok(!(await labelled("Output").textContent()).includes("null"));
 }
 
 export async function outputIsOnlyText() {

@@ -17,6 +17,7 @@ const CHECKS = [
   playground.liveOutputIsKeptOnCancel,
   playground.theEditorIsAnOrdinaryOne,
   playground.aDraftOutlastsAReload,
+  playground.aNullThatMayBeInfinityIsExplained,
   pages.aCsvFileIsUploadedAnalysedAndDownloaded,
   pages.foldersAreBrowsedAndFilesDeleted,
   pages.aSessionIsInspectedAndClosed,

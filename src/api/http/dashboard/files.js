@@ -58,10 +58,17 @@ function analyse(place, path) {
 
 path = ${JSON.stringify(path)}
 with open(path, errors="replace") as file:
-    separator = max(",;\\t", key=file.readline().count)
+    separator = max(";\\t,", key=file.readline().count)
 options = {"sep": separator, "encoding_errors": "replace"}
 data = pd.read_csv(path, **options)
 as_written = pd.read_csv(path, nrows=10, dtype=str, keep_default_na=False, **options)
+
+# Decimal commas, as in 1,5 and 1.234,5. Unless the separator is ";", 1,234 is more likely a thousand.
+comma = "," if separator == ";" else r",(?!\\d{3}$)"
+for name in data.select_dtypes(exclude="number"):
+    text = data[name].dropna().astype(str).str.strip()
+    if text.str.fullmatch(r"[-+]?(\\d+|\\d{1,3}(\\.\\d{3})+)(,\\d+)?").all() and text.str.contains(comma).any():
+        data[name] = text.str.replace(".", "", regex=False).str.replace(",", ".").astype(float)
 
 {"First rows": as_written, "Column types": data.dtypes.astype(str), "Summary": data.describe()}
 `;
@@ -171,17 +178,20 @@ export async function files({ status, query, signal }) {
   /** @param {File[]} chosen */
   async function upload(chosen) {
     const failures = [];
+    const kept = [];
     let done = 0;
     for (const file of chosen) {
       say(notice("info", `Uploading ${file.name} (${size(file.size)})…`), ...failures);
       try {
         if (await put(file, entries.some(({ path }) => baseName(path) === file.name))) done++;
+        else kept.push(notice("plain", `${file.name} was not replaced.`));
       } catch (error) {
         failures.push(failure(`${file.name} was not uploaded. ${/** @type {Error} */ (error).message}`));
       }
     }
     await list();
-    say(notice(done ? "good" : "plain", `Uploaded ${count(done, "file")}.`), ...failures);
+    const uploaded = done ? [notice("good", `Uploaded ${count(done, "file")}.`)] : [];
+    say(...uploaded, ...kept, ...failures);
   }
 
   const controls = [workspace.element, field("Policy", policy), button("Refresh", () => list())];

@@ -11,6 +11,12 @@ const MOST_RUNS = 500;
 const PAGE = 25;
 
 /**
+ * The history also records these, though they run no code. Each visit to Files makes some.
+ * @param {string} tool
+ */
+const isFileOperation = (tool) => /^(file |workspace |resources\/)|_(files?|workspace)$/.test(tool);
+
+/**
  * By nearest rank.
  * @type {(runs: Run[], share: number) => string}
  */
@@ -19,8 +25,8 @@ function percentile(runs, share) {
   return duration(sorted[Math.ceil(share * sorted.length) - 1]);
 }
 
-/** @type {(runs: Run[], showsCaller: boolean) => HTMLElement} */
-function listing(runs, showsCaller) {
+/** @type {(title: string, runs: Run[], showsCaller: boolean) => HTMLElement} */
+function listing(title, runs, showsCaller) {
   const columns = [
     "Started",
     "Outcome",
@@ -52,16 +58,17 @@ function listing(runs, showsCaller) {
   }
   turn(0);
   const paging = runs.length > PAGE ? [button("Newer", () => turn(-PAGE)), button("Older", () => turn(PAGE))] : [];
-  return card("Runs", h("div", "row", place, ...paging), rows);
+  return card(title, h("div", "row", place, ...paging), rows);
 }
 
 /** @type {(runs: Run[], showsCaller: boolean) => HTMLElement[]} */
 function report(runs, showsCaller) {
   if (!runs.length) return [h("div", "card", empty("There are no runs to show."))];
+  const title = isFileOperation(runs[0].tool) ? "File operations" : "Runs";
   const good = runs.filter((run) => run.outcome === "ok").length;
   return [
     tiles([
-      ["Runs", runs.length],
+      [title, runs.length],
       ["Succeeded", `${Math.floor(100 * good / runs.length)}%`],
       ["Median time", percentile(runs, 0.5)],
       ["95th percentile", percentile(runs, 0.95)],
@@ -72,14 +79,15 @@ function report(runs, showsCaller) {
       card("Latency", h("span", "muted", "A dot for each run, in order"), stack(latencyChart(runs))),
       card("Outcomes", null, stack(...outcomeChart(runs))),
     ),
-    listing(runs, showsCaller),
+    listing(title, runs, showsCaller),
   ];
 }
 
 /** @param {import("./main.js").Visit} visit */
 export function history({ status: { admin } }) {
-  const filters = /** @type {const} */ ([["Tool", "tool"], ["Outcome", "outcome"]])
-    .map(([label, key]) => ({ label, key, select: h("select") }));
+  const filters = /** @type {const} */ ([["Tool", "tool", "All runs"], ["Outcome", "outcome", "All"]])
+    .map(([label, key, all]) => ({ label, key, all, select: h("select") }));
+  const [{ select: tool }] = filters;
   const body = stack();
   /** @type {Run[]} */
   let runs = [];
@@ -87,19 +95,21 @@ export function history({ status: { admin } }) {
   function draw() {
     const passes = (/** @type {Run} */ run) =>
       filters.every(({ key, select }) => ["", run[key]].includes(select.value));
-    fill(body, ...report(runs.filter(passes), admin));
+    const wanted = tool.value ? runs : runs.filter((run) => !isFileOperation(run.tool));
+    fill(body, ...report(wanted.filter(passes), admin));
   }
 
   filters.forEach(({ select }) => select.addEventListener("change", draw));
   return refreshable(async (refresh) => {
     ({ runs } = await request(`api/v1/runs?limit=${MOST_RUNS}`));
-    for (const { key, select } of filters) {
+    for (const { key, all, select } of filters) {
       const chosen = select.value;
       const names = new Set([chosen, ...runs.map((run) => run[key])].filter(Boolean));
-      fill(select, h("option", { value: "" }, "All"), ...options([...names].sort())).value = chosen;
+      fill(select, h("option", { value: "" }, all), ...options([...names].sort())).value = chosen;
     }
     draw();
-    const lead = `${admin ? "Every caller's" : "Your"} newest runs, up to ${MOST_RUNS}.`;
+    const lead = `${admin ? "Every caller's" : "Your"} newest runs, up to ${MOST_RUNS}. ` +
+      "To see file operations, choose one under Tool.";
     return [heading("History", lead, ...filters.map(({ label, select }) => field(label, select)), refresh), body];
   });
 }

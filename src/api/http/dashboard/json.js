@@ -28,7 +28,7 @@ export function parseExactly(text) {
 }
 
 /** @type {(value: Json) => value is JsonList | JsonObject} */
-const isNested = (value) => Array.isArray(value) || value instanceof Map;
+export const isNested = (value) => Array.isArray(value) || value instanceof Map;
 
 /**
  * Indented, but for a list of plain values, which stays on one line.

@@ -38,7 +38,7 @@ function report(status) {
     tiles([
       ["Running", status.running.length],
       ["Queued", status.queued],
-      ["Parked sandboxes", status.parked],
+      ["Pre-started sandboxes", status.parked],
       ["Sessions", status.sessions.length],
       ["Most runs at once", status.max_concurrent],
       ["Memory budget", size(status.memory_budget_bytes)],

@@ -4,8 +4,10 @@
 /** @import { Place } from "./workspace.js" */
 import { badge, block, button, dialog, empty, failure, h, marked, notice, part } from "./dom.js";
 import { parseExactly } from "./json.js";
-import { valueView } from "./value.js";
+import { hasNull, valueView } from "./value.js";
 import { download, filesPage } from "./workspace.js";
+
+const NULL_NOTE = "JSON has no NaN or infinity, so null also stands for those.";
 
 /**
  * @param {string} text
@@ -55,6 +57,7 @@ export function resultParts(run, place) {
     run.error && part("Error", h("div", { class: "notice bad traceback", tabindex: 0 }, h("pre", {}, run.error))),
     figures.length > 0 && part("Figures", ...figures),
     result !== null && valueView("Result", result),
+    result !== null && hasNull(result) && h("p", "muted", NULL_NOTE),
     text("Logs", run.logs?.join("\n")),
     text("Standard output", run.stdout),
     text("Standard error", run.stderr),
@@ -66,5 +69,7 @@ export function resultParts(run, place) {
 /** @type {(run: Result, place: Place) => import("./dom.js").Child[]} */
 export function resultView(run, place) {
   const parts = resultParts(run, place);
-  return parts.length ? parts : [empty("The code printed and returned nothing.")];
+  if (parts.length) return parts;
+  const orNull = `The code printed nothing, and returned nothing or null. ${NULL_NOTE}`;
+  return [empty(run.result === null ? orNull : "The code printed and returned nothing.")];
 }

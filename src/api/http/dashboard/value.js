@@ -1,9 +1,9 @@
 // A value that code returned: a table as a table, and anything else with its type.
 
 /** @import { Json, JsonList } from "./json.js" */
-import { block, button, fill, h, part, table } from "./dom.js";
+import { block, button, fill, folded, h, part, table } from "./dom.js";
 import { count } from "./format.js";
-import { Numeral, stringify } from "./json.js";
+import { isNested, Numeral, stringify } from "./json.js";
 
 /** More cells than this take a while to lay out, so they wait for a click. */
 const FIRST_CELLS = 2000;
@@ -44,6 +44,18 @@ function frameView({ columns, rows, total }) {
   return draw(Math.ceil(FIRST_CELLS / names.length));
 }
 
+/**
+ * An object of plain values, which is how a Series arrives.
+ * @param {Json} value
+ */
+function asPairs(value) {
+  if (!(value instanceof Map) || !value.size || [...value.values()].some(isNested)) return;
+  return { columns: ["key", "value"], rows: [...value], total: value.size };
+}
+
+/** @type {(value: Json) => boolean} */
+export const hasNull = (value) => isNested(value) ? [...value.values()].some(hasNull) : value === null;
+
 /** @param {Json} value */
 function typeName(value) {
   if (asFrame(value)) return "table";
@@ -56,9 +68,13 @@ function typeName(value) {
 /** @type {(title: string, value: Json) => HTMLElement} */
 export function valueView(title, value) {
   const frame = asFrame(value);
+  const pairs = asPairs(value);
   let content;
   if (frame) {
     content = [frameView(frame)];
+  } else if (pairs) {
+    // A table does not tell "1" from 1.
+    content = [frameView(pairs), folded(["As JSON"], () => [block(stringify(value))])];
   } else if (value instanceof Map && [...value.values()].some(asFrame)) {
     content = [...value].map(([key, member]) => valueView(key, member));
   } else {
