@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::args::ExecArgs;
 use super::finished::Finished;
+use super::options::holds_a_home;
 use super::output::printable;
+use crate::paths::normalize;
 use crate::protocol::denials::error_text::{self, FileError};
-use crate::protocol::denials::{Visibility, shell_word, stopped_at_limit};
+use crate::protocol::denials::{Visibility, sensitive, shell_word, stopped_at_limit};
 use crate::protocol::{Denial, DenialKind, Verdict, label};
 use crate::sandbox::{PathRefusal, ProcessStatus};
 
@@ -145,12 +147,30 @@ fn here_hint(args: &ExecArgs, complaints: &str) -> Option<String> {
     // Programs such as make and git do not name the file that they looked for.
     let implied = [("no makefile found", "Makefile"), ("not a git repository", ".git")]
         .into_iter()
-        .filter(|(sign, _)| complaints.contains(sign));
+        .filter(|(sign, _)| complaints.contains(sign))
+        .map(|(_, file)| Path::new(file));
     let as_program = Some(program).filter(|program| program.components().count() > 1);
-    let mut wanted = missing.chain(implied.map(|(_, file)| Path::new(file))).chain(as_program);
-    let file = wanted.find(|path| folder.join(path).starts_with(&folder) && folder.join(path).exists())?;
-    Some(format!(
-        "the sandbox does not show the current folder, which has {}; add `--here`",
-        printable(&file.to_string_lossy())
-    ))
+    let mut wanted = missing.chain(implied.clone()).chain(as_program);
+    let on_host = |path: &Path| normalize(&folder.join(path));
+    let file = wanted.find(|path| on_host(path).starts_with(&folder) && on_host(path).exists())?;
+    let way = match holds_a_home(&folder) {
+        false => "add `--here`".into(),
+        // Its denial has the flag already.
+        true if file.is_absolute() => return None,
+        true if implied.clone().any(|implied| implied == file) => "run it in a project's own folder".into(),
+        true => mount_from_home(&on_host(file))?,
+    };
+    Some(printable(&format!(
+        "the sandbox does not show the current folder, which has {}; {way}",
+        file.display()
+    )))
+}
+
+/// `--here` refuses a home folder, so the file has to be shown alone.
+fn mount_from_home(file: &Path) -> Option<String> {
+    if holds_a_home(file) || sensitive::danger(file, false).is_some() {
+        return None;
+    }
+    let path = file.to_str().filter(|path| !path.contains(':'))?;
+    Some(format!("add `--mount {}` and name it by that path", shell_word(path)))
 }

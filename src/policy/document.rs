@@ -30,6 +30,9 @@ impl Document {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
+            if let Some(hint) = self.misplaced::<T>(offset) {
+                return self.error_at(offset, "this line is read as part of the table above it").hint(hint);
+            }
             let Some(UnknownName { kind, written, known }) = UnknownName::of(&error) else {
                 return self.error_at(offset, error.message()).hint(
                     "the keys and their forms are in docs/reference/policy.md and docs/reference/config.md",
@@ -38,6 +41,20 @@ impl Document {
             let guess = nearest(written, known.iter().copied());
             self.error_at(offset, &format!("unknown {kind} `{written}`"))
                 .hint(format!("did you mean `{guess}`? The {kind}s here are: {}", known.join(", ")))
+        })
+    }
+
+    /// The fix for a line such as `limits.memory = "1GiB"`, which is right by itself but stands below a `[table]`.
+    fn misplaced<T: DeserializeOwned>(&self, offset: usize) -> Option<String> {
+        let start = self.text.get(..offset)?.rfind('\n')? + 1;
+        let (above, rest) = self.text.split_at(start);
+        let line = rest.lines().next()?.trim();
+        let (table, setting) = line.split_once('.')?;
+        let is_misplaced = table.chars().all(|c| c.is_ascii_lowercase() || c == '_')
+            && above.lines().any(|line| line.trim_start().starts_with('['))
+            && toml::from_str::<T>(line).is_ok();
+        is_misplaced.then(|| {
+            format!("write it under `[{table}]` as: {:.160}", setting.replace(char::is_control, " "))
         })
     }
 

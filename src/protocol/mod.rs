@@ -10,6 +10,7 @@ mod failure;
 mod images;
 mod opening;
 mod outcome;
+mod placement;
 mod redraws;
 mod remedy;
 mod sessions;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::placement;
 use crate::policy::{Catalog, Policy, Size, Span, WorkspaceMode};
 
 /// The parts of a hint, kept so that it can be worded again once its reader is known.
@@ -177,7 +178,7 @@ impl Remedy {
         let reload = if reader.has_own_engine { "" } else { "reload the daemon after you " };
         match (&self.edit, &reader.policy_file) {
             (PolicyEdit::Add(line), Some(PolicyFile::Existing(file))) => {
-                format!("{reload}add to `{}`: {line}", file.display())
+                format!("{reload}{}", placement::edit_of(file, line))
             }
             (PolicyEdit::Add(line), Some(PolicyFile::New(file))) => format!(
                 "{reload}create `{}` with this line after `extends = \"{policy}\"`: {line}",

@@ -31,7 +31,8 @@ const TOO_LARGE: &[&str] = &["file too large", "file size limit exceeded"];
 const NO_SPACE: &[&str] =
     &["no space left on device", "enospc", "database or disk is full", "disk quota exceeded"];
 
-const NO_FILE: [&str; 2] = ["no such file or directory", "directory nonexistent"];
+/// dash leaves out "or directory".
+const NO_FILE: [&str; 2] = ["no such file", "directory nonexistent"];
 const READ_ONLY: &str = "read-only file system";
 const FORBIDDEN: &str = "permission denied";
 
@@ -124,7 +125,12 @@ fn file_error(line: &str) -> Option<FileError> {
     if has(&[READ_ONLY]) {
         Some(FileError::ReadOnly)
     } else if has(&NO_FILE) {
-        let creates = has(&["cannot create", "cannot touch", "writefile", "mkdir"]);
+        // A path may have such a word in it too.
+        let words = named_paths(line)
+            .iter()
+            .filter(|path| path.contains('/'))
+            .fold(line.to_owned(), |rest, path| rest.replace(path, ""));
+        let creates = signs_in(&words)(&["cannot create", "cannot touch", "writefile", "mkdir"]);
         Some(if creates { FileError::NowhereToCreate } else { FileError::Missing })
     } else {
         has(&[FORBIDDEN]).then_some(FileError::Forbidden)
@@ -163,6 +169,10 @@ fn unquoted_path(line: &str) -> Option<&str> {
         return before.split(' ').find(|word| word.starts_with('/'));
     }
     let part = before.rsplit(": ").next()?;
+    // dash: cannot open PATH: CAUSE
+    if let Some(path) = part.strip_prefix("cannot open ").filter(|_| after == "No such file") {
+        return Some(path);
+    }
     if part.starts_with('/') {
         return Some(part);
     }
@@ -188,6 +198,8 @@ mod tests {
             ("java.io.FileNotFoundException: /srv/a (No such file or directory)", "/srv/a"),
             ("No such file or directory @ rb_sysopen - /srv/a (Errno::ENOENT)", "/srv/a"),
             ("cat: /srv/a - b (1).txt: No such file or directory", "/srv/a - b (1).txt"),
+            ("sh: 1: cannot open /srv/a: No such file", "/srv/a"),
+            ("sh: 1: .: cannot open my file: No such file", "my file"),
             ("open /srv/a: no such file or directory", "/srv/a"),
             ("open data.csv: no such file or directory", "data.csv"),
         ] {

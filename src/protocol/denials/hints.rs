@@ -102,11 +102,14 @@ pub fn reached_with_files(policy: &Policy, which: Limit, in_files: u64) -> (Stri
         return (sentence, usual);
     }
     let discarded = policy.mounts.iter().any(|mount| mount.writes == Writes::Discarded);
-    let folders =
-        if discarded { "/tmp and in the view whose writes are discarded" } else { "temporary folders" };
+    let folders = if discarded {
+        "/tmp and in the shared folder whose writes are discarded"
+    } else {
+        "temporary folders"
+    };
     let sentence = format!("{sentence}, mostly with files in {folders}, which are kept in memory");
     let elsewhere = match policy.filesystem.workspace {
-        _ if discarded => ". With `--write`, those of the view go to the disk",
+        _ if discarded => ". With `--write`, those of the shared folder go to the disk",
         WorkspaceMode::Persistent => ". Files in /workspace are not",
         WorkspaceMode::Ephemeral => "",
     };

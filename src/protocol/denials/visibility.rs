@@ -173,9 +173,12 @@ impl Visibility {
             {
                 return advise(&format!("{why}. Do not grant `{}`: {danger}", wanted.display()));
             }
+            // A path cannot be in both lists, and no flag takes it out of one.
+            if write && self.is_listed(wanted) {
+                let edit = format!("move `{}` from `read` to `write` under `[filesystem]`", wanted.display());
+                return change(why, &edit);
+            }
             let (key, lack) = match write {
-                // No flag takes it out of that list.
-                true if self.is_listed(wanted) => ("filesystem.write", Lack::Other),
                 true => ("filesystem.write", Lack::Write(wanted.into())),
                 false => ("filesystem.read", Lack::Read(wanted.into())),
             };
@@ -221,9 +224,7 @@ impl Visibility {
                 shell_word(&repository.to_string_lossy())
             )),
             (Place::Mounted, _) if write => advise("is read-only. To allow it, end its `--mount` with `:rw`"),
-            _ if write && self.is_listed(wanted) => {
-                grant(&format!("is read-only until `{}` is taken out of `filesystem.read`", wanted.display()))
-            }
+            _ if write && self.is_listed(wanted) => grant("is read-only"),
             // A grant would let a run replace the host's programs.
             (Place::Readable, _) if write && crate::paths::is_system_path(path) => {
                 advise("is part of the system, and read-only; /workspace and /tmp are writable")
@@ -231,8 +232,8 @@ impl Visibility {
             (Place::Readable | Place::Listed, _) if write => {
                 grant("is read-only; /workspace and /tmp are writable")
             }
-            _ if write => grant("is outside the sandbox's view; /workspace and /tmp are writable"),
-            _ => grant("is outside the sandbox's view (a write needs its folder in `filesystem.write`)"),
+            _ if write => grant("is not shared with the sandbox; /workspace and /tmp are writable"),
+            _ => grant("is not shared with the sandbox"),
         }
     }
 

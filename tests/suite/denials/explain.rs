@@ -23,7 +23,7 @@ fn lists_what_a_silent_command_was_refused() {
         .filter(|hint| hint.starts_with(&format!("`{}", home.path(""))) || hint.contains("ptrace"))
         .collect();
     hints.sort_by_key(|hint| line_in(hint));
-    let lines: Vec<&str> = hints.iter().map(|hint| line_in(hint)).collect();
+    let lines: Vec<String> = hints.iter().map(|hint| line_in(hint)).collect();
     let [read, write] =
         [format!("filesystem.read = [\"{unseen}\"]"), format!("filesystem.write = [\"{kept}\"]")];
     assert_eq!(lines, [&*read, &write, r#"syscalls.allow = ["ptrace"]"#]);

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use super::*;
 
 /// A host folder with `canary` in it. A run has a `/tmp` of its own, where a missing file is no refusal.
-fn outside() -> (TempDir, String, String) {
+pub(super) fn outside() -> (TempDir, String, String) {
     let folder = tempfile::Builder::new().prefix("sandboxd-").tempdir_in("/run/lock").unwrap();
     let path = folder.path().canonicalize().unwrap().display().to_string();
     let canary = format!("{path}/canary");
@@ -24,7 +24,7 @@ fn assert_explained(home: &Home, language: &str, read: &str, write: &str) {
 
     let (policy, new) = (format!("filesystem.read = ['{folder}']"), format!("{folder}/new"));
     let line = assert_lifted(home, &policy, (language, &write.replace("PATH", &new)), "file", &new);
-    assert_eq!(line, format!("filesystem.write = [\"{folder}\"]"));
+    assert_eq!(line, format!("move {folder}"));
     assert!(fs::exists(new).unwrap());
 }
 
@@ -49,6 +49,21 @@ fn in_nodes_fs() {
 fn in_the_shell() {
     assert_explained(&Home::new(), "shell", "cat PATH", "echo >PATH");
     assert_explained(&Home::new(), "shell", "ls PATH", "/bin/mkdir PATH");
+}
+
+#[test]
+fn in_dash() {
+    assert_explained(&Home::new(), "shell", "dash -c 'cat <PATH'", "dash -c 'echo >PATH'");
+}
+
+#[test]
+fn a_refused_read_is_not_told_of_writing() {
+    let home = Home::new();
+    for path in ["/srv/data", "/srv/mkdir.txt"] {
+        let hint = only_denial(&run(&home, "", "shell", &format!("cat {path}")), "file", path);
+        let way = format!("add to policy `test`: filesystem.read = [\"{path}\"]");
+        assert_eq!(hint, format!("`{path}` is not shared with the sandbox. To allow it, {way}"));
+    }
 }
 
 #[test]
@@ -103,7 +118,7 @@ fn a_file_that_is_granted_alone_needs_only_itself() {
     let (_kept, _, canary) = outside();
     let policy = format!("filesystem.read = ['{canary}']");
     let line = assert_lifted(&Home::new(), &policy, ("shell", &format!("echo >{canary}")), "file", &canary);
-    assert_eq!(line, format!("filesystem.write = [\"{canary}\"]"));
+    assert_eq!(line, format!("move {canary}"));
 }
 
 #[test]

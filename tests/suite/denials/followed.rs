@@ -54,9 +54,80 @@ fn a_person_gets_the_file_to_create_and_then_to_edit() {
     call(libc::SYS_ptrace).ok();
 
     let hint = call(libc::SYS_process_vm_readv).exits(1).stderr;
-    assert_eq!(quoted_after(&hint, "add to"), file);
+    assert_eq!(quoted_after(&hint, "add to the list `syscalls.allow` in"), file);
     fs::write(file, lifted(&fs::read_to_string(file).unwrap(), &hint)).unwrap();
     call(libc::SYS_process_vm_readv).ok();
+}
+
+#[test]
+fn a_hint_says_where_in_the_file_its_text_goes() {
+    let home = Home::new();
+    let data = home.folder("data");
+    let (_kept, out, _) = files::outside();
+    let script = format!("touch {out}/new");
+    // The text is pasted at the `@`.
+    for (policy, place) in [
+        ("@\nextends = 'strict'\n[limits]\nprocesses = 64", "add at the top of"),
+        ("@\nfilesystem.read = ['DATA']\n[limits]\nprocesses = 64", "add at the top of"),
+        ("[filesystem]\n@\nread = ['DATA']\n[limits]\nprocesses = 64", "add under `[filesystem]` in"),
+        ("filesystem = { read = ['DATA'], @ }", "add inside the braces of `filesystem` in"),
+        ("[filesystem]\nwrite = ['DATA', @]", "add to the list `filesystem.write` in"),
+    ] {
+        let write = |pasted: &str| home.policy("own", &policy.replace('@', pasted).replace("DATA", &data));
+        let file = write("");
+        let said = home.bash(&["--policy", "own"], &script).exits(1).stderr;
+        let lead = format!("{place} `{file}`: ");
+        assert_has(&said, &lead);
+        write(said.split_once(&lead).unwrap().1.trim());
+        home.bash(&["--policy", "own"], &script).ok();
+    }
+}
+
+#[test]
+fn a_path_in_read_is_to_be_moved_to_write() {
+    let home = Home::new();
+    let script = format!("touch {}/new", home.folder("data"));
+    let file = home.policy("own", "[filesystem]\nread = ['~/data']");
+    let way =
+        format!("move `{}` from `read` to `write` under `[filesystem]` in `{file}`\n", home.path("data"));
+    let said = home.bash(&["--policy", "own"], &script).exits(1).stderr;
+    assert!(said.ends_with(&format!("is read-only. To allow it, {way}")), "{said}");
+    home.policy("own", "[filesystem]\nwrite = ['~/data']");
+    home.bash(&["--policy", "own"], &script).ok();
+}
+
+#[test]
+fn a_line_that_is_pasted_below_a_table_is_put_right() {
+    let home = Home::new();
+    for table in ["filesystem", "limits", "env"] {
+        home.policy("own", &format!("[{table}]\nfilesystem.write = ['~/project']"));
+        let ran = home.bash(&["--policy", "own"], "true");
+        let said = ran.fails(125, "own.toml:2: this line is read as part of the table above it").stderr;
+        let line = said.split_once("hint: write it under `[filesystem]` as: ").unwrap().1;
+        home.policy("own", &format!("[filesystem]\n{line}"));
+        home.bash(&["--policy", "own"], &format!("touch {}/new", home.path("project"))).ok();
+    }
+}
+
+#[test]
+fn here_is_not_offered_in_a_home_folder() {
+    let home = Home::new();
+    let notes = home.write("notes.txt", "notes");
+    home.write(".ssh/id_canary", "");
+    let at_home = |args: &[&str]| home.sandboxctl(&["exec"]).args(args).current_dir(home.path("")).run();
+    for (file, is_offered) in [("notes.txt", true), (&notes, true), (".ssh/id_canary", false)] {
+        let said = at_home(&["--", "cat", file]).exits(1).stderr;
+        assert!(!said.contains("--here"), "{said}");
+        assert_eq!(said.matches(&format!("`--mount {notes}`")).count(), usize::from(is_offered), "{said}");
+        assert_eq!(said.contains("--mount"), is_offered, "{said}");
+    }
+    assert_eq!(at_home(&["--mount", &notes, "--", "cat", &notes]).ok(), "notes");
+
+    // Nor would it show a file above the current folder.
+    let said = home.ctl(&["exec", "--", "cat", "../notes.txt"]).exits(1).stderr;
+    assert!(!said.contains("--here"), "{said}");
+    home.write("project/notes.txt", "");
+    home.ctl(&["exec", "--", "dash", "-c", "cat <notes.txt"]).fails(2, "which has notes.txt; add `--here`");
 }
 
 #[test]
@@ -65,7 +136,7 @@ fn a_daemons_user_gets_only_flags_that_it_accepts() {
     home.policy("standard", "extends = 'standard'\nlimits.max_timeout = '200ms'");
     let _daemon = home.daemon();
     let hint = home.bash(&[], "sleep 170").exits(124).stderr;
-    assert_has(&hint, "reload the daemon after you add to");
+    assert_has(&hint, "reload the daemon after you give `limits.max_timeout` a new value in");
     assert_eq!(line_in(hint.trim()), "limits.max_timeout = \"400ms\"");
 }
 
@@ -147,7 +218,7 @@ fn files_that_fill_the_memory_are_named_as_the_cause() {
     let home = Home::new();
     let script = "head -c 80M /dev/zero >big";
     let said = home.bash(&["--here", "--memory", "64MiB"], script).stderr;
-    assert_has(&said, "mostly with files in /tmp and in the view whose writes are discarded");
+    assert_has(&said, "mostly with files in /tmp and in the shared folder whose writes are discarded");
     home.bash(&["--here", "--memory", "64MiB", quoted_after(&said, "With")], script).ok();
 }
 

@@ -20,7 +20,8 @@ fn run(home: &Home, policy: &str, language: &str, code: &str) -> Value {
     }
 }
 
-/// The code fails with this one denial, and works once the hint's line, which is returned, is in the policy.
+/// The code fails with this one denial, and works once the policy is changed as the hint says. Returns the hint's
+/// line, or the path that it says to move.
 #[track_caller]
 fn assert_lifted(
     home: &Home,
@@ -33,7 +34,7 @@ fn assert_lifted(
     assert_eq!(result["success"], false, "{result:#}");
     let hint = only_denial(&result, kind, target);
     assert_eq!(denied(&succeeded(run(home, &lifted(policy, &hint), language, code))), [""; 0]);
-    line_in(&hint).into()
+    moved_in(&hint).map_or_else(|| line_in(&hint), |path| format!("move {path}"))
 }
 
 /// A Go program that panics with the error of `statement`.

@@ -97,7 +97,7 @@ fn they_have_the_sessions_rights_and_never_the_daemons() {
     ] {
         assert_failed(&session.write(path, "x"), "error", error);
     }
-    assert_has(&session.read("/srv/data")["denials"], "`/srv/data` is outside the sandbox's view");
+    assert_has(&session.read("/srv/data")["denials"], "`/srv/data` is not shared with the sandbox");
     assert_has(&session.edit(&shown, "shown", "x")["denials"], "is read-only");
     assert_eq!(paths(&session.call("list_files", json!({ "path": home.path("shown") }))), [shown]);
 

@@ -7,7 +7,7 @@ fn explain_names_the_line_even_with_no_network() {
     let world = World::allowing(&[]);
     let explain = || world.sandboxctl(&["exec", "--explain", "--", "curl", "-s", "a.test"]).run();
     let file = world.home.path(".config/sandboxd/policies/net.toml");
-    let way = format!("To allow it, add to `{file}`: network.allow = [\"a.test\"]");
+    let way = format!("To allow it, add to the list `network.allow` in `{file}`: \"a.test\"");
     assert_has(
         &explain().exits(6).stderr,
         &format!("sandboxctl: `a.test` was refused: {NOT_ALLOWED}. {way}\n"),

@@ -24,7 +24,7 @@ pub use home::Home;
 #[cfg(feature = "http")]
 pub use http::{Http, Response, Wire};
 pub use mcp::Client;
-pub use policies::{denied, lifted, line_in, merge, only_denial};
+pub use policies::{denied, lifted, line_in, merge, moved_in, only_denial};
 pub use process::{
     Ran, Run, Running, Sleeper, children_of, descendants_of, is_alive, processes_with, send_signal, unique,
 };

@@ -50,20 +50,33 @@ pub fn denied(result: &Value) -> Vec<String> {
         .collect()
 }
 
-/// The policy line with which a hint ends.
+/// The policy line with which a hint ends. Where the hint names a table or a key, that is put before it.
 #[track_caller]
-pub fn line_in(hint: &str) -> &str {
-    hint.rsplit_once("`: ").unwrap_or_else(|| panic!("no policy line in: {hint}")).1
+pub fn line_in(hint: &str) -> String {
+    let (start, end) = hint.rsplit_once("`: ").unwrap_or_else(|| panic!("no policy line in: {hint}"));
+    let named = |lead: &str| start.rsplit_once(lead)?.1.split([']', '`']).next();
+    if let Some(table) = named("add under `[").or(named("add inside the braces of `")) {
+        format!("{table}.{end}")
+    } else if let Some(key) = named("add to the list `") {
+        format!("{key} = [{end}]")
+    } else if let Some(key) = named(" give `") {
+        format!("{key} = {end}")
+    } else {
+        end.into()
+    }
+}
+
+/// The path that a hint says to move from `read` to `write`.
+pub fn moved_in(hint: &str) -> Option<&str> {
+    hint.split_once("` from `read` to `write` under `[filesystem]`")?.0.rsplit('`').next()
 }
 
 /// `policy`, changed as `hint` says.
 #[track_caller]
 pub fn lifted(policy: &str, hint: &str) -> String {
-    let mut table: Table = merge(policy, line_in(hint)).parse().unwrap();
-    if let Some((start, _)) = hint.split_once("` is taken out of `filesystem.read`") {
-        let path = start.rsplit('`').next();
-        table["filesystem"]["read"].as_array_mut().unwrap().retain(|listed| listed.as_str() != path);
-    }
+    let Some(path) = moved_in(hint) else { return merge(policy, &line_in(hint)) };
+    let mut table: Table = merge(policy, &format!("filesystem.write = ['{path}']")).parse().unwrap();
+    table["filesystem"]["read"].as_array_mut().unwrap().retain(|listed| listed.as_str() != Some(path));
     table.to_string()
 }
 
