@@ -1,6 +1,7 @@
 //! The commands that the manual shows. `support/manual.rs` has the marks that say who runs each.
 
 mod links;
+mod messages;
 mod reference;
 
 use std::net::TcpListener;
