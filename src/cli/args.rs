@@ -195,7 +195,7 @@ pub struct Options {
     /// Hide a path, or what a pattern matches; implies --local
     #[arg(long, value_name = "PATH", value_parser = parse_hidden, value_hint = ValueHint::AnyPath)]
     pub hide: Vec<HiddenPath>,
-    /// Show a path that would be hidden, or one outside the view, read-only; implies --local
+    /// Show a path that would be hidden, or one that is not shared, read-only; implies --local
     #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub show: Vec<PathBuf>,
     /// Set an environment variable, or pass on one of yours

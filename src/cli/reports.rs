@@ -62,7 +62,7 @@ pub fn status(choice: &EngineChoice, as_json: bool) -> Result<u8> {
     rows.push((
         "runs".into(),
         format!(
-            "{} running, {} queued, {} sandboxes parked",
+            "{} running, {} queued, {} sandboxes pre-started",
             status.running.len(),
             status.queued,
             status.parked

@@ -109,7 +109,7 @@ impl Runtimes {
         let Some(ImageBase { stored, .. }) = &self.image else { return Ok(()) };
         ImageFolder(stored.root())
             .make_room(tree)
-            .cannot(|| format!("add a view to the image `{}`", stored.name))
+            .cannot(|| format!("add a shared path to the image `{}`", stored.name))
     }
 }
 

@@ -76,7 +76,7 @@ pub struct Filesystem {
     pub read: Vec<ShownPath>,
     /// Writable, apart from any `.git` inside that is not itself listed.
     pub write: Vec<ShownPath>,
-    /// Kept out of every view above.
+    /// Kept out of every shared path above.
     pub hide: Vec<HiddenPath>,
     /// Whether `/workspace` outlasts the run.
     pub workspace: WorkspaceMode,

@@ -180,7 +180,7 @@ impl Denial {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum DenialKind {
-    /// A path that is read-only, or not in the run's view.
+    /// A path that is read-only, or not shared with the run.
     File,
     /// A host or address.
     Network,
