@@ -77,6 +77,10 @@ pub fn daemon_main() -> u8 {
 
 /// The `main` of `sandboxctl`. It must not refer to the engine, which the linker then leaves out.
 pub fn control_main() -> u8 {
+    // This saves reading the command line twice. If it fails, the usual way reports that.
+    if std::env::args_os().nth(1).is_some_and(|first| first == "--local") {
+        let _ = handover::to_sandboxd();
+    }
     run_command_line(frequent_command)
 }
 

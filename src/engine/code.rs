@@ -147,7 +147,6 @@ async fn run_once(
     // An import may read the arguments.
     let with_imports =
         if request.args().is_empty() { spec.with_imports_of(&request.code, policy) } else { None };
-    let spec = Arc::new(spec);
     let mut run = parts.obtain(call, &spec, with_imports, grant).await?;
 
     let mut limits = output_limits(policy);

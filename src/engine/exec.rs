@@ -134,12 +134,12 @@ impl StreamedJob<'_> {
         let policy = &*grant.policy.clone();
         if exec.explain {
             grant.may_park = false;
+            let spec = Arc::make_mut(&mut spec);
             spec.plan.trace_paths = true;
             // Even a relay that allows nothing learns which hosts were wanted.
-            planner.host.add_network(&mut spec, &policy.network).await?;
+            planner.host.add_network(spec, &policy.network).await?;
         }
         // Until its command comes, a sandbox is the same for all of them.
-        let spec = Arc::new(spec);
         let mut run = parts.obtain(call, &spec, None, grant).await?;
         for ports in &exec.publish {
             run.publish(*ports).await?;

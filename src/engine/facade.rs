@@ -181,7 +181,7 @@ impl Engine {
             for runner in runners {
                 // The call itself will report whatever is wrong.
                 if let Ok((spec, _)) = parts.planner.plan(&grant, Some(runner)).await {
-                    parts.pool.expect(&Arc::new(spec), &grant);
+                    parts.pool.expect(&spec, &grant);
                 }
             }
         });

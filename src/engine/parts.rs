@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::admission::{Admission, Call, Caller, Grant, Recorder, Settings};
 use super::confined_servers::confiner;
 use super::installs::{Installer, Installs};
-use super::planner::Planner;
+use super::planner::{Planner, RecentSpecs};
 use super::pool::{Pool, Ready};
 use super::run::SandboxHost;
 use super::sessions::Sessions;
@@ -70,6 +70,7 @@ impl Parts {
             installed: installed.clone(),
             build_caches,
             leases: leases.clone(),
+            recent: RecentSpecs::default(),
         });
 
         let programs = Arc::<Programs>::default();

@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use tempfile::TempDir;
 
 use super::registry::TOOLCHAINS;
+use super::runner::GuestFile;
 use super::toolchain::StartupCache;
 use crate::store::{Store, entries, lock_folder, make_private, remove_tree, set_aside};
 
@@ -31,15 +32,15 @@ fn unpacked_at() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000)
 }
 
-fn files() -> impl Iterator<Item = &'static (&'static str, &'static str)> {
+fn files() -> impl Iterator<Item = &'static GuestFile> {
     TOOLCHAINS.into_iter().flat_map(|toolchain| toolchain.guest_files())
 }
 
 /// The folder of this build's guest files, and whether it had to be written. A damaged one is set aside. Blocks.
 pub fn unpack(store: &Store, comparison: Comparison) -> io::Result<(PathBuf, bool)> {
     let mut hasher = blake3::Hasher::new();
-    for (name, text) in files() {
-        hasher.update(name.as_bytes()).update(text.as_bytes());
+    for file in files() {
+        hasher.update(&file.hash.to_le_bytes());
     }
     let folder = store.cache().join(format!("kit-{}", &hasher.finalize().to_hex()[..16]));
     if folder.exists() && find_damage(&folder, comparison).is_none() {
@@ -87,7 +88,7 @@ fn startup_caches(folder: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// An error that says nothing of the file, such as a lack of descriptors, is no damage.
 fn find_damage(folder: &Path, comparison: Comparison) -> Option<String> {
-    for (name, text) in files() {
+    for GuestFile { name, text, .. } in files() {
         let path = folder.join(name);
         let is_untouched = |file: fs::Metadata| {
             file.len() == text.len() as u64 && file.modified().ok() == Some(unpacked_at())
@@ -124,7 +125,7 @@ fn write_draft(cache: &Path) -> io::Result<TempDir> {
         let mut parts = path.ancestors().take_while(|part| part.starts_with(draft.path()));
         parts.try_for_each(|part| fs::set_permissions(part, Permissions::from_mode(0o755)))
     };
-    for (name, text) in files() {
+    for GuestFile { name, text, .. } in files() {
         let path = draft.path().join(name);
         fs::create_dir_all(path.parent().unwrap_or(draft.path()))?;
         let mut file = File::create(&path)?;

@@ -4,13 +4,30 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use serde::Serialize;
+use xxhash_rust::const_xxh64::xxh64;
 
 use crate::error::{Error, Result};
 use crate::policy::{EnvName, EnvValue};
 
-/// The named files of the `guest` folder beside the caller, each with its text.
+/// One of a runner's files.
+pub struct GuestFile {
+    pub name: &'static str,
+    pub text: &'static str,
+    /// Of both, so that a start need not read the text.
+    pub hash: u64,
+}
+
+impl GuestFile {
+    pub const fn new(name: &'static str, text: &'static str) -> Self {
+        Self { name, text, hash: xxh64(text.as_bytes(), xxh64(name.as_bytes(), 0)) }
+    }
+}
+
+/// The named files of the `guest` folder beside the caller.
 macro_rules! guest_files {
-    ($($name:literal)*) => { &[$(($name, include_str!(concat!("guest/", $name)))),*] };
+    ($($name:literal)*) => {
+        const { &[$(GuestFile::new($name, include_str!(concat!("guest/", $name)))),*] }
+    };
 }
 pub(super) use guest_files;
 

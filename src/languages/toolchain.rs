@@ -9,7 +9,7 @@ use super::definitions::InstalledLanguage;
 use super::layout::{Tree, Variables};
 use super::package_manager::{Manager, Requirement, identified_by_name};
 use super::probe::Unusable;
-use super::runner::{Mode, RunnerOptions};
+use super::runner::{GuestFile, Mode, RunnerOptions};
 use super::runtime::Runtime;
 use crate::config::RuntimePaths;
 use crate::error::Result;
@@ -37,7 +37,7 @@ pub trait Toolchain: Sync {
     }
 
     /// Files for `/sandbox/lib`, each with its path there.
-    fn guest_files(&self) -> &'static [(&'static str, &'static str)] {
+    fn guest_files(&self) -> &'static [GuestFile] {
         &[]
     }
 

@@ -58,7 +58,7 @@ impl Launcher {
     /// Call it while the process has one thread and no child, and has read no secret.
     pub fn fork_ahead() {
         let cgroups = Cgroups::claim();
-        match LauncherChild::fork() {
+        match LauncherChild::fork(cgroups.is_none()) {
             Ok((child, socket)) => *FORKED_AHEAD.lock() = Some((cgroups, child, socket)),
             Err(error) => tracing::debug!(%error, "cannot fork the launcher, so it is started afresh"),
         }
@@ -167,10 +167,10 @@ impl Launcher {
             drop((theirs, user, mounts));
             register(ours)?.async_io(Interest::READABLE, |socket| wire::receive(socket)).await
         };
-        match ask.await.cannot(|| "add a view to the sandbox")? {
+        match ask.await.cannot(|| "add a shared path to the sandbox")? {
             Some((SandboxReport::ViewsAdded, _)) => Ok(()),
             Some((SandboxReport::Failed(failure), _)) => Err(failure.into()),
-            _ => Err(Error::new("the launcher did not add the view")),
+            _ => Err(Error::new("the launcher did not add the shared path")),
         }
     }
 
@@ -242,7 +242,7 @@ impl LauncherProcess {
 
 impl LauncherChild {
     /// The child has what a launcher that was started afresh has. Also returns our end of its socket.
-    fn fork() -> io::Result<(Self, OwnedFd)> {
+    fn fork(spare_init: bool) -> io::Result<(Self, OwnedFd)> {
         let strings = StartStrings::to_replace_with(launcher::NAME).ok_or(io::ErrorKind::Unsupported)?;
         let (ours, theirs) = wire::pair()?;
         let nothing = File::options().write(true).open("/dev/null")?;
@@ -252,7 +252,7 @@ impl LauncherChild {
             if dup2_stdin(&theirs).and(dup2_stdout(&nothing)).and(chdir("/")).is_ok() {
                 // The first plan would otherwise wait for this.
                 LazyLock::force(&INIT_FILTER);
-                launcher::main()
+                launcher::run(spare_init)
             }
         })?;
         Ok((Self(pid), ours))

@@ -8,14 +8,14 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use hashlink::LruCache;
-use nix::fcntl::OFlag;
 use nix::sched::CloneFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{Pid, getegid, geteuid, pipe2, setgroups, setsid, write};
+use nix::unistd::{getegid, geteuid, setgroups, setsid};
 use serde::{Deserialize, Serialize};
 
+use super::child::{Child, spawn};
 use super::confinement::Confinement;
 use super::failure::{During, SetupFailure, Step};
 use super::init::layout::TreeLayout;
@@ -25,7 +25,8 @@ use super::late_views;
 use super::plan::{Metering, NestedPlan, Plan, TemplatePlan};
 use super::prepared::PreparedRoots;
 use super::protocol::SandboxReport;
-use super::views::{OpenViews, Views, map_ids};
+use super::spare_init::SpareInit;
+use super::views::{OpenViews, Views};
 use super::wire;
 use crate::sys::{entry, fd, process};
 
@@ -34,8 +35,18 @@ pub const NAME: &CStr = c"sandboxd-init";
 
 entry::divert_main!(NAME, main);
 
-pub(super) fn main() -> ! {
-    match shed_inheritance().and_then(|()| LaunchLoop::new(None, None).serve()) {
+fn main() -> ! {
+    run(false)
+}
+
+/// With `spare_init`, the first sandbox is begun at once. That one cannot be born in a cgroup.
+pub(super) fn run(spare_init: bool) -> ! {
+    let serve = || {
+        shed_inheritance()?;
+        let spare = spare_init.then(SpareInit::start).flatten();
+        LaunchLoop { spare, ..LaunchLoop::new(None, None) }.serve()
+    };
+    match serve() {
         Ok(()) => process::exit(0),
         Err(error) => {
             eprintln!("the sandbox launcher failed: {error}");
@@ -78,7 +89,7 @@ pub enum LaunchRequest<'a> {
     AddViews(Cow<'a, Plan>),
 }
 
-const TIMER_AND_PIPES: usize = 6;
+const TIMER_AND_PIPES: usize = 1 + init::STREAMS;
 
 const MAX_CONFINEMENTS: usize = 8;
 
@@ -90,11 +101,18 @@ struct LaunchLoop {
     roots: Option<PreparedRoots>,
     /// In a template's launcher, the way to the template.
     template: Option<TemplateLink>,
+    spare: Option<SpareInit>,
 }
 
 impl LaunchLoop {
     fn new(roots: Option<PreparedRoots>, template: Option<TemplateLink>) -> Self {
-        Self { views: Views::default(), confinements: LruCache::new(MAX_CONFINEMENTS), roots, template }
+        Self {
+            views: Views::default(),
+            confinements: LruCache::new(MAX_CONFINEMENTS),
+            roots,
+            template,
+            spare: None,
+        }
     }
 
     fn serve(mut self) -> io::Result<()> {
@@ -119,6 +137,13 @@ impl LaunchLoop {
         let mut fds = fds.into_iter();
         let mut pipes: Vec<OwnedFd> = fds.by_ref().take(TIMER_AND_PIPES).collect();
         let cgroup = (plan.metering == Metering::Cgroup).then(|| fds.next()).flatten();
+        let (uid, gid) = payload_ids(plan);
+        let release =
+            |child: Child| child.release(control, &[(plan.user_id(), uid)], &[(plan.user_id(), gid)]);
+        if let Some(spare) = self.spare.take().filter(|_| cgroup.is_none() && SpareInit::suits(plan)) {
+            let views = plan.host_id.map(|_| self.views.open_all(plan)).transpose()?;
+            return release(spare.take_over(plan, control, &pipes, views)?);
+        }
         // Compiling a filter takes longer than building much of the sandbox, so the result is kept.
         let terms = wire::packet(&plan.terms()).during(Step::Seccomp)?;
         if self.confinements.get(&terms).is_none() {
@@ -133,7 +158,16 @@ impl LaunchLoop {
                 let template = template.take();
                 init::main(
                     plan,
-                    Inheritance { control, mapped, timer, pipes, mounts, confinement, template },
+                    Inheritance {
+                        control,
+                        mapped,
+                        timer,
+                        pipes,
+                        namespaces: None,
+                        mounts,
+                        confinement,
+                        template,
+                    },
                 );
             })
         };
@@ -149,8 +183,7 @@ impl LaunchLoop {
                 roots.within(&layout.base, plan.host_id, || start_init(Mounts::Prepared(&layout, views)))?
             }
         };
-        let (uid, gid) = payload_ids(plan);
-        child.release(control, &[(plan.user_id(), uid)], &[(plan.user_id(), gid)])
+        release(child)
     }
 
     fn forward(
@@ -240,45 +273,4 @@ fn start_template(template: &TemplatePlan, views: OpenViews) -> Result<TemplateL
     })
     .during(Step::Template)?;
     Ok(TemplateLink { socket: ours, has_imports: !template.imports.is_empty() })
-}
-
-/// A child in new user and pid namespaces, which waits for its ids to be mapped.
-struct Child {
-    pid: Pid,
-    pidfd: OwnedFd,
-    tell_mapped: OwnedFd,
-}
-
-/// The child makes the other namespaces itself: the network's is slow, and would hold up the next launch.
-fn spawn(cgroup: Option<OwnedFd>, main: impl FnOnce(OwnedFd)) -> Result<Child, SetupFailure> {
-    let (mapped, tell_mapped) = pipe2(OFlag::O_CLOEXEC).during(Step::Fork)?;
-    let (pid, pidfd) = process::fork(
-        CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID,
-        cgroup.as_ref().map(AsFd::as_fd),
-        || {
-            // Standard output is /dev/null. The engine's log must not stay open in a sandbox.
-            nix::unistd::dup2_stderr(io::stdout()).expect("dup2");
-            cgroup.iter().chain([&tell_mapped]).for_each(|fd| fd::close_in_child(fd.as_fd()));
-            main(mapped);
-        },
-    )
-    .during(Step::UserNamespace)?;
-    Ok(Child { pid, pidfd, tell_mapped })
-}
-
-impl Child {
-    fn release(
-        self,
-        control: &OwnedFd,
-        uids: &[(u32, u32)],
-        gids: &[(u32, u32)],
-    ) -> Result<(), SetupFailure> {
-        map_ids(self.pid, uids, gids).during(Step::MapIds)?;
-        wire::send(control, &SandboxReport::Launched, &[self.pidfd.as_fd()]).during(Step::Fork)?;
-        match write(&self.tell_mapped, &[1]) {
-            // The child has already failed, and reports the cause itself.
-            Ok(_) | Err(nix::errno::Errno::EPIPE) => Ok(()),
-            Err(errno) => Err(errno).during(Step::Fork),
-        }
-    }
 }

@@ -14,6 +14,7 @@
 
 mod async_wire;
 mod cgroup;
+mod child;
 mod client;
 mod confinement;
 mod draft_client;
@@ -32,6 +33,7 @@ mod prepared;
 mod protocol;
 pub mod seccomp;
 mod sleep;
+mod spare_init;
 mod spawner;
 mod streams;
 mod views;

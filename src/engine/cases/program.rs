@@ -292,7 +292,7 @@ impl Recipe {
 
     async fn watch_disk(&self, parts: &Parts, grant: &Grant) -> Result<DiskWatch, Failure> {
         let Some(workspace) = self.disk.workspace().cloned() else { return Ok(DiskWatch::none()) };
-        parts.planner.leases.watch_disk(grant, Some(workspace), &mut Spec::clone(&self.spec)).await
+        parts.planner.leases.watch_disk(grant, Some(workspace), &mut self.spec.clone()).await
     }
 }
 
@@ -317,7 +317,8 @@ pub fn sees_files(grant: &Grant) -> bool {
 
 /// The grant's sandbox with its packages, but with nothing writable that outlasts a run, unless a workspace was lent.
 async fn plan(parts: &Parts, request: &Request, grant: &Grant) -> Result<(Spec, DiskWatch), Failure> {
-    let (mut spec, disk) = parts.planner.plan(grant, Some(request.runner())).await?;
+    let (spec, disk) = parts.planner.plan(grant, Some(request.runner())).await?;
+    let mut spec = Arc::unwrap_or_clone(spec);
     // Packages come before the code runs, so that no run's time goes to them.
     spec.plan.install_port = None;
     for (place, entry) in &mut spec.plan.tree {

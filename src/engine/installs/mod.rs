@@ -17,6 +17,7 @@ mod provision;
 mod records;
 mod requests;
 mod rules;
+mod run_packages;
 mod session_packages;
 mod trial;
 
@@ -24,5 +25,6 @@ pub use installer::Installer;
 pub use offer::offer_installs;
 pub use provision::{Installs, Provided};
 pub use requests::{Delivery, InstallRequests};
+pub use run_packages::RunPackages;
 pub use session_packages::SessionPackages;
 pub use trial::try_install;

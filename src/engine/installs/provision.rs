@@ -7,18 +7,17 @@ use super::additions::{Added, Additions, Reason};
 use super::damage::Repairs;
 use super::environments::{Environments, Retry};
 use super::installer::{InstallTarget, Installer};
-use super::offer::reserve_places;
 use super::records::Records;
 use super::rules;
+use super::run_packages::RunPackages;
 use super::session_packages::SessionPackages;
 use crate::blocking::blocking;
 use crate::engine::admission::Grant;
 use crate::engine::denials::missing_module;
 use crate::engine::pool::Pool;
-use crate::engine::spec::Spec;
 use crate::engine::workspaces::Leases;
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::languages::{self, Manager, Requirement, Runtimes, Toolchain, toolchain_of};
+use crate::languages::{Manager, Requirement, Runtimes, Toolchain, toolchain_of};
 use crate::packages::{Cache, Environment, Guesses, Needs, preloads};
 use crate::policy::WorkspaceMode;
 use crate::protocol::{Denial, DenialKind, Failure, Outcome, Verdict, denials};
@@ -44,13 +43,6 @@ pub struct Provided {
     unfamiliar: Vec<(String, Error)>,
     /// Where the policy installs nothing.
     refused: Vec<Denial>,
-}
-
-/// What a run gets, and why it does not get the rest.
-#[derive(Default)]
-struct RunPackages {
-    environments: Vec<(Manager, Arc<Environment>)>,
-    failures: Vec<Error>,
 }
 
 impl Provided {
@@ -139,41 +131,21 @@ impl Installs {
         self.additions.environments.cache()
     }
 
-    /// Gives a run its packages. It goes ahead without those that cannot be had, as it may need none of them.
+    /// Finds a run's packages. It goes ahead without those that cannot be had, as it may need none of them.
     ///
     /// `used` is the only manager whose packages the run's code can import, if that is known.
-    pub async fn show(
+    pub async fn gather(
         &self,
-        spec: &mut Spec,
         grant: &Grant,
         runtimes: &Runtimes,
         used: Option<Manager>,
         session: Option<&SessionPackages>,
-    ) -> Result<()> {
+    ) -> Result<RunPackages> {
         let found = self.find(grant, runtimes, used, Retry::Later).await?;
-        spec.environments.clone_from(&found.environments);
         if let Some(session) = session {
-            session.show(spec, runtimes, used).await?;
-        } else {
-            for (manager, environment) in &found.environments {
-                spec.show_packages(
-                    *manager,
-                    &environment.folder,
-                    false,
-                    runtimes.get(toolchain_of(*manager))?,
-                );
-            }
-            if grant.policy.packages.install {
-                reserve_places(spec, &grant.policy, runtimes);
-            }
+            session.link_all(&found.environments, used).await?;
         }
-        for manager in languages::managers() {
-            manager.add_mirror_variables(&grant.config().packages, &mut spec.command.env);
-        }
-        let describe =
-            |error: &Error| format!("this call ran without some of its packages: {:.1000}", error.message);
-        spec.lacking = found.failures.first().map(describe);
-        Ok(())
+        Ok(found)
     }
 
     /// The one that a run would get now.

@@ -10,7 +10,7 @@ use crate::blocking::blocking;
 use crate::engine::admission::Grant;
 use crate::engine::spec::Spec;
 use crate::error::{Context, Result};
-use crate::languages::{Manager, Runtimes, Toolchain, toolchain_of};
+use crate::languages::{BuildCache, Manager, Runtimes, Toolchain, toolchain_of};
 use crate::packages::{Cache, Environment, Locks, Staging};
 use crate::policy::WorkspaceMode;
 use crate::sandbox::{Access, Owner};
@@ -76,23 +76,30 @@ impl SessionPackages {
         }
     }
 
-    /// Links in the spec's environments, and shows the session's folders in their place.
-    pub(super) async fn show(
+    /// The host folder that has all of its own.
+    pub fn top(&self) -> &Path {
+        &self.staging.folder
+    }
+
+    pub(super) async fn link_all(
         &self,
-        spec: &mut Spec,
-        runtimes: &Runtimes,
+        environments: &[(Manager, Arc<Environment>)],
         used: Option<Manager>,
     ) -> Result<()> {
+        for (manager, environment) in environments.iter().filter(|(it, _)| self.managers.contains(it)) {
+            // That of a manager which this call does not use may lack the preloads.
+            self.link(*manager, environment.clone(), used.is_none_or(|used| used == *manager)).await?;
+        }
+        Ok(())
+    }
+
+    /// Shows the session's folders in place of the environments.
+    pub(super) fn show(&self, spec: &mut Spec, runtimes: &Runtimes) {
         for &manager in &self.managers {
-            if let Some(environment) = spec.environment(manager).cloned() {
-                // That of a manager which this call does not use may lack the preloads.
-                self.link(manager, environment, used.is_none_or(|used| used == manager)).await?;
-            }
             if let Ok(runtime) = runtimes.get(toolchain_of(manager)) {
                 spec.show_packages(manager, &self.folder(manager.name()), true, runtime);
             }
         }
-        Ok(())
     }
 
     /// Gives the session this environment. One that it has already stays, unless this `replaces` it.
@@ -118,20 +125,22 @@ impl SessionPackages {
         blocking(link).await.cannot(|| "link the session's packages")
     }
 
-    /// Shows a folder in place of a build cache that was missing, and fills it once the cache is `built`.
-    pub async fn show_build_cache(
-        &self,
-        spec: &mut Spec,
-        toolchain: &'static dyn Toolchain,
-        built: Option<&Path>,
-    ) -> Result<()> {
-        let Some(cache) = toolchain.build_cache().filter(|_| self.late_caches.contains(toolchain.name()))
-        else {
-            return Ok(());
-        };
+    fn late_cache(&self, toolchain: &dyn Toolchain) -> Option<&'static dyn BuildCache> {
+        toolchain.build_cache().filter(|_| self.late_caches.contains(toolchain.name()))
+    }
+
+    /// Shows a folder in place of a build cache that was missing.
+    pub fn show_build_cache(&self, spec: &mut Spec, toolchain: &dyn Toolchain) {
+        if let Some(cache) = self.late_cache(toolchain) {
+            spec.bind(cache.place(), self.folder(&cache_folder(toolchain)), Access::Read, Owner::System);
+        }
+    }
+
+    /// Fills that folder, now that the cache is `built`.
+    pub async fn link_build_cache(&self, toolchain: &'static dyn Toolchain, built: &Path) -> Result<()> {
+        let Some(cache) = self.late_cache(toolchain) else { return Ok(()) };
         let name = cache_folder(toolchain);
-        spec.bind(cache.place(), self.folder(&name), Access::Read, Owner::System);
-        let Some(built) = built.map(PathBuf::from) else { return Ok(()) };
+        let built = built.to_owned();
         let mut linked = self.linked.clone().lock_owned().await;
         if !linked.caches.contains(toolchain.name()) {
             let staging = self.staging.clone();
@@ -142,6 +151,6 @@ impl SessionPackages {
     }
 
     fn folder(&self, name: &str) -> PathBuf {
-        self.staging.folder.join(name)
+        self.top().join(name)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::sleepers::Sleepers;
 use crate::config::HostSize;
-use crate::egress::Egress;
+use crate::egress::{Egress, Relay};
 use crate::engine::spec::{HostFacts, Spec};
 use crate::engine::tasks::Tasks;
 use crate::error::Result;
@@ -35,11 +35,16 @@ impl SandboxHost {
         self.launcher.cgroups().is_some_and(Cgroups::has_cpu)
     }
 
+    /// These rules, and a relay that has them.
+    pub async fn relay(&self, network: &Network) -> Result<(Arc<Network>, Relay)> {
+        let network = Arc::new(network.clone());
+        Ok((network.clone(), self.egress.relay(network).await?))
+    }
+
     /// Gives the spec a relay with these rules, unless it has one.
     pub async fn add_network(&self, spec: &mut Spec, network: &Network) -> Result<()> {
         if spec.network.is_none() {
-            let network = Arc::new(network.clone());
-            let relay = self.egress.relay(network.clone()).await?;
+            let (network, relay) = self.relay(network).await?;
             spec.add_network(network, &relay);
         }
         Ok(())

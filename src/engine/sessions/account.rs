@@ -1,6 +1,7 @@
 //! Plans a session's sandbox. A held session has the account `user`, in whose home its code starts.
 
 use std::ffi::OsStr;
+use std::sync::Arc;
 
 use crate::blocking::blocking;
 use crate::engine::admission::Grant;
@@ -23,18 +24,20 @@ pub async fn plan(
     grant: &Grant,
     runner: Option<Runner>,
     packages: &SessionPackages,
-) -> Result<(Spec, DiskWatch), Failure> {
-    let (mut spec, disk) = planner.plan_in(grant, runner, Some(packages)).await?;
-    if grant.workspace == HELD_WORKSPACE {
-        add_account(&mut spec);
-        let runtimes = planner.installed.for_policy(&grant.policy, None).await?;
-        // Some of them name the folder that code starts in.
-        runtimes.available().for_each(|(toolchain, _)| spec.add_runner_files(toolchain));
-        if runtimes.image.is_some() {
-            spec = blocking(move || runtimes.make_room_in_image(&mut spec.plan.tree).map(|()| spec)).await?;
-        }
+) -> Result<(Arc<Spec>, DiskWatch), Failure> {
+    let (spec, disk) = planner.plan_in(grant, runner, Some(packages)).await?;
+    if grant.workspace != HELD_WORKSPACE {
+        return Ok((spec, disk));
     }
-    Ok((spec, disk))
+    let mut spec = Arc::unwrap_or_clone(spec);
+    add_account(&mut spec);
+    let runtimes = planner.installed.for_policy(&grant.policy, None).await?;
+    // Some of them name the folder that code starts in.
+    runtimes.available().for_each(|(toolchain, _)| spec.add_runner_files(toolchain));
+    if runtimes.image.is_some() {
+        spec = blocking(move || runtimes.make_room_in_image(&mut spec.plan.tree).map(|()| spec)).await?;
+    }
+    Ok((spec.into(), disk))
 }
 
 fn add_account(spec: &mut Spec) {

@@ -1,5 +1,7 @@
 //! A call that runs code in a session: in an interpreter that lasts, or as a command of its own.
 
+use std::sync::Arc;
+
 use futures_util::future::OptionFuture;
 use tokio::sync::OwnedMutexGuard;
 
@@ -21,7 +23,7 @@ use crate::protocol::{Capture, Failure};
 pub struct SessionCall {
     pub visit: Visit,
     /// For the first attempt.
-    planned: Option<(Spec, DiskWatch)>,
+    planned: Option<(Arc<Spec>, DiskWatch)>,
     /// What had been printed when a runner answered that it needs packages.
     earlier: [Capture; 2],
     _turn: OwnedMutexGuard<()>,
@@ -32,7 +34,7 @@ struct Attempt<'a, 'c> {
     call: &'a mut Call<'c>,
     request: &'a Request,
     grant: &'a Grant,
-    spec: Spec,
+    spec: Arc<Spec>,
     disk: DiskWatch,
     may_ask: bool,
 }

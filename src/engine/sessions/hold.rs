@@ -24,7 +24,7 @@ impl Sessions {
         grant: &Grant,
         name: &str,
         for_calls: Arc<Policy>,
-    ) -> Result<(SessionHold, Spec), Failure> {
+    ) -> Result<(SessionHold, Arc<Spec>), Failure> {
         let key = SessionKey::new(grant, name)?;
         let started = self.start(&key, grant, None).await?;
         let Entered { visit, spec, .. } = started.ok_or_else(|| Failure::refused("that name is taken"))?;

@@ -39,6 +39,8 @@ pub struct Session {
     /// Held for a call, so that a close can wait for it.
     pub turn: Arc<tokio::sync::Mutex<()>>,
     pub runners: Mutex<Runners>,
+    /// Held, so that the planner still has it for the next call.
+    pub last_spec: Mutex<Option<Arc<Spec>>>,
     /// Why the last session of this name ended, until a result has said so.
     pub earlier_end: Mutex<Option<String>>,
     pub closing: CancellationToken,
@@ -115,6 +117,7 @@ impl Session {
             started: SystemTime::now(),
             turn: Arc::default(),
             runners: Mutex::default(),
+            last_spec: Mutex::default(),
             earlier_end: Mutex::default(),
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),

@@ -44,8 +44,11 @@ pub struct Spares {
 struct Spare {
     /// Dropping it tells the task that a call wants the session.
     unclaimed: oneshot::Sender<()>,
-    task: AbortOnDropHandle<Option<Option<(Session, Spec)>>>,
+    task: AbortOnDropHandle<Option<Option<Prepared>>>,
 }
+
+/// With the spec that it was started for.
+type Prepared = (Session, Arc<Spec>);
 
 impl Spares {
     pub fn new(planner: Arc<Planner>, pool: Arc<Pool>) -> Self {
@@ -63,7 +66,7 @@ impl Spares {
         key: &SessionKey,
         grant: &Grant,
         runner: Option<Runner>,
-    ) -> Result<(Session, Spec, DiskWatch), Failure> {
+    ) -> Result<(Session, Arc<Spec>, DiskWatch), Failure> {
         let kind =
             (SessionKey { name: String::new(), ..key.clone() }, runner.map(|runner| runner.toolchain.name()));
         let obtained = match self.claim(&kind, grant, runner).await? {
@@ -83,7 +86,7 @@ impl Spares {
         kind: &SpareKey,
         grant: &Grant,
         runner: Option<Runner>,
-    ) -> Result<Option<(Session, Spec, DiskWatch)>, Failure> {
+    ) -> Result<Option<(Session, Arc<Spec>, DiskWatch)>, Failure> {
         let Some(Spare { unclaimed, task }) = self.waiting.lock().remove(kind) else { return Ok(None) };
         drop(unclaimed);
         let Ok(Some(Some((session, planned)))) = task.await else { return Ok(None) };
@@ -123,7 +126,7 @@ async fn start(
     key: SessionKey,
     grant: &Grant,
     runner: Option<Runner>,
-) -> Result<(Session, Spec, DiskWatch), Failure> {
+) -> Result<(Session, Arc<Spec>, DiskWatch), Failure> {
     let packages = planner.session_packages(grant, runner).await?;
     let (spec, disk) = plan(planner, grant, runner, &packages).await?;
     Ok((Session::start(planner, key, grant, packages, &spec).await?, spec, disk))
@@ -134,7 +137,7 @@ async fn start_with_runner(
     key: SessionKey,
     grant: &Grant,
     runner: Option<Runner>,
-) -> Result<(Session, Spec), Failure> {
+) -> Result<Prepared, Failure> {
     let (session, spec, _) = start(planner, key, grant, runner).await?;
     match runner {
         Some(Runner { toolchain, mode: Mode::Handler }) => {

@@ -26,7 +26,7 @@ pub struct Visit {
 pub struct Entered {
     pub visit: Visit,
     /// Its command is the one to start.
-    pub spec: Spec,
+    pub spec: Arc<Spec>,
     /// Only for the list of files that the call writes.
     pub disk: DiskWatch,
 }
@@ -147,9 +147,11 @@ impl Visit {
         &self,
         grant: &mut Grant,
         runner: Option<Runner>,
-    ) -> Result<(Spec, DiskWatch), Failure> {
+    ) -> Result<(Arc<Spec>, DiskWatch), Failure> {
         self.session.packages.share_transient(grant);
-        plan(&self.sessions.planner, grant, runner, &self.session.packages).await
+        let (spec, disk) = plan(&self.sessions.planner, grant, runner, &self.session.packages).await?;
+        *self.session.last_spec.lock() = Some(spec.clone());
+        Ok((spec, disk))
     }
 
     /// Says that the session started afresh, if no result has yet.

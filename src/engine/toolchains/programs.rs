@@ -53,11 +53,11 @@ impl Programs {
     }
 
     /// Puts the program for `code` in the spec's tree, if it is known. Returns its key, if the runner builds programs.
-    pub fn supply(&self, spec: &mut Spec, code: &str) -> Option<blake3::Hash> {
+    pub fn supply(&self, spec: &mut Arc<Spec>, code: &str) -> Option<blake3::Hash> {
         let path = spec.runner?.program_path()?;
         let key = Self::key(spec, code);
         if let Some(program) = self.binaries.get(&key) {
-            spec.plan.tree.insert(path.into(), Entry::Program(program));
+            Arc::make_mut(spec).plan.tree.insert(path.into(), Entry::Program(program));
         }
         Some(key)
     }

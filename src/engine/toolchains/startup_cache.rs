@@ -39,15 +39,14 @@ impl StartupCaches {
         toolchain: &'static dyn Toolchain,
         runtimes: &Arc<Runtimes>,
         config: &Config,
-    ) -> Arc<Tree> {
-        let (Some(cache), Ok(runtime)) = (toolchain.startup_cache(), runtimes.get(toolchain)) else {
-            return Arc::default();
-        };
+    ) -> Option<Arc<Tree>> {
+        let cache = toolchain.startup_cache()?;
+        let runtime = runtimes.get(toolchain).ok()?;
         let runtimes = runtimes.origin(toolchain);
         let folder = runtimes.guest_files.with_extension(runtime.fingerprint());
         let mut known = self.known.lock().await;
         if let Some(tree) = known.get(&folder) {
-            return tree.clone();
+            return Some(tree.clone());
         }
         if !folder.exists()
             && config.max_parked() > 0
@@ -70,7 +69,7 @@ impl StartupCaches {
                 Entry::bind(&folder, Access::Read, Owner::System),
             );
         }
-        known.entry(folder).insert_entry(Arc::new(tree)).get().clone()
+        Some(known.entry(folder).insert_entry(Arc::new(tree)).get().clone())
     }
 
     /// For when the guest files have been written again.

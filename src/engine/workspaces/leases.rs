@@ -147,7 +147,7 @@ impl Leases {
         &self,
         grant: &Grant,
         workspace: Option<Lease>,
-        spec: &mut Spec,
+        spec: &mut Arc<Spec>,
     ) -> Result<DiskWatch, Failure> {
         let limit = disk::limit_of(&grant.policy);
         let is_over = match &workspace {
@@ -167,7 +167,7 @@ impl Leases {
         }
         if is_over || watch.is_workspace_low().await {
             watch.excuse_workspace();
-            spec.forbid_workspace_growth();
+            Arc::make_mut(spec).forbid_workspace_growth();
         }
         Ok(watch)
     }

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::layout::{CODE_DIR, Tree, Variables, command_path, guest_path};
 use super::package_manager::Manager;
-use super::runner::{JsonRequest, Mode, RunnerOptions, guest_files};
+use super::runner::{GuestFile, JsonRequest, Mode, RunnerOptions, guest_files};
 use super::toolchain::{Code, Dialect, Discovery, RunnerSetup, StartupCache, Toolchain};
 use crate::error::Result;
 use crate::sandbox::{Entry, ResourceLimits};
@@ -64,7 +64,7 @@ impl Toolchain for Deno {
         Some(&Npm)
     }
 
-    fn guest_files(&self) -> &'static [(&'static str, &'static str)] {
+    fn guest_files(&self) -> &'static [GuestFile] {
         guest_files!(
             "call.ts" "cell.ts" "channel.ts" "clocks.ts" "deadline.ts" "ending.ts" "host.ts" "imports.ts" "packages.ts"
             "rewrite.ts" "runner.ts" "scan.ts" "script.ts" "session.ts" "session_imports.ts" "statements.ts"

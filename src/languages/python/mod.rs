@@ -12,7 +12,7 @@ pub use pip::Pip;
 
 use super::layout::{Variables, guest_path, set_all};
 use super::package_manager::{Manager, Requirement};
-use super::runner::{JsonRequest, RunnerOptions, guest_files};
+use super::runner::{GuestFile, JsonRequest, RunnerOptions, guest_files};
 use super::toolchain::{
     Code, Dialect, Discovery, Forking, RunnerSetup, StartupCache, Toolchain, starts_shell_job,
 };
@@ -50,7 +50,7 @@ impl Toolchain for Python {
         Some(&Pip)
     }
 
-    fn guest_files(&self) -> &'static [(&'static str, &'static str)] {
+    fn guest_files(&self) -> &'static [GuestFile] {
         guest_files!(
             "_sandboxd/cells.py" "_sandboxd/charts.py" "_sandboxd/displays.py" "_sandboxd/fonts.py"
             "_sandboxd/kinds.py" "_sandboxd/magics.py" "_sandboxd/notebook.py" "_sandboxd/rich.py"
@@ -58,7 +58,7 @@ impl Toolchain for Python {
             "_sandboxd/frames.py" "_sandboxd/guard.py" "_sandboxd/hooks.py" "_sandboxd/imports.py"
             "_sandboxd/libraries.py" "_sandboxd/libraries.txt" "_sandboxd/pictures.py" "_sandboxd/script.py"
             "_sandboxd/session.py" "_sandboxd/template.py" "_sandboxd/values.py" "runner.py" "save_figures.py"
-            "scan.py" "_sandboxd/long_script.py"
+            "scan.py" "_sandboxd/long_script.py" "_sandboxd/runner.py"
             "_sandboxd/installer.py" "_sandboxd/late_imports.py" "_sandboxd/pip.py" "_sandboxd/requirements.py"
             "pip_command.py" "site/sitecustomize.py"
         )

@@ -37,7 +37,8 @@ use nix::sys::signal::Signal;
 use nix::unistd::{Gid, Uid, read, setresgid, setresuid};
 
 use self::layout::TreeLayout;
-use self::namespaces::enter_namespaces;
+pub use self::namespaces::enter_all_but_mounts;
+pub use self::payload::STREAMS;
 use self::template::TemplateLink;
 use super::confinement::{Confinement, follow};
 use super::failure::{During, SetupFailure, Step};
@@ -64,6 +65,8 @@ pub struct Inheritance<'a> {
     pub timer: OwnedFd,
     /// The payload's descriptors 0 to 4.
     pub pipes: Vec<OwnedFd>,
+    /// What came of [`enter_all_but_mounts`], if that was done ahead.
+    pub namespaces: Option<Result<(), SetupFailure>>,
     pub mounts: Mounts<'a>,
     pub confinement: &'a Confinement,
     /// Where to ask for the payload, if we are not to fork it ourselves.
@@ -97,9 +100,10 @@ pub fn main(plan: &Plan, inherited: Inheritance) {
 
 fn run(
     plan: &Plan,
-    Inheritance { control, mapped, timer, mut pipes, mounts, confinement, template }: Inheritance,
+    Inheritance { control, mapped, timer, mut pipes, namespaces, mounts, confinement, template }: Inheritance,
 ) -> Result<(), SetupFailure> {
-    enter_namespaces()?;
+    namespaces.unwrap_or_else(enter_all_but_mounts)?;
+    namespaces::enter_mounts()?;
     become_user(plan, mapped)?;
     let root::Root { writable, meminfo } = match mounts {
         Mounts::Host(Some(views)) => root::build(plan, views, true)?,

@@ -20,9 +20,15 @@ pub fn lend(control: &OwnedFd) -> std::io::Result<()> {
     wire::send(control, &SandboxReport::Namespaces, &[user.as_fd(), mounts.as_fd()])
 }
 
-pub fn enter_namespaces() -> Result<(), SetupFailure> {
+/// Takes a copy of the mounts as they are now.
+pub fn enter_mounts() -> Result<(), SetupFailure> {
+    unshare(CloneFlags::CLONE_NEWNS).during(Step::Namespaces)
+}
+
+/// The namespaces that depend on nothing in a plan.
+pub fn enter_all_but_mounts() -> Result<(), SetupFailure> {
     use CloneFlags as F;
-    unshare(F::CLONE_NEWNS | F::CLONE_NEWNET | F::CLONE_NEWIPC | F::CLONE_NEWUTS | F::CLONE_NEWCGROUP)
+    unshare(F::CLONE_NEWNET | F::CLONE_NEWIPC | F::CLONE_NEWUTS | F::CLONE_NEWCGROUP)
         .and_then(|()| sethostname("sandbox"))
         .during(Step::Namespaces)?;
     // getaddrinfo's AI_ADDRCONFIG finds no IPv4 name, not even localhost, while 127.0.0.1 is the only address.

@@ -25,7 +25,7 @@ use crate::sandbox::wire;
 use crate::sys::{fd, process, tty};
 
 /// Descriptors 0 to 4.
-const STREAMS: usize = 5;
+pub const STREAMS: usize = 5;
 const REQUEST: usize = 3;
 
 /// Confines this process, and `then` goes on with the gate.

@@ -18,7 +18,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::{Pid, chdir, pipe2, setresgid, setresuid};
 use serde_json::json;
 
-use super::namespaces::enter_namespaces;
+use super::namespaces::{enter_all_but_mounts, enter_mounts};
 use super::{payload, processes, root};
 use crate::sandbox::confinement::Confinement;
 use crate::sandbox::failure::{During, SetupFailure, Step};
@@ -58,7 +58,8 @@ pub fn become_template(
     views: OpenViews,
     socket: OwnedFd,
 ) -> Result<Infallible, SetupFailure> {
-    enter_namespaces()?;
+    enter_all_but_mounts()?;
+    enter_mounts()?;
     let set = |set, held| caps::set(None, set, held).map_err(|_| Errno::EPERM);
     let all = caps::read(None, CapSet::Permitted).map_err(|_| Errno::EPERM).during(Step::Capabilities)?;
     if let Some(id) = plan.host_id {
