@@ -43,13 +43,13 @@ pub use cgroup::Cgroups;
 pub use client::Launcher;
 pub use draft_client::DraftLink;
 pub use draft_server::{DraftLayer, DraftPlan, start_draft_server};
-pub use handle::{CommandEvent, Event, NestedLauncher as Template, Sandbox, SessionEvent};
+pub use handle::{CommandEvent, Event, NestedLauncher, Sandbox, SessionEvent};
 pub use host_program::HostProgram;
 pub use late_views::SandboxNamespaces;
 pub use packed::pack_file;
 pub use plan::{
-    Access, Bind, Command, DraftMount, Entry, Metering, Owner, Plan, ResourceLimits, SessionCommand,
-    TemplatePlan, USER_ID,
+    Access, Bind, CacheFile, Command, DraftMount, Entry, Metering, Owner, Plan, ResourceLimits,
+    SessionCommand, TemplatePlan, USER_ID,
 };
 pub use protocol::{
     Activity, CommandId, CommandOrder, Ending, Limit, Order, PathRefusal, ProcessStatus, SyscallRefusal,

@@ -1,12 +1,13 @@
 //! Shares out the sandboxes that have no template among nested launchers, and says when to start another.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::handle::NestedLauncher;
 use super::plan::Plan;
+use crate::config::HostSize;
 
 /// An engine that starts no more sandboxes than this gains nothing from a nested launcher.
 const DIRECT_LAUNCHES: usize = 3;
@@ -16,8 +17,6 @@ const BUSY: usize = 4;
 
 /// There is room for so many sets of common views.
 const MAX_KINDS: usize = 4;
-
-static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 pub enum Choice {
     Use(Arc<NestedLauncher>),
@@ -50,7 +49,7 @@ impl NestedLaunchers {
             }
             roster.launchers.push_back(launcher.clone());
             let is_busy = Arc::strong_count(&launcher) > BUSY + 2;
-            let has_room = || roster.launchers.iter().filter(|it| suits(it)).count() < *CORES;
+            let has_room = || roster.launchers.iter().filter(|it| suits(it)).count() < HostSize::get().cores;
             return if is_busy && !roster.has_failed && has_room() {
                 Choice::StartOne
             } else {
@@ -69,7 +68,7 @@ impl NestedLaunchers {
         let mut roster = self.0.lock();
         roster.has_failed = launcher.is_none();
         roster.launchers.extend(launcher);
-        if roster.launchers.len() > MAX_KINDS * *CORES {
+        if roster.launchers.len() > MAX_KINDS * HostSize::get().cores {
             roster.launchers.pop_front();
         }
     }

@@ -52,9 +52,9 @@ pub struct DraftMount {
 pub enum Entry {
     Bind(Bind),
     /// A generated, read-only file.
-    File(Arc<[u8]>),
+    File(#[serde(with = "whole_bytes")] Arc<[u8]>),
     /// As `File`, but executable.
-    Program(Arc<[u8]>),
+    Program(#[serde(with = "whole_bytes")] Arc<[u8]>),
     Symlink(OsString),
     /// An empty, writable folder that ends with the run.
     Scratch,
@@ -163,7 +163,14 @@ pub struct SessionCommand {
     /// When it stops itself, it has finished.
     pub stops_when_done: bool,
     /// A cache for it to start with. They are written only if none of them is there yet.
-    pub files: Vec<(OsString, Arc<[u8]>)>,
+    pub files: Vec<CacheFile>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CacheFile {
+    pub path: OsString,
+    #[serde(with = "whole_bytes")]
+    pub content: Arc<[u8]>,
 }
 
 /// A launcher in namespaces of its own, which copies each sandbox's mounts from a prepared namespace.
@@ -251,5 +258,20 @@ impl Entry {
 
     pub fn file(content: impl AsRef<[u8]>) -> Self {
         Self::File(content.as_ref().into())
+    }
+}
+
+/// By itself serde takes a file's content one byte at a time.
+mod whole_bytes {
+    use std::sync::Arc;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(content: &[u8], to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(content)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<[u8]>, D::Error> {
+        <&[u8]>::deserialize(from).map(Arc::from)
     }
 }

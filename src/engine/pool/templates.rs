@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::replicas::{Busy, Replicas};
-use crate::sandbox::{Launcher, Template, TemplatePlan};
+use crate::sandbox::{Launcher, NestedLauncher, TemplatePlan};
 
 /// Of different ones. Each may have copies.
 const MAX_TEMPLATES: usize = 8;
@@ -47,11 +47,11 @@ struct Slot {
 /// It is started once, by the first that needs it.
 pub struct LazyTemplate {
     key: Arc<TemplateKey>,
-    started: OnceCell<Option<Arc<Template>>>,
+    started: OnceCell<Option<Arc<NestedLauncher>>>,
 }
 
 impl LazyTemplate {
-    pub async fn get(&self, launcher: &Launcher) -> Option<Arc<Template>> {
+    pub async fn get(&self, launcher: &Launcher) -> Option<Arc<NestedLauncher>> {
         let start = async || {
             let started = launcher.start_template(&self.key.plan).await;
             started.inspect_err(|error| tracing::debug!(%error)).ok().map(Arc::new)

@@ -17,7 +17,7 @@ use super::install_port::{InstallClock, InstallPort, InstallPortFeed};
 use crate::egress::{ACCEPT_PAUSE, NetworkReport, Relay};
 use crate::engine::spec::Spec;
 use crate::error::{Context, Error, Result};
-use crate::sandbox::{Activity, Ending, Event, Order, Sandbox, SessionEvent, Streams, Template};
+use crate::sandbox::{Activity, Ending, Event, NestedLauncher, Order, Sandbox, SessionEvent, Streams};
 use crate::upstream::{self, Broker};
 
 /// Through published ports, at once. More wait in the listener's backlog.
@@ -68,7 +68,7 @@ impl Confined {
     pub async fn launch(
         host: &SandboxHost,
         spec: &Spec,
-        template: Option<Arc<Template>>,
+        template: Option<Arc<NestedLauncher>>,
     ) -> Result<(Self, Streams)> {
         let relay = match &spec.network {
             Some(network) => Some(host.egress.relay(network.clone()).await?),

@@ -25,7 +25,7 @@ use crate::engine::tasks::Tasks;
 use crate::error::{Context, Error, Result};
 use crate::policy::Policy;
 use crate::protocol::{Capture, Failure};
-use crate::sandbox::{Command, Order, Spawner, Template, await_stdin, fill_stdin};
+use crate::sandbox::{Command, NestedLauncher, Order, Spawner, await_stdin, fill_stdin};
 
 /// Of what a runner prints before it is given code.
 const MAX_STARTUP_OUTPUT: u64 = 4096;
@@ -49,7 +49,7 @@ impl Run {
     pub async fn start(
         host: &SandboxHost,
         spec: &Spec,
-        template: Option<Arc<Template>>,
+        template: Option<Arc<NestedLauncher>>,
         metered: bool,
     ) -> Result<Self> {
         let is_forked = template.is_some();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::confined::Milestone;
@@ -25,6 +26,9 @@ use crate::sandbox::{CommandEvent, CommandId, CommandOrder, Ending, Order, Sessi
 
 /// What is printed between calls may take one part in so many of the next call's output.
 const BACKGROUND_SHARE: u64 = 4;
+
+/// Long enough for a call's reply to leave before init is woken.
+const REST_DELAY: Duration = Duration::from_millis(1);
 
 /// Pipes of streamed commands that are read after their callers have left. Each takes two of our descriptors.
 const MAX_ADOPTED: usize = 16;
@@ -51,6 +55,8 @@ pub struct SessionLoop {
 
 enum Wakefulness {
     Awake,
+    /// Init is then told to rest.
+    Unattended(Instant),
     /// Init will say when it has stopped its watchdog.
     Resting,
     /// With what tells that a process has run, if there is a process.
@@ -99,6 +105,11 @@ impl SessionLoop {
         loop {
             let stop = match self.next(&mut watch, mailbox).await? {
                 First::Wanted(Some(message)) => self.obey(message).await?,
+                First::Wanted(None) if matches!(self.state, Wakefulness::Unattended(_)) => {
+                    self.state = Wakefulness::Resting;
+                    self.supervisor.confined.sandbox.order(&Order::Rest).await;
+                    None
+                }
                 First::Wanted(None) => self.wake().map(|()| None)?,
                 First::Milestone(Milestone::Tally(ending)) => self.answer_tally(&watch, ending).await,
                 First::Milestone(Milestone::Session(event)) => self.note(event).await?,
@@ -112,25 +123,30 @@ impl SessionLoop {
                 return Ok(self.supervisor.end(&watch, First::<()>::Stop(stop)).await);
             }
             if self.attendants == 0 && matches!(self.state, Wakefulness::Awake) {
-                self.state = Wakefulness::Resting;
-                self.supervisor.confined.sandbox.order(&Order::Rest).await;
+                self.state = Wakefulness::Unattended(Instant::now() + REST_DELAY);
             }
         }
     }
 
-    /// Reads the output until something else happens. No message means that a sleeping process has run.
+    /// Reads the output until something else happens. No message means that its state is due to change.
     async fn next(
         &mut self,
         watch: &mut Watch<'_>,
         mailbox: &mut mpsc::UnboundedReceiver<SessionMessage>,
     ) -> Result<First<Option<SessionMessage>>> {
         let Self { supervisor, outputs: [stdout, stderr], state, has_listener, .. } = self;
+        let is_due = async {
+            match state {
+                Wakefulness::Unattended(until) => sleep_until(*until).await,
+                Wakefulness::Asleep(Some(has_run)) => drop(has_run.await),
+                _ => std::future::pending().await,
+            }
+        };
         let wanted = async {
-            let Wakefulness::Asleep(Some(has_run)) = state else { return mailbox.recv().await };
             tokio::select! {
                 biased;
                 message = mailbox.recv() => message,
-                _ = has_run => None,
+                () = is_due => None,
             }
         };
         let read = async |output: &mut Output| match *has_listener {
@@ -151,9 +167,13 @@ impl SessionLoop {
             SessionMessage::Arrive => {
                 self.attendants += 1;
                 self.set_background(false);
-                if matches!(self.state, Wakefulness::Asleep(_)) {
-                    self.supervisor.disk.resume();
-                    self.wake()?;
+                match self.state {
+                    Wakefulness::Unattended(_) => self.state = Wakefulness::Awake,
+                    Wakefulness::Asleep(_) => {
+                        self.supervisor.disk.resume();
+                        self.wake()?;
+                    }
+                    Wakefulness::Awake | Wakefulness::Resting => {}
                 }
             }
             SessionMessage::Leave => {

@@ -1,6 +1,6 @@
 //! Everything that makes one sandbox differ from another.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,7 +23,9 @@ use crate::policy::toolchains::UserToolchains;
 use crate::policy::{Policy, SyscallName, Writes, extend_search_path};
 use crate::protocol::denials::Visibility;
 use crate::sandbox::seccomp::SyscallOverrides;
-use crate::sandbox::{Access, Bind, Command, Entry, Metering, Owner, Plan, ResourceLimits, SessionCommand};
+use crate::sandbox::{
+    Access, Bind, CacheFile, Command, Entry, Metering, Owner, Plan, ResourceLimits, SessionCommand,
+};
 use crate::store::Workspace;
 use crate::upstream;
 
@@ -51,7 +53,7 @@ pub struct Spec {
     pub imports: Vec<String>,
     pub command: Command,
     /// In a session, the files for the command to start with, since the tree is made already.
-    startup_files: Vec<(OsString, Arc<[u8]>)>,
+    startup_files: Vec<CacheFile>,
     identities: Identities,
     pub(super) guards: ViewGuards,
     pub network: Option<Arc<Network>>,
@@ -235,7 +237,7 @@ impl Spec {
         for (path, entry) in files {
             match entry {
                 Entry::File(content) if self.plan.is_session => {
-                    self.startup_files.push((path.clone(), content.clone()))
+                    self.startup_files.push(CacheFile { path: path.clone(), content: content.clone() })
                 }
                 _ => drop(self.plan.tree.insert(path.clone(), entry.clone())),
             }

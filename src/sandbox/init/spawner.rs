@@ -97,9 +97,9 @@ impl SpawnLoop<'_> {
                 *pipe = File::options().write(true).open(path).during(Step::Streams)?.into();
             }
         }
-        if files.iter().all(|(path, _)| !Path::new(path).exists()) {
+        if files.iter().all(|file| !Path::new(&file.path).exists()) {
             // Without its cache it only starts more slowly.
-            let _ = files.iter().try_for_each(|(path, content)| write_whole(path.as_ref(), content));
+            let _ = files.iter().try_for_each(|file| write_whole(file.path.as_ref(), &file.content));
         }
         payload::prepare(command, &pipes, |master| self.report(id, CommandReport::Terminal, &[master]))?;
         payload::limit_open_files(Pid::this(), self.plan)?;

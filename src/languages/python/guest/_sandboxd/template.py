@@ -31,7 +31,8 @@ COPY_STEP = 256 << 10
 MAPPING = re.compile(rb"(?ms)^(\w+)-(\w+) rw-p .*?^Anonymous: +(\d+)")
 
 CLONE_VM, CLONE_VFORK = 0x100, 0x4000
-STACK_WORDS = 1 << 15
+# Every fork copies the page tables of these stacks, on which only a few calls of libc run.
+STACK_WORDS = 1 << 13
 
 # These calls keep the interpreter's lock, so that a fork finds it in a known state.
 libc = ctypes.PyDLL(None)
@@ -120,6 +121,9 @@ def serve(prepare: Callable[[list[str]], None]) -> None:
     before_fork, after_fork = ctypes.pythonapi.PyOS_BeforeFork, ctypes.pythonapi.PyOS_AfterFork_Child
     kept.append((socket, orders, steps, make_orphan))
     prepare(orders["imports"])
+    # Free pages would cost each child a mapping too. Only glibc has this.
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
 
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
     space = _socket.CMSG_SPACE(4 * (2 + STREAMS + NAMESPACES))
