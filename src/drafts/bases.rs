@@ -98,10 +98,9 @@ impl Bases {
 
     /// Takes what has been `applied` out of the draft.
     pub fn settle(&mut self, layer: &Layer, applied: &[Touched], since: i64) -> std::io::Result<()> {
+        let files = applied.iter().filter(|it| it.draft.is_some_and(|node| node.has_content()));
+        layer.forget_all(files.map(|file| &*file.path))?;
         for Touched { path, draft, .. } in applied {
-            if draft.is_some_and(|node| node.has_content()) {
-                layer.forget(path)?;
-            }
             let old = self.0.remove(&to_text(path));
             if let Some(folder) = draft.filter(Node::is_folder) {
                 let is_covered = matches!(old, Some(Base::Folder { is_covered: true, .. }));

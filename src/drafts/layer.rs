@@ -2,7 +2,7 @@
 //!
 //! See "whiteouts and opaque directories" in the kernel's `filesystems/overlayfs.rst`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::{CStr, OsStr};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -93,6 +93,23 @@ impl Layer {
 
     /// Takes `path` out of the draft, so that the host's shows again. Each step leaves the rest as it was.
     pub fn forget(&self, path: &Path) -> io::Result<()> {
+        self.forget_all([path])
+    }
+
+    /// As [`Self::forget`] for each, with one look at the folders above those that are side by side.
+    pub fn forget_all<'a>(&self, paths: impl IntoIterator<Item = &'a Path>) -> io::Result<()> {
+        let mut uncovered = HashSet::new();
+        for path in paths {
+            if uncovered.contains(&path.parent()) || self.uncover(path)? {
+                uncovered.insert(path.parent());
+                self.take_out(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the host show through the folders above `path`. False if the draft has nothing there to forget.
+    fn uncover(&self, path: &Path) -> io::Result<bool> {
         let is_covered = path.parent().is_some_and(|parent| self.is_covered(parent));
         for parent in parents_of(path).filter(|_| is_covered) {
             match self.upper.node(parent)?.map(|node| node.kind) {
@@ -101,9 +118,13 @@ impl Layer {
                     self.restore_folder(parent)?
                 }
                 // The draft does not have it, or has a file in place of its folder.
-                _ => return Ok(()),
+                _ => return Ok(false),
             }
         }
+        Ok(true)
+    }
+
+    fn take_out(&self, path: &Path) -> io::Result<()> {
         match self
             .upper
             .in_parent(path, 0o300, |folder, name| unlinkat(folder, name, UnlinkatFlags::NoRemoveDir))

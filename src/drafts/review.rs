@@ -205,7 +205,7 @@ impl<'a> Review<'a> {
             chosen.iter().filter(|it| !it.is_implied || it.at.draft.is_some()).flat_map(|it| it.parts());
         let done = Vec::from_iter(parts.filter(|part| is_done(part)).cloned());
         applied.failed = failed.into_iter().collect();
-        self.unseen().try_for_each(|path| self.locked.files.forget(path)).cannot(action)?;
+        self.locked.files.forget_all(self.unseen()).cannot(action)?;
         let LockedDraft { record, files, .. } = &mut self.locked;
         record.files.settle(files, &done, record.since).cannot(action)?;
         self.locked.save()?;

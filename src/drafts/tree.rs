@@ -9,7 +9,7 @@ use std::path::{Component, Path};
 
 use nix::dir::Dir;
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, readlinkat};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat, openat2, readlinkat};
 use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
 use serde::{Deserialize, Serialize};
 
@@ -104,6 +104,17 @@ impl FileTree {
         needs: u32,
         work: impl FnOnce(BorrowedFd, &OsStr) -> nix::Result<T>,
     ) -> nix::Result<T> {
+        if let Some((parent, name)) = split(path) {
+            let how = OpenHow::new()
+                .flags(OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC)
+                .resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS);
+            match openat2(self.top(), parent, how) {
+                Ok(folder) => return self.descend(folder.as_fd(), name, needs, work),
+                Err(Errno::ENOENT) => return Err(Errno::ENOENT),
+                // A locked folder, a symlink or a very long path takes a step for each name.
+                Err(_) => {}
+            }
+        }
         self.descend(self.top(), path, needs, work)
     }
 
@@ -184,6 +195,13 @@ impl FileTree {
         hasher.update_reader(self.content(path, node).ok()?).ok()?;
         Some(hasher.finalize().to_hex()[..32].to_owned())
     }
+}
+
+/// The folder and the last name of a path that has both, and only plain names.
+fn split(path: &Path) -> Option<(&Path, &Path)> {
+    let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
+    let parent = path.parent().filter(|parent| is_plain && !parent.as_os_str().is_empty())?;
+    Some((parent, path.file_name()?.as_ref()))
 }
 
 pub fn open_folder(parent: BorrowedFd, name: &OsStr) -> nix::Result<OwnedFd> {

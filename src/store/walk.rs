@@ -73,6 +73,9 @@ pub fn walk<V: Visitor>(top: BorrowedFd, visitor: &mut V) -> nix::Result<()> {
 
 /// A run must not hide its files by locking their owner out, so a file or folder is opened up for a moment.
 pub fn unlocked<T>(held: BorrowedFd, needs: u32, work: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
+    if needs == 0 {
+        return work();
+    }
     let mode = fstat(held)?.st_mode & 0o7777;
     let locked = mode & needs != needs && !nix::unistd::geteuid().is_root();
     let set_mode = |mode| fs::set_permissions(path_of(held), Permissions::from_mode(mode));
