@@ -21,7 +21,7 @@ use super::folders::{STAGING, remove};
 use super::lock::{Lock, hash};
 use super::staging::Staging;
 use crate::languages::{Manager, Runtime};
-use crate::store::{Usage, make_private, write_atomically};
+use crate::store::{make_private, write_atomically};
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
@@ -160,7 +160,7 @@ impl Cache {
             if users.is_empty() {
                 users.push(String::new());
             }
-            let bytes = Usage::of(&folder).map_or(0, |usage| usage.bytes);
+            let bytes = contents::bytes_on_disk(&folder);
             // However large the latest is, a call is about to use it.
             Cached { folder, bytes, users, must_stay: rank == 0 }
         };
