@@ -28,7 +28,7 @@ pub use definitions::{Definitions, InstalledLanguage};
 pub use discover::{Finder, Probed, Runtimes};
 pub use guest_files::record_lengths;
 pub use layout::{CODE_DIR, GUEST_DIR, HOME, MNT_DATA, OWN_DIR, Tree, VAR_TMP, Variables, WORKSPACE};
-pub use package_manager::{InstallJob, Manager, NotAllowed, Requirement};
+pub use package_manager::{InstallJob, InstallRecords, Manager, NotAllowed, Requirement};
 pub use registry::{
     Language, TOOLCHAINS, dialect_named, dialects, environment, manager_named, managers, toolchain_named,
     toolchain_of,

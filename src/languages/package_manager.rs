@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
@@ -99,9 +99,9 @@ pub trait PackageManager: Sync {
         job.lock_files.clone()
     }
 
-    /// Whether an install starts from a copy of the environment that it adds to.
-    fn extends_in_place(&self) -> bool {
-        false
+    /// With these, an install adds to the environment that is there, in place of starting afresh.
+    fn install_records(&self) -> Option<&'static dyn InstallRecords> {
+        None
     }
 
     /// The installer's command. It fills the folder `$OUT`, and lists the packages in `$OUT/installed`.
@@ -142,6 +142,17 @@ pub trait InstallerProgram: Sync {
     /// `runtime` is the one that it will install for, if there is one. Temporary files go in `cache`, since a
     /// container's `/tmp` may be read-only.
     fn probe(&self, found: &Path, runtime: Option<&Runtime>, cache: &Path) -> Result<Runtime, Unusable>;
+}
+
+/// What an installer knows of the packages that are there. Paths start in one of the manager's `folders`.
+pub trait InstallRecords: Sync {
+    /// If `folder` is a package's record, the file in it that lists the package's files.
+    fn list_in(&self, folder: &Path) -> Option<PathBuf>;
+
+    fn files_in(&self, list: &str) -> Vec<PathBuf>;
+
+    /// The file that `file` was compiled from. No list names it, and it goes with its source.
+    fn source_of(&self, file: &Path) -> Option<PathBuf>;
 }
 
 /// Why a package may not be installed, and the fix.

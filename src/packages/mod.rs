@@ -3,6 +3,7 @@
 //! A workspace records a [`Lock`] for each package manager. An environment is the read-only folder that a lock
 //! describes: it is shared through the cache, and can be made again, exactly, from the lock alone.
 
+mod base;
 mod cache;
 mod contents;
 mod environment;
@@ -13,11 +14,12 @@ mod lock;
 mod needs;
 mod staging;
 
+pub use base::BASE;
 pub use cache::{Cache, Damage};
 pub use environment::Environment;
 pub use lock::{Lock, Locks, hash};
 pub use needs::{Guesses, Needs};
-pub use staging::{BASE, Staging};
+pub use staging::Staging;
 
 use crate::error::{Context, Result};
 use crate::languages::Requirement;

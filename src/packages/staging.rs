@@ -1,27 +1,24 @@
 //! A folder of the cache that is not, or not yet, an environment: an installer's output, or a session's packages.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
+use super::base::BaseEnvironment;
 use super::environment::Environment;
-use super::folders::{Trash, hand_over, new_folder, remove};
+use super::folders::{Trash, hand_over, new_folder, read_regular, remove};
 use super::links;
 use super::lock::Lock;
-use crate::languages::{Manager, Requirement};
+use crate::languages::{InstallRecords, Manager, Requirement};
 use crate::store::Usage;
-
-/// Where an installer sees the environment that it extends.
-pub const BASE: &str = "/sandbox/packages/base";
 
 const MAX_LOCK_FILE: u64 = 8 << 20;
 
 /// Removed when dropped, unless it was published. If we die first, a trim removes it.
 pub struct Staging {
     pub folder: PathBuf,
-    /// The environment that it started from, to be shown read-only at [`BASE`].
-    pub base: Option<Environment>,
+    /// The environment that it started from.
+    pub base: Option<BaseEnvironment>,
     /// Those that hold the packages.
     folders: Vec<String>,
     owner: Option<u32>,
@@ -40,13 +37,14 @@ impl Staging {
         Ok(Self { folder, base: None, folders: folders.into(), owner, _in_use: held })
     }
 
-    /// Starts it from `base`. Blocks.
-    pub fn extend(&mut self, base: Environment) -> io::Result<()> {
-        for name in &self.folders {
-            let from = base.folder.join(name);
-            let to = self.folder.join(name);
-            links::lend(&from, &to, &Path::new(BASE).join(name), self.owner)?;
-        }
+    /// Starts it from `environment`. Blocks.
+    pub fn extend(
+        &mut self,
+        environment: Environment,
+        records: &'static dyn InstallRecords,
+    ) -> io::Result<()> {
+        let base = BaseEnvironment { environment, records };
+        self.folders.iter().try_for_each(|name| base.lend(name, &self.folder, self.owner))?;
         self.base = Some(base);
         Ok(())
     }
@@ -70,9 +68,7 @@ impl Staging {
             return Err(io::Error::other("the installer left a damaged environment"));
         }
         let Some(base) = &self.base else { return Ok(()) };
-        self.folders.iter().try_for_each(|name| {
-            links::settle(&base.folder.join(name), &self.folder.join(name), &Path::new(BASE).join(name))
-        })
+        self.folders.iter().try_for_each(|name| base.complete(name, &self.folder, self.owner))
     }
 
     /// Completes `asked` with what the installer says that it did.
@@ -89,19 +85,7 @@ impl Staging {
     }
 
     fn read(&self, name: &str) -> io::Result<String> {
-        let file = File::options()
-            .read(true)
-            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-            .open(self.folder.join(name))?;
-        match file.metadata()? {
-            regular if regular.is_file() && regular.len() <= MAX_LOCK_FILE => {
-                io::read_to_string(file.take(MAX_LOCK_FILE))
-            }
-            _ => Err(io::Error::other(format!(
-                "`{name}` is not a regular file of at most {} MiB",
-                MAX_LOCK_FILE >> 20
-            ))),
-        }
+        io::read_to_string(&*read_regular(&self.folder.join(name), MAX_LOCK_FILE)?)
     }
 }
 

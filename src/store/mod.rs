@@ -61,6 +61,6 @@ pub use tokens::{Token, Tokens, no_such_token, random_text, read_token};
 pub use turn::take_turn;
 pub use upload::{Precondition, Upload};
 pub use usage::Usage;
-pub use walk::{MAX_DEPTH, path_of, unlocked};
+pub use walk::{MAX_DEPTH, is_folder, path_of, unlocked};
 pub use workspace::{Lease, PACKAGE_RECORD, Workspace};
 pub use workspaces::{NOBODY, Workspaces, fresh_id};

@@ -149,7 +149,7 @@ impl Installer {
         let staging = self.stage(target, base, &job).await.cannot(|| "make a folder in the cache")?;
         spec.bind(&manager.place(), &staging.folder, Access::Write, Owner::Payload);
         if let Some(base) = &staging.base {
-            spec.bind(BASE, &base.folder, Access::Read, Owner::System);
+            spec.bind(BASE, &base.environment.folder, Access::Read, Owner::System);
         }
         let config = grant.config();
         let timeout = if job.is_trial { TRIAL_TIMEOUT } else { config.packages.timeout };
@@ -208,16 +208,16 @@ impl Installer {
         job: &InstallJob<'_>,
     ) -> std::io::Result<Staging> {
         let InstallTarget { manager, runtime, .. } = target;
-        let extends = manager.extends_in_place() && !job.new.is_empty();
-        let seed = if extends { self.cache.get(manager, runtime, base) } else { None };
+        let records = manager.install_records().filter(|_| !job.new.is_empty());
+        let seed = records.and_then(|records| Some((self.cache.get(manager, runtime, base)?, records)));
         let cache = self.cache.clone();
         let folders = manager.folders(runtime);
         let inputs = manager.inputs(job);
         let owner = self.host.machine.host_id;
         blocking(move || {
             let mut staging = cache.stage(&folders)?;
-            if let Some(seed) = seed {
-                staging.extend(seed)?;
+            if let Some((base, records)) = seed {
+                staging.extend(base, records)?;
             }
             for (name, content) in inputs {
                 let path = staging.folder.join(name);

@@ -1,5 +1,6 @@
 //! Python. Its runner can serve as a template, from which sandboxes are forked.
 
+mod dist_info;
 mod installation;
 mod leading_imports;
 mod pip;

@@ -4,13 +4,15 @@ use std::ffi::OsString;
 
 use serde::Deserialize;
 
+use super::dist_info::DistInfo;
 use super::popular;
 use super::uv::Uv;
 use crate::config::PackagesConfig;
 use crate::error::{Context, Result};
 use crate::languages::layout::{GUEST_DIR, HOME, Tree, Variables};
 use crate::languages::package_manager::{
-    InstallJob, InstallerProgram, Mounting, PackageManager, add_commands, has_command, is_word, made_of,
+    InstallJob, InstallRecords, InstallerProgram, Mounting, PackageManager, add_commands, has_command,
+    is_word, made_of,
 };
 use crate::languages::runner::bash;
 use crate::languages::runtime::Runtime;
@@ -150,8 +152,8 @@ impl PackageManager for Pip {
     }
 
     /// uv keeps what is there already, and so its versions.
-    fn extends_in_place(&self) -> bool {
-        true
+    fn install_records(&self) -> Option<&'static dyn InstallRecords> {
+        Some(&DistInfo)
     }
 
     fn install_command(&self, job: &InstallJob, runtime: &Runtime, env: &mut Variables) -> Vec<OsString> {

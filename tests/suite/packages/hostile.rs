@@ -30,7 +30,7 @@ write = lambda path: attempt(open, path, 'w')
 dial = lambda port: attempt(socket.create_connection, ('127.0.0.1', port))
 built = dict(
     own=write('/tmp/canary'), host=write('{canaries}/canary'), cache=write('{shared}/canary'),
-    base=write('/sandbox/packages/base/canary'), lent=write(os.environ['SITE'] + '/alpha/__init__.py'),
+    base=write('/sandbox/packages/base/canary'), lent=write(os.environ['SITE'] + '/alpha-1.0.dist-info/METADATA'),
     workspace=os.listdir('/workspace'), registry=dial({}), bystander=dial({}))",
         registry.port,
         bystander.local_addr().unwrap().port()
@@ -45,6 +45,24 @@ built = dict(
     assert_eq!(registry.home.list("canaries"), [""; 0]);
     bystander.set_nonblocking(true).unwrap();
     assert_eq!(bystander.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
+
+#[test]
+fn earlier_packages_are_not_linked_through_a_symlink_that_a_build_left() {
+    let registry = Registry::with("wheel('alpha', '1.0')");
+    let mut client = registry.home.mcp(&[]);
+    gives(python(&mut client, ALPHA), "1.0", &["alpha==1.0"]);
+    let build = format!(
+        "import os\nbuilt = link = os.environ['SITE'] + '/alpha'\nos.path.islink(link) or os.symlink('{}', link)",
+        canaries(&registry)
+    );
+    registry.run(&format!("source('beta', {})", json!(build)));
+    gives(
+        python(&mut client, "import beta, os; os.path.islink(beta.__path__[0] + '/../alpha')"),
+        true,
+        &["beta==1.0"],
+    );
+    assert_eq!(registry.home.list("canaries"), [""; 0]);
 }
 
 #[test]

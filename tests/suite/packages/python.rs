@@ -20,6 +20,34 @@ fn imports_are_installed_once_and_the_run_still_has_no_network() {
 }
 
 #[test]
+fn packages_added_and_replaced_one_by_one_leave_the_files_that_one_install_would() {
+    let registry = Registry::with(
+        "old = ['alpha/gone/deep/a.py', 'alpha/old.py', 'single.py', 'space/one/a.py', 'alpha/was_file']
+wheel('alpha', '1.0', files=dict.fromkeys(old, ''))
+wheel('alpha', '2.0', files=dict.fromkeys(['alpha/new.py', 'alpha/was_file/a.py'], ''))
+wheel('beta', '1.0', files=dict.fromkeys(['other.py', 'space/two/a.py'], ''))
+wheel('gamma', '1.0', files={'space/three/a.py': ''})",
+    );
+    let files_after = |workspace: &str, installs: &[&str]| {
+        let mut client = registry.home.mcp(&["--workspace", workspace]);
+        let list = "import os, site
+os.chdir(site.getusersitepackages())
+paths = [f'{top}/{name}' for top, folders, files in os.walk('.') for name in folders + files]
+sorted([path, os.path.islink(path), os.path.exists(path)] for path in paths)";
+        let mut in_session = Value::Null;
+        for packages in installs {
+            assert_eq!(install(&mut client, "pip", packages)["success"], true);
+            in_session = client.call("run_python", json!({ "code": list, "session": "s" }))["result"].take();
+        }
+        assert_eq!(python(&mut client, list)["result"], in_session);
+        in_session
+    };
+    let at_once = files_after("at-once", &["alpha==2.0 beta gamma"]);
+    assert_has(&json!(at_once.to_string()), "./space/two/__pycache__/a.");
+    assert_eq!(files_after("in-steps", &["alpha==1.0", "beta", "alpha==2.0", "gamma"]), at_once);
+}
+
+#[test]
 fn only_what_the_code_cannot_do_without_is_installed() {
     let registry = Registry::with("wheel('alpha', '1.0'); wheel('beta', '1.0')");
     let mut client = registry.home.mcp(&[]);
