@@ -145,8 +145,11 @@ async fn run_once(
         ..RunnerOptions::default()
     })?;
     // An import may read the arguments.
-    let with_imports =
-        if request.args().is_empty() { spec.with_imports_of(&request.code, policy) } else { None };
+    let with_imports = if request.args().is_empty() {
+        spec.with_imports_of(&request.code, request.runner().mode, policy)
+    } else {
+        None
+    };
     let mut run = parts.obtain(call, &spec, with_imports, grant).await?;
 
     let mut limits = output_limits(policy);

@@ -209,7 +209,7 @@ pub trait Discovery: Sync {
 /// For a runner that can serve as a template, and do a script's leading imports ahead.
 pub trait Forking: Sync {
     /// The statements, if doing them ahead is safe and saves time.
-    fn leading_imports(&self, code: &str) -> Vec<String>;
+    fn leading_imports(&self, code: &str, mode: Mode) -> Vec<String>;
 
     /// Whether one of those statements imports `package`.
     fn imports_package(&self, statement: &str, package: &Requirement) -> bool;

@@ -286,7 +286,11 @@ impl Recipe {
         let frame = request.encode(&RunnerOptions { have: spec.requirements_met(), ..options })?;
         // An import may read the arguments, and a file in the first folder may shadow it.
         let may_import = request.args().is_empty() && !sees_files(grant);
-        let with_imports = if may_import { spec.with_imports_of(&request.code, &grant.policy) } else { None };
+        let with_imports = if may_import {
+            spec.with_imports_of(&request.code, request.runner().mode, &grant.policy)
+        } else {
+            None
+        };
         Ok(Self { spec: spec.into(), with_imports, disk, command: None, frame: frame.into() })
     }
 

@@ -13,8 +13,8 @@ use crate::engine::admission::{Grant, Settings};
 use crate::engine::denials;
 use crate::error::Result;
 use crate::languages::{
-    self, Finder, Forking, MNT_DATA, Manager, OWN_DIR, Runner, RunnerSetup, Runtime, Runtimes, TOOLCHAINS,
-    Toolchain, Tree, WORKSPACE,
+    self, Finder, Forking, MNT_DATA, Manager, Mode, OWN_DIR, Runner, RunnerSetup, Runtime, Runtimes,
+    TOOLCHAINS, Toolchain, Tree, WORKSPACE,
 };
 use crate::packages::Environment;
 use crate::paths::{is_system_path, resolve};
@@ -336,13 +336,13 @@ impl Spec {
     }
 
     /// The same sandbox, with the imports that `code` starts with done while it waits, if there are any.
-    pub fn with_imports_of(&self, code: &str, policy: &Policy) -> Option<Self> {
+    pub fn with_imports_of(&self, code: &str, mode: Mode, policy: &Policy) -> Option<Self> {
         // A library may look for its settings where a variable says, and they may yet change.
         let from_image = self.image_variables().filter(|(name, _)| *name != "PATH").map(|(_, value)| value);
         if policy.env.values().map(|value| &*value.0).chain(from_image).any(|it| it.starts_with(['/', '.'])) {
             return None;
         }
-        let imports = self.forking()?.leading_imports(code);
+        let imports = self.forking()?.leading_imports(code, mode);
         (!imports.is_empty()).then(|| Self { imports, ..self.clone() })
     }
 
@@ -377,7 +377,7 @@ impl Spec {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::languages::{Language, Mode};
+    use crate::languages::Language;
     use crate::policy::{EnvName, EnvValue, Size};
 
     const MACHINE: HostFacts = HostFacts { cores: 64, metering: Metering::Watchdog, host_id: None };
@@ -410,8 +410,9 @@ mod tests {
 
     #[test]
     fn imports_are_done_ahead_only_where_no_variable_names_a_path() {
-        let imports =
-            |policy: Policy| python(&policy).with_imports_of("import csv", &policy).map(|it| it.imports);
+        let imports = |policy: Policy| {
+            python(&policy).with_imports_of("import csv", Mode::Handler, &policy).map(|it| it.imports)
+        };
         assert_eq!(imports(with_variable("A", "b")), Some(vec!["import csv".into()]));
         assert_eq!(imports(with_variable("A", "/workspace/settings")), None);
     }

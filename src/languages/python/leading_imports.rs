@@ -1,6 +1,7 @@
 //! The imports that a Python script starts with, which a parked interpreter can do ahead of the next such script.
 
 use crate::languages::package_manager::listed_words;
+use crate::languages::runner::Mode;
 
 const MAX_LINES: usize = 128;
 const MAX_STATEMENT: usize = 1024;
@@ -38,6 +39,16 @@ pub fn leading_imports(code: &str) -> Vec<String> {
         .take_while(|import| is_quick(import) || is_known(library_of(import)))
         .filter(|import| !is_quick(import))
         .collect()
+}
+
+/// Whether the runner imports asyncio before the script starts: for an async entry function, or a top-level `await`.
+pub fn needs_event_loop(code: &str, mode: Mode) -> bool {
+    let has_async_entry = || code.contains("async def handler(") || code.contains("async def main(");
+    let awaits = |line: &str| {
+        let statement = line.split(['#', '"', '\'', ':']).next().unwrap_or_default();
+        !line.starts_with([' ', '\t']) && statement.split([' ', '(', '=']).any(|word| word == "await")
+    };
+    mode == Mode::Handler && (has_async_entry() || code.contains("await ") && code.lines().any(awaits))
 }
 
 /// The first part of the module's name, in one of the statements that [`leading_imports`] gives.
@@ -114,6 +125,21 @@ mod tests {
 from numpy.linalg import (\n    inv as i,\n    det,\n)\nimport gzip; gzip.open()\nimport bz2\n";
         let expected = ["import csv", "import pandas", "from numpy.linalg import inv, det", "import gzip"];
         assert_eq!(leading_imports(code), expected);
+    }
+
+    #[test]
+    fn only_a_handler_that_is_sure_to_await_needs_an_event_loop() {
+        for (code, expected) in [
+            ("async def handler(params): pass", true),
+            ("rows = await fetch()", true),
+            ("print(await fetch())", true),
+            ("async def fetch():\n    await other()", false),
+            ("async def fetch(): await other()", false),
+            ("# await it\nprint('we await it')", false),
+        ] {
+            assert_eq!(needs_event_loop(code, Mode::Handler), expected, "{code}");
+            assert!(!needs_event_loop(code, Mode::Program));
+        }
     }
 
     #[test]

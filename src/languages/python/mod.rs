@@ -13,7 +13,7 @@ pub use pip::Pip;
 
 use super::layout::{Variables, guest_path, set_all};
 use super::package_manager::{Manager, Requirement};
-use super::runner::{GuestFile, JsonRequest, RunnerOptions, guest_files};
+use super::runner::{GuestFile, JsonRequest, Mode, RunnerOptions, guest_files};
 use super::toolchain::{
     Code, Dialect, Discovery, Forking, RunnerSetup, StartupCache, Toolchain, starts_shell_job,
 };
@@ -140,8 +140,9 @@ impl Toolchain for Python {
 }
 
 impl Forking for Python {
-    fn leading_imports(&self, code: &str) -> Vec<String> {
-        leading_imports::leading_imports(code)
+    fn leading_imports(&self, code: &str, mode: Mode) -> Vec<String> {
+        let runners_own = leading_imports::needs_event_loop(code, mode).then(|| "import asyncio".into());
+        runners_own.into_iter().chain(leading_imports::leading_imports(code)).collect()
     }
 
     fn imports_package(&self, statement: &str, package: &Requirement) -> bool {

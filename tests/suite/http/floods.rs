@@ -54,10 +54,11 @@ fn a_flood_erases_only_its_own_callers_history() {
     assert_eq!(home.ctl(&["history", "--json", "-n", "999"]).json().as_array().unwrap().len(), 100);
 }
 
-/// Counted in requests and not in time, so that it holds on any machine.
+/// Counted in requests and not in time, so that it holds on any machine. Between loops, the kernel decides the order.
 #[test]
 fn a_request_waits_behind_few_of_another_callers_flood() {
     let home = Home::new();
+    home.config("threads = 1");
     let (daemon, bob) = home.http_daemon();
     let mut wire = bob.begin("GET", "/metrics", &[], "");
     wire.response().ok();

@@ -270,3 +270,21 @@ mod online {
         assert_eq!((&result["result"], &result["logs"]), (&json!([1, 2]), &json!([])));
     }
 }
+
+#[test]
+fn code_that_awaits_finds_asyncio_imported_in_any_kind_of_start() {
+    let registry = modules(&[]);
+    let mut run = start(&registry, Start::Forked, "");
+    let note = "import sys\nearly = 'asyncio' in sys.modules\n";
+    let awaiting = ["async def handler(params): return early", "async def get(): return early\nawait get()"];
+    for (rest, is_first) in awaiting.into_iter().zip([true, false]) {
+        let code = format!("{note}{rest}");
+        if is_first {
+            let (result, [.., is_primed]) = run.call_once("run_python", &json!({ "code": code }));
+            assert_eq!((&result["result"], is_primed), (&json!(true), false));
+        }
+        assert_eq!(primed(&mut run, &code), true);
+    }
+    let [result, _] = never_primed(&mut run, &format!("{note}async def unused(): await other()\nearly"));
+    assert_eq!(result["result"], false);
+}

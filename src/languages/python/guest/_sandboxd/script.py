@@ -121,6 +121,9 @@ class Script:
 
     def handle(self, scope: dict[str, Any], params: Any) -> Any:
         """Runs it, and returns the result of an entry function that it defined, or else its last value."""
+        if b"async def handler(" in self.source or b"async def main(" in self.source:
+            # First in every kind of start, since a pre-started sandbox may have done it.
+            import asyncio  # noqa: F401
         if b"logging" in self.source:
             show_info_logs()
         if sys.version_info >= (3, 14):
