@@ -102,7 +102,8 @@ impl Launcher {
                 Some(template)
             }
             Some(_) => return Err(Error::new("the host's mounts have changed since the template started")),
-            None => self.plain_launcher(plan).await,
+            None if plan.can_be_passed_on() => self.plain_launcher(plan).await,
+            None => None,
         };
         let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.create(plan)).transpose()?;
         self.try_launch(plan, stdin_is_file, cgroup, nested).await.cannot(|| "start a sandbox")

@@ -140,7 +140,7 @@ impl LaunchLoop {
         let (uid, gid) = payload_ids(plan);
         let release =
             |child: Child| child.release(control, &[(plan.user_id(), uid)], &[(plan.user_id(), gid)]);
-        if let Some(spare) = self.spare.take().filter(|_| cgroup.is_none() && SpareInit::suits(plan)) {
+        if let Some(spare) = self.spare.take().filter(|_| cgroup.is_none() && plan.can_be_passed_on()) {
             let views = plan.host_id.map(|_| self.views.open_all(plan)).transpose()?;
             return release(spare.take_over(plan, control, &pipes, views)?);
         }

@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 /// The uid and gid that a payload usually sees as its own.
 pub const USER_ID: u32 = 1000;
 
+/// A message holds 253 descriptors, of which a launch needs a few for itself.
+const MAX_SENT_VIEWS: usize = 240;
+
 /// Everything about a sandbox that does not depend on the code it will run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -228,6 +231,11 @@ impl Plan {
             Entry::Bind(bind) => Some((Path::new(path), bind)),
             _ => None,
         })
+    }
+
+    /// Whether the engine's launcher can leave it to another process. Root must send that the open views.
+    pub fn can_be_passed_on(&self) -> bool {
+        self.host_id.is_none() || self.binds().count() <= MAX_SENT_VIEWS
     }
 
     pub fn common_binds(&self) -> impl Iterator<Item = (&Path, &Bind)> {

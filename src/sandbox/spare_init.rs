@@ -12,9 +12,6 @@ use super::views::OpenViews;
 use super::wire;
 use crate::sys::fd;
 
-/// Root sends it the open views in one message, which holds only so many descriptors.
-const MAX_VIEWS: usize = 200;
-
 pub struct SpareInit {
     child: Child,
     socket: OwnedFd,
@@ -30,10 +27,6 @@ impl SpareInit {
             become_init(theirs, mapped);
         });
         Some(Self { child: child.ok()?, socket })
-    }
-
-    pub fn suits(plan: &Plan) -> bool {
-        plan.binds().count() <= MAX_VIEWS
     }
 
     /// Gives it what an init is otherwise forked with. `timer_and_pipes` are those of the launch request.

@@ -19,7 +19,7 @@ pub fn template_plan(spec: &Spec, policy: &Policy, base: &Tree, with_imports: bo
     let mut names = policy.env.keys().map(|name| &*name.0).chain(from_image.map(|(name, _)| name));
     let steers_start = names.any(|name| name.starts_with("LD_") || forking.steers_start(name));
     let has_own_rules = !policy.syscalls.deny.is_empty() || !policy.syscalls.allow.is_empty();
-    if steers_start || has_own_rules || spec.plan.is_uid_zero {
+    if steers_start || has_own_rules || spec.plan.is_uid_zero || !spec.plan.can_be_passed_on() {
         return None;
     }
     let packages = if with_imports { Some(manager_of_preloads(spec, policy)?.place()) } else { None };

@@ -85,3 +85,24 @@ fn a_mount_that_the_host_adds_later_is_seen() {
     eventually("the host has mounted it", || !fs::exists(&go).unwrap());
     assert_eq!(client.shell(&format!("cat {inner}/note")), "new\n");
 }
+
+/// Root sends a launcher one descriptor for each, and a message holds 253.
+#[test]
+fn hundreds_of_shared_paths_are_there_in_every_sandbox() {
+    for count in [220, 300] {
+        let home = Home::new();
+        let paths = Vec::from_iter((0..count).map(|number| home.folder(&format!("many/{number}"))));
+        let policy = home.policy("many", &format!("filesystem.read = {}", json!(paths)));
+        home.config("default_policy = 'many'");
+        let many = home.path("many");
+        let list = format!("ls {many} | wc -l");
+        let local = home.ctl(&["--local", "exec", "--policy", &policy, "--", "sh", "-c", &list]).ok();
+        assert_eq!(local, format!("{count}\n"));
+        let daemon = home.daemon();
+        let mut client = daemon.client();
+        for _ in 0..4 {
+            assert_eq!(client.shell(&list), local);
+            assert_eq!(client.python(&format!("import os; len(os.listdir('{many}'))")), count);
+        }
+    }
+}
