@@ -37,7 +37,7 @@ fn daemon(choice: &EngineChoice, options: &Options) -> Result<Backend> {
     }
     Backend::daemon(choice, options)?.ok_or_else(|| {
         Error::new("a session needs a daemon, and none is running")
-            .hint("start one with `sandboxd &`, or `systemctl --user start sandboxd` where it is installed")
+            .hint("start one with `sandboxd &`, or `systemctl --user start sandboxd` where it is installed, and wait for its `listening` line")
     })
 }
 

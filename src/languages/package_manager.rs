@@ -169,6 +169,8 @@ pub struct InstallJob<'a> {
     pub new: &'a [Requirement],
     pub installed: &'a [Requirement],
     pub lock_files: &'a BTreeMap<String, String>,
+    /// The `new` ones get their latest versions, even if they are installed.
+    pub upgrades: bool,
     /// Build source-only packages, which runs their code.
     pub may_build: bool,
     /// Only to see whether installing works, so it gives up soon.

@@ -176,3 +176,17 @@ fn a_crash_is_an_error_that_names_its_signal(run: &mut Started) {
     assert_failed(&result, "error", "SIGABRT");
     assert_eq!(result["logs"], json!(["last"]));
 }
+
+#[test]
+fn a_timeout_says_if_only_a_thread_kept_python_going() {
+    let home = Home::new();
+    let mut client = home.mcp(&[]);
+    let start =
+        "import threading, time\nthread = threading.Thread(target=time.sleep, args=[60])\nthread.start()";
+    for (rest, has_finished) in [("", true), ("\nthread.join()", false)] {
+        let result = client.call("run_python", json!({ "code": format!("{start}{rest}"), "timeout": 2 }));
+        assert_eq!(result["outcome"], "timeout");
+        let said = "the code has finished, but a thread is still running: close or join what started it";
+        assert_eq!(result["logs"], json!(Vec::from_iter(has_finished.then_some(said))));
+    }
+}

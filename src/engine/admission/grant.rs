@@ -160,11 +160,15 @@ fn choose_policy(settings: &Settings, caller: &Caller, name: Option<&str>) -> Re
     let allowed = settings.allowed(caller);
     match allowed.iter().find(|allowed| name.is_none_or(|name| name == **allowed)) {
         Some(name) => Ok(settings.policies[*name].clone()),
-        None => Err(Failure::refused(format!(
-            "policy `{:.100}` is not available; choose from: {}",
-            name.unwrap_or_default(),
-            allowed.join(", ")
-        ))),
+        None => {
+            let name = name.unwrap_or_default();
+            let choices = allowed.join(", ");
+            let error = Error::new(format!("policy `{name:.100}` is not available; choose from: {choices}"));
+            let hint =
+                "add it to `policies` in the daemon's config, or use --local to run without the daemon";
+            let is_for_person = caller.pinned.at_terminal && settings.is_admin(caller);
+            Err(Failure::refused(error.maybe_hint(is_for_person.then_some(hint))))
+        }
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Additions {
 pub enum Reason {
     /// `install_package` names them. Recorded versions that can no longer be had give way to others.
     Named,
+    /// As `Named`, but the registry is asked for their latest versions.
+    Upgraded,
     /// The script declares them.
     Declared,
     /// The script's imports suggest them, so any may fail.
@@ -105,7 +107,7 @@ impl Additions {
             environments.installer.installed.for_policy(&grant.policy, Some(toolchain_of(manager))).await?;
         let mut update = self.records.update(grant).await?;
         let base: Arc<Lock> = update.locks.get(&manager).cloned().unwrap_or_default();
-        let target = InstallTarget { grant, manager, runtime: runtimes.get(toolchain_of(manager))? };
+        let target = InstallTarget::new(grant, manager, runtimes.get(toolchain_of(manager))?);
 
         // The new environment starts from the old one, so that its versions stay.
         let mut old = None;
@@ -113,16 +115,18 @@ impl Additions {
             // Lost files may be why the code lacks a module, and the new environment would lack them too.
             environments.check(target, &base).await?;
             old = match environments.get(target, &base, &[], Retry::Now).await {
-                Err(_) if reason == Reason::Named => None,
+                Err(_) if matches!(reason, Reason::Named | Reason::Upgraded) => None,
                 old => Some(old?),
             };
         }
+        let upgrades = reason == Reason::Upgraded;
         // A call that ran at the same time may have added them.
-        if old.is_some() && new.iter().all(|wanted| base.requested.contains(wanted)) {
+        if old.is_some() && !upgrades && new.iter().all(|wanted| base.requested.contains(wanted)) {
             return Ok(Vec::new());
         }
         let from = old.as_ref().map_or(&base, |old| &old.lock);
-        let environment = environments.get(target, from, new, Retry::Now).await?;
+        let environment =
+            environments.get(InstallTarget { upgrades, ..target }, from, new, Retry::Now).await?;
         let lock = environment.lock.clone();
         let added = || lock.installed.iter().filter(|package| !base.installed.contains(package));
         added().try_for_each(|package| rules::check_dependency(config, package))?;

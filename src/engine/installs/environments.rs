@@ -48,7 +48,7 @@ struct Keys {
 
 impl Keys {
     fn new(
-        InstallTarget { grant, manager, runtime }: InstallTarget,
+        InstallTarget { grant, manager, runtime, .. }: InstallTarget,
         base: &Lock,
         new: &[Requirement],
     ) -> Self {
@@ -100,7 +100,7 @@ impl Environments {
         let base = base.clone();
         let new = new.to_vec();
         let install = async move |grant| {
-            let target = InstallTarget { grant: &grant, manager, runtime: &runtime };
+            let target = InstallTarget::new(&grant, manager, &runtime);
             own.get(target, &base, &new, retry).await.map(Arc::new)
         };
         self.restores.run(key, &self.installer, target.grant, install).await?
@@ -147,6 +147,9 @@ impl Environments {
         {
             return Ok(Some(environment));
         }
+        if target.upgrades {
+            return Ok(None);
+        }
         let keys = Keys::new(target, base, new);
         for key in [&keys.shared, &keys.private] {
             match self.answer(target, key) {
@@ -192,7 +195,7 @@ impl Environments {
         new: &[Requirement],
         keys: &Keys,
     ) -> Result<Environment> {
-        let InstallTarget { grant, manager, runtime } = target;
+        let InstallTarget { grant, manager, runtime, upgrades } = target;
         let action = || "add it to the cache";
         let (staging, was_built) = self.installer.install(target, base, new).await?;
         let built_for = was_built.then(|| grant.caller.clone()).or(base.built_for.clone());
@@ -216,7 +219,9 @@ impl Environments {
         let runtime = runtime.clone();
         let published = blocking(move || {
             let environment = cache.publish(&staging, manager, &runtime, &lock)?;
-            cache.remember(&key, &lock)?;
+            if !upgrades {
+                cache.remember(&key, &lock)?;
+            }
             if let Some(user) = user {
                 cache.add_user(&environment, &user)?;
             }

@@ -39,6 +39,14 @@ pub struct InstallTarget<'a> {
     pub grant: &'a Grant,
     pub manager: Manager,
     pub runtime: &'a Runtime,
+    /// The new packages get their latest versions, even if they are installed.
+    pub upgrades: bool,
+}
+
+impl<'a> InstallTarget<'a> {
+    pub fn new(grant: &'a Grant, manager: Manager, runtime: &'a Runtime) -> Self {
+        Self { grant, manager, runtime, upgrades: false }
+    }
 }
 
 /// What an installer may do.
@@ -132,12 +140,13 @@ impl Installer {
         purpose: Purpose,
         network: Network,
     ) -> Result<(Staging, HelperReport)> {
-        let InstallTarget { grant, manager, runtime } = target;
+        let InstallTarget { grant, manager, runtime, upgrades } = target;
         let job = InstallJob {
             requested: base.requested_with(new),
             new,
             installed: &base.installed,
             lock_files: &base.files,
+            upgrades,
             may_build: purpose == Purpose::Build,
             is_trial: purpose == Purpose::Trial,
         };
@@ -160,7 +169,7 @@ impl Installer {
     /// A sandbox with the installer, its mirrors and `network`.
     async fn spec(
         &self,
-        InstallTarget { grant, manager, runtime }: InstallTarget<'_>,
+        InstallTarget { grant, manager, runtime, .. }: InstallTarget<'_>,
         network: &Network,
     ) -> Result<Spec> {
         let toolchain = toolchain_of(manager);

@@ -174,7 +174,7 @@ impl Installs {
         for (toolchain, runtime) in runtimes.available() {
             let Some(manager) = toolchain.package_manager() else { continue };
             let is_used = used.is_none_or(|used| used == manager);
-            let target = InstallTarget { grant, manager, runtime };
+            let target = InstallTarget::new(grant, manager, runtime);
             let mut note =
                 |made: Result<Arc<Environment>>| made.map_err(|error| found.failures.push(error)).ok();
             let mut environment = match locks.remove(&manager) {
@@ -255,9 +255,11 @@ impl Installs {
         &self,
         grant: &mut Grant,
         wanted: Vec<Requirement>,
+        upgrade: bool,
     ) -> Result<Provided> {
         let lease = self.leases.open(grant).await?;
-        let added = self.additions.add(grant, lease, wanted, Reason::Named).await?;
+        let reason = if upgrade { Reason::Upgraded } else { Reason::Named };
+        let added = self.additions.add(grant, lease, wanted, reason).await?;
         Ok(Provided { added, ..Provided::default() })
     }
 

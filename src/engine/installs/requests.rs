@@ -49,6 +49,8 @@ struct InstallRequest {
     /// Asked for by name.
     #[serde(default)]
     packages: Vec<String>,
+    #[serde(default)]
+    upgrade: bool,
     /// Imports that are missing.
     needs: Option<Needs>,
 }
@@ -188,7 +190,7 @@ impl InstallServer<'_> {
     }
 
     async fn install(&mut self, grant: &mut Grant, request: InstallRequest) -> Result<Vec<String>> {
-        let InstallRequest { manager, packages, needs } = request;
+        let InstallRequest { manager, packages, upgrade, needs } = request;
         if !manager.installs_during_runs() {
             return Err(Error::new(format!("{manager} packages cannot be added during a run")));
         }
@@ -199,7 +201,7 @@ impl InstallServer<'_> {
         }
         let mut provided = match needs {
             Some(needs) => self.installs.provide(grant, manager, &needs).await?,
-            None => self.installs.provide_named(grant, named(manager, &packages)?).await?,
+            None => self.installs.provide_named(grant, named(manager, &packages)?, upgrade).await?,
         };
         provided.hint_at_command(manager, grant);
         let installed = provided.installed().to_vec();

@@ -28,7 +28,7 @@ pub async fn try_install(installer: &Installer, grant: &Grant, sample: Requireme
     }
 
     let _turn = installer.take_turn(grant).await;
-    let target = InstallTarget { grant, manager, runtime };
+    let target = InstallTarget::new(grant, manager, runtime);
     let new = [sample];
     let (staging, report) =
         installer.attempt(target, &Arc::default(), &new, Purpose::Trial, open_network()?).await?;

@@ -59,7 +59,7 @@ impl Toolchain for Python {
             "_sandboxd/frames.py" "_sandboxd/guard.py" "_sandboxd/hooks.py" "_sandboxd/imports.py"
             "_sandboxd/libraries.py" "_sandboxd/libraries.txt" "_sandboxd/pictures.py" "_sandboxd/script.py"
             "_sandboxd/session.py" "_sandboxd/template.py" "_sandboxd/values.py" "runner.py" "save_figures.py"
-            "scan.py" "_sandboxd/long_script.py" "_sandboxd/runner.py"
+            "scan.py" "_sandboxd/long_script.py" "_sandboxd/runner.py" "_sandboxd/venvs.py"
             "_sandboxd/installer.py" "_sandboxd/late_imports.py" "_sandboxd/pip.py" "_sandboxd/requirements.py"
             "pip_command.py" "site/sitecustomize.py"
         )

@@ -172,6 +172,9 @@ impl PackageManager for Pip {
             argv.push("--no-deps".into());
             wanted = job.installed;
         }
+        if job.upgrades {
+            argv.extend(job.new.iter().map(|wanted| format!("--upgrade-package={}", wanted.name).into()));
+        }
         if !job.may_build {
             argv.push("--only-binary=:all:".into());
         }

@@ -50,6 +50,34 @@ fn each_way_to_run_pip_installs_for_the_same_run_and_for_later_ones() {
 }
 
 #[test]
+fn pip_upgrades_only_when_asked_and_a_session_hears_of_it() {
+    let registry = Registry::with(&format!("{WHEELS}\nfor name in 'alpha', 'beta': wheel(name, '2.0')"));
+    let mut client = registry.home.mcp(&[]);
+    let old = "pip install -q alpha==1.0 beta==1.0; pip install -q alpha beta; alpha";
+    prints(shell(&mut client, old, None), "alpha 1.0\n", &["alpha==1.0", "beta==1.0"]);
+    let in_session = json!({ "code": ALPHA, "session": "s" });
+    gives(client.call("run_python", in_session.clone()), "1.0", &[]);
+
+    let upgrade = "pip install -U alpha; alpha; beta";
+    prints(
+        shell(&mut client, upgrade, None),
+        "Successfully installed alpha-2.0\nalpha 2.0\nbeta 1.0\n",
+        &["alpha==2.0"],
+    );
+    assert_has(
+        &client.call("run_python", in_session.clone())["notice"],
+        "imported an earlier version of alpha;",
+    );
+    prints(shell(&mut client, "pip install --upgrade alpha", None), "Requirement already satisfied\n", &[]);
+    gives(client.call("run_python", in_session), "1.0", &[]);
+    assert_refused(
+        &mut client,
+        "pip uninstall -y alpha",
+        "alpha is a package of the workspace and cannot be removed",
+    );
+}
+
+#[test]
 fn a_child_process_installs_for_the_running_interpreter() {
     let registry = Registry::with(WHEELS);
     registry.configure("[packages]\nguess = []");
@@ -224,6 +252,19 @@ mod toolchains {
     }
 
     #[test]
+    fn a_venvs_own_package_gives_way_only_where_pip_would_replace_it() {
+        let registry = Registry::with("wheel('setuptools', '999.0')");
+        let mut client = registry.home.mcp(&[]);
+        let version = "v/bin/python -c 'import importlib.metadata as m; print(m.version(\"setuptools\"))'";
+        let own = client.shell(&format!("python3 -m venv v && {version}"));
+        let satisfied = format!("v/bin/pip install 'setuptools>=1' && {version}");
+        let unchanged = format!("Requirement already satisfied\n{own}");
+        prints(shell(&mut client, &satisfied, None), &unchanged, &["setuptools==999.0"]);
+        let newer = format!("v/bin/pip install 'setuptools>900' && {version}");
+        prints(shell(&mut client, &newer, None), "Successfully installed setuptools-999.0\n999.0\n", &[]);
+    }
+
+    #[test]
     fn npm_npx_and_node_get_their_packages() {
         let registry = Registry::with("for name in 'alpha', 'beta', 'gamma', 'delta': npm(name, '1.0.0')");
         for (workspace, session) in [("calls", None), ("session", Some("s"))] {
@@ -236,6 +277,12 @@ mod toolchains {
                 r#"node -p 'require("./package.json").devDependencies.alpha'; node_modules/.bin/alpha"#;
             prints(run(recorded), "^1.0.0\nalpha 1.0.0\n", &[]);
             prints(run("npx -y beta"), "beta 1.0.0\n", &["beta@1.0.0"]);
+            let remove = "npm i -s beta; npm uninstall alpha; ls node_modules/{,.bin}; grep -c '\"alpha\":' package.json; true";
+            prints(
+                run(remove),
+                "removed 1 package\nnode_modules/:\nbeta\n\nnode_modules/.bin:\nbeta\n0\n",
+                &[],
+            );
             let script = "echo \"import g from 'gamma'; console.log(g.version) // import 'delta'\" >job.mjs; node job.mjs";
             prints(run(script), "1.0.0\n", &["gamma@1.0.0"]);
         }

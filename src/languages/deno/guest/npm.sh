@@ -60,6 +60,11 @@ npm:install | npm:i | npm:add | npm:ci | npm:clean-install)
         ((status == 75)) || [[ $status != 0 && -n $real && " $* " == *" --prefer-offline "* ]] || exit "$status"
     fi
     ;;
+npm:uninstall | npm:remove | npm:rm | npm:un | npm:r)
+    ours uninstall "$@"
+    status=$?
+    ((status == 75)) || exit "$status"
+    ;;
 npm:test | npm:start) [[ -n $real ]] || exec deno task --quiet --node-modules-dir=manual "$@" ;;
 npm:run) [[ -n $real ]] || exec deno task --quiet --node-modules-dir=manual "${@:2}" ;;
 esac

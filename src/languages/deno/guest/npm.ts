@@ -21,6 +21,10 @@ function join([name, range]: [string, string]): string {
   return range ? `${name}@${range}` : name;
 }
 
+function checkName(name: string): void {
+  if (!/^(@\w[\w.-]*\/)?\w[\w.-]*$/.test(name)) throw new Refusal(`\`${name}\` is not a package's name`);
+}
+
 function versionIn(home: string): string | undefined {
   return readJson<Manifest>(`${home}/package.json`)?.version;
 }
@@ -44,7 +48,7 @@ function dependenciesOf(project: Project | undefined, withDev: boolean) {
   const remote = new Map<string, string>();
   const local = new Map<string, string>();
   for (const [name, range] of Object.entries(project?.ranges(withDev) ?? {})) {
-    if (!/^(@\w[\w.-]*\/)?\w[\w.-]*$/.test(name)) throw new Refusal(`\`${name}\` is not a package's name`);
+    checkName(name);
     if (isLocal(range)) local.set(name, range.replace(/^(file|link):/, ""));
     else remote.set(name, project?.lockedVersion(name, range) ?? range);
   }
@@ -109,6 +113,23 @@ async function install(args: string[]): Promise<number> {
   return 0;
 }
 
+/** The real npm cannot work beside links to the workspace's packages, which are read-only. */
+function uninstall(args: string[]): number {
+  const { options, specs } = parse(args);
+  const prefix = options.get("--prefix");
+  const project = prefix ? new Project(Deno.realPathSync(prefix)) : Project.find();
+  const names = Object.keys(project.ranges(true));
+  const isOthers = ["-g", "--global", "--dry-run", "-h", "--help"].some((name) => options.has(name));
+  if (isOthers || !names.some((name) => project.isShared(name))) return ALL_ON_DISK;
+  const removed = specs.map((spec) => split(spec)[0]).filter((name) => names.includes(name));
+  removed.forEach(checkName);
+  for (const name of removed) project.remove(name);
+  if (removed.length > 0 && !options.has("--no-save")) project.save();
+  const count = `removed ${removed.length} package${removed.length === 1 ? "" : "s"}`;
+  if (!options.has("-s") && !options.has("--silent")) console.log(removed.length > 0 ? count : "up to date");
+  return 0;
+}
+
 /** Installs what `npx` needs, and prints the command to run. */
 async function findCommand(spec: string, packages: string[]): Promise<number> {
   if (packages.length > 0) {
@@ -145,6 +166,7 @@ async function provideImports(script: string): Promise<number> {
 const [job, ...args] = Deno.args;
 try {
   if (job === "install") Deno.exit(await install(args));
+  if (job === "uninstall") Deno.exit(uninstall(args));
   Deno.exit(await (job === "command" ? findCommand(args[0], args.slice(1)) : provideImports(args[0])));
 } catch (thrown) {
   console.error(`npm error ${thrown instanceof Refusal ? thrown.message : thrown}`);

@@ -105,8 +105,24 @@ export class Project {
     replaceWithLink(`${modules}/${name}`, home);
     for (const [command, file] of Object.entries(commandsOf(name, home))) {
       const target = home.startsWith(`${SHARED}/`) ? `${SHARED}/.bin/${command}` : `${home}/${file}`;
-      if (!command.includes("/") && !command.startsWith(".")) replaceWithLink(`${modules}/.bin/${command}`, target);
+      if (isCommand(command)) replaceWithLink(`${modules}/.bin/${command}`, target);
     }
+  }
+
+  /** Whether `node_modules` has it as a link to the workspace's. */
+  isShared(name: string): boolean {
+    const path = `${this.folder}/node_modules/${name}`;
+    return Boolean(stat(path)?.isSymlink) && Deno.readLinkSync(path).startsWith(`${SHARED}/`);
+  }
+
+  /** Takes it out of the manifest and out of `node_modules`, with its commands. */
+  remove(name: string): void {
+    const modules = `${this.folder}/node_modules`;
+    const commands = Object.keys(commandsOf(name, `${modules}/${name}`)).filter(isCommand);
+    for (const path of [...commands.map((command) => `${modules}/.bin/${command}`), `${modules}/${name}`]) {
+      if (stat(path)) Deno.removeSync(path, { recursive: true });
+    }
+    for (const section of SECTIONS) delete this.manifest[section]?.[name];
   }
 
   record(name: string, range: string, wanted?: Section): void {
@@ -122,6 +138,10 @@ export class Project {
     const text = JSON.stringify(this.manifest, null, /^[ \t]+(?=")/m.exec(old)?.[0] ?? 2) + "\n";
     Deno.writeTextFileSync(file, old.includes("\r\n") ? text.replaceAll("\n", "\r\n") : text);
   }
+}
+
+function isCommand(name: string): boolean {
+  return name !== "" && !name.includes("/") && !name.startsWith(".");
 }
 
 function replaceWithLink(path: string, target: string): void {

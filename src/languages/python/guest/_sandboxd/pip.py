@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 import site
 import subprocess
 import sys
 
-from . import installer
+from . import installer, venvs
 from .installer import InstallError, NotOffered
-from .requirements import Wanted
+from .requirements import Wanted, name_of
 
 OWN_COMMANDS = "/sandbox/bin"
 
@@ -85,6 +84,8 @@ def run(arguments: list[str], real: list[str], venv: str | None) -> int:
     verb = next((word for word in arguments if not word.startswith("-")), None)
     if verb in ("list", "freeze") and not real:
         return list_packages()
+    if verb == "uninstall" and (name := only_in_workspace(arguments, venv)):
+        return fail(f"{name} is a package of the workspace and cannot be removed; another version can replace it")
     if verb != "install" or is_offline(arguments):
         return run_real(real, arguments)
     if has_option(arguments, ELSEWHERE):
@@ -96,7 +97,7 @@ def run(arguments: list[str], real: list[str], venv: str | None) -> int:
     wanted = Wanted()
     try:
         wanted.add_arguments(rest)
-        installed = installer.ask(packages=wanted.requirements()) if wanted.packages else []
+        installed = installer.ask(packages=wanted.requirements(), upgrade=wanted.upgrade) if wanted.packages else []
     except NotOffered:
         # All of it may be on the disk, or installed already.
         return run_real(real, [*arguments, "--no-index"]) and fail(NO_INSTALLS) if real else fail(NO_INSTALLS)
@@ -107,7 +108,15 @@ def run(arguments: list[str], real: list[str], venv: str | None) -> int:
     if not rest:
         return fail("name at least one requirement to install")
     if venv and wanted.packages:
-        show_to_venv(venv)
+        outdated = venvs.outdated_in(venv, wanted, lambda requirement: is_satisfied(real, requirement))
+        if outdated:
+            run_real(real, ["uninstall", "--yes", "--quiet", *outdated])
+        venvs.show_packages(venv)
+        own, shared = venvs.versions_in(f"{venv}/{installer.SITE}"), venvs.versions_in(installer.PACKAGES)
+        if kept := own.keys() & outdated:
+            return fail(f"the venv's own version of {', '.join(sorted(kept))} could not be removed")
+        installed = [each for each in installed if name_of(each) not in {*own, *outdated}]
+        installed += [f"{name}=={shared[name]}" for name in outdated]
     quiet = [word for word in arguments if word == "--quiet" or word.startswith("-q")]
     if wanted.packages and not quiet:
         names = " ".join(each.replace("==", "-") for each in installed)
@@ -136,7 +145,18 @@ def prepare_build() -> None:
     sys.argv.append("--no-isolation")
 
 
-def run_real(real: list[str], arguments: list[str]) -> int:
+def only_in_workspace(arguments: list[str], venv: str | None) -> str | None:
+    """The first package among them of which there is no copy that pip could remove."""
+    own = venvs.versions_in(f"{venv or installer.LOCAL_BASE}/{installer.SITE}")
+    shared = venvs.versions_in(installer.PACKAGES)
+    return next((name for name in map(name_of, arguments) if name in shared and name not in own), None)
+
+
+def is_satisfied(real: list[str], requirement: str) -> bool:
+    return run_real(real, ["install", "--no-index", "--no-deps", requirement], subprocess.DEVNULL) == 0
+
+
+def run_real(real: list[str], arguments: list[str], output: int | None = None) -> int:
     if not real:
         return fail("this host has no pip, so only `pip install NAME`, `pip list` and `pip freeze` work")
     # The system's packages are read-only, so pip falls back to the user's.
@@ -146,7 +166,7 @@ def run_real(real: list[str], arguments: list[str]) -> int:
         # So are the workspace's.
         env["PYTHONUSERBASE"] = installer.LOCAL_BASE
         env["PYTHONPATH"] = ":".join(filter(None, [env.get("PYTHONPATH"), installer.PACKAGES]))
-    return subprocess.call([*real, *arguments], env=env)
+    return subprocess.call([*real, *arguments], env=env, stdout=output, stderr=output)
 
 
 def list_packages() -> int:
@@ -155,20 +175,3 @@ def list_packages() -> int:
     for line in sorted({f"{each.metadata['Name']}=={each.version}" for each in distributions()}):
         print(line)
     return 0
-
-
-def show_to_venv(venv: str) -> None:
-    """Gives a venv the workspace's packages and their commands, after its own."""
-    with open(f"{venv}/{installer.SITE}/workspace-packages.pth", "w") as link:
-        link.write(f"import site; site.addsitedir({installer.PACKAGES!r})\n")
-    commands = f"{installer.PACKAGES}/bin"
-    for name in os.listdir(commands) if os.path.isdir(commands) else []:
-        if os.path.lexists(f"{venv}/bin/{name}"):
-            continue
-        with open(f"{commands}/{name}", "rb") as original:
-            first = original.readline(256)
-        python = '"${0%/*}/python" ' if first.startswith(b"#!") and b"python" in first else ""
-        with open(f"{venv}/bin/{name}", "w") as command:
-            target = shlex.quote(f"{commands}/{name}")
-            command.write(f'#!/bin/sh\nexec {python}{target} "$@"\n')
-        os.chmod(command.name, 0o755)

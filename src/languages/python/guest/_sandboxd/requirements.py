@@ -10,7 +10,7 @@ from typing import Any
 from . import installer
 from .installer import InstallError
 
-# They change nothing, or nothing that the one installer leaves open.
+# But for an upgrade, they change nothing, or nothing that the one installer leaves open.
 IGNORED = re.compile(
     r"-[qvUI]+|--(quiet|verbose|upgrade|user|system|isolated|pre|prefer-binary|force-reinstall|ignore-installed"
     r"|break-system-packages|disable-pip-version-check|require-hashes|compile"
@@ -32,6 +32,7 @@ class Wanted:
         self.local: list[str] = []
         self.constraints: list[str] = []
         self.extras: list[str] = []
+        self.upgrade = False
         self.files_read = 0
 
     def add_arguments(self, arguments: list[str], folder: str = "") -> None:
@@ -42,6 +43,7 @@ class Wanted:
                 self.add_requirement(word)
                 continue
             if IGNORED.fullmatch(word):
+                self.upgrade |= word == "--upgrade" or "U" in word
                 continue
             option, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])
             if option not in WITH_VALUE and not IGNORED_WITH_VALUE.fullmatch(option):
@@ -89,9 +91,11 @@ class Wanted:
             file = os.path.join(path, "pyproject.toml")
             project = read_project(file) if os.path.exists(file) else {}
             self.packages += dependencies(project, re.findall(r"[\w.-]+", extras))
-            builders = project.get("build-system", {}).get("requires", ["setuptools", "wheel"])
+            builders = project.get("build-system", {}).get("requires", ["setuptools"])
             needs_editables = editable and any(name_of(each) == "hatchling" for each in builders)
-            self.packages += builders + ["editables"] * needs_editables
+            # A venv's own setuptools may be too old to build without it.
+            needs_wheel = {"setuptools", "wheel"} & set(map(name_of, builders)) == {"setuptools"}
+            self.packages += builders + ["editables"] * needs_editables + ["wheel"] * needs_wheel
 
     def requirements(self) -> list[str]:
         """A constraint counts for a package that is named, and not for a dependency."""

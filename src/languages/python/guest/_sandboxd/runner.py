@@ -18,7 +18,7 @@ import json
 import os
 import stat
 import sys
-from types import ModuleType
+from types import FrameType, ModuleType
 
 from . import ahead, ending, imports, notebook, script, values
 
@@ -211,8 +211,11 @@ def run_session(request: Request, scope: dict[str, Any], pipe: io.BufferedReader
         os.environ.update(request.header.get("env", {}))
         file = session.begin(request.source, request.header["packages_changed"])
         try:
+            stale = request.header["packages_changed"] and session.note_packages()
             reply = request.serve(file, scope, run_async=session.run_async)
             session.end()
+            if stale:
+                reply["notice"] = "\n".join(filter(None, [stale, reply.get("notice")]))
         except KeyboardInterrupt:  # It came just as the code finished.
             reply = {"exit": 1}
         if os.getpid() != pid:
@@ -238,9 +241,13 @@ def close_session(scope: dict[str, Any]) -> int:
     return 0
 
 
-def time_is_up(*_: object) -> None:
+def time_is_up(_: int, frame: FrameType | None) -> None:
     """The engine's last signal. Whole lines are out already."""
     ending.flush_streams()
+    while frame and frame.f_back:
+        frame = frame.f_back
+    if frame and frame.f_code.co_name == "_shutdown":
+        write_all(2, b"the code has finished, but a thread is still running: close or join what started it\n")
     os._exit(1)
 
 

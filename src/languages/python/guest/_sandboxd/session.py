@@ -5,7 +5,9 @@ from __future__ import annotations
 import _signal
 import importlib
 import linecache
+import os
 import site
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ class Session:
         self.calls = 0
         self.busy = False
         self.loop: Any = None
+        self.records: set[str] = set()
         _signal.signal(_signal.SIGINT, self.interrupt)
 
     def interrupt(self, *_: object) -> None:
@@ -36,6 +39,24 @@ class Session:
             importlib.invalidate_caches()
         self.busy = True
         return file
+
+    def note_packages(self) -> str | None:
+        """A notice, if a package that has been imported was replaced since the last look."""
+        folder = site.getusersitepackages()
+        names = os.listdir(folder) if os.path.isdir(folder) else []
+        earlier, self.records = self.records, {name for name in names if name.endswith(".dist-info")}
+        replaced = {record.partition("-")[0] for record in earlier - self.records}
+        stale = set()
+        for record in self.records - earlier:
+            file = f"{folder}/{record}/RECORD"
+            if record.partition("-")[0] in replaced and os.path.isfile(file):
+                with open(file, errors="replace") as files:
+                    stale |= {line.partition("/")[0].partition(".")[0] for line in files} & sys.modules.keys()
+        if not stale:
+            return None
+        return (
+            f"this session has imported an earlier version of {', '.join(sorted(stale))}; close it to get the new one"
+        )
 
     def end(self) -> None:
         self.busy = False
