@@ -68,7 +68,7 @@ def big_params(lab: Lab) -> list[Line]:
 
     side = ours.socket(lab, partial(source, "def handler(params): {}"), params=params)
     cold = bare.python(partial(source, "import json, sys\nparams = json.load(open(sys.argv[1]))\n{}"), file)
-    return pair("10 MB of params", side, f"{COLD} reading a file", cold, None, lab.rounds(10), 2)
+    return pair("10 MB of params", side, f"{COLD} reading a file", cold, 1, lab.rounds(10), 2)
 
 
 def big_output(lab: Lab) -> Iterator[Line]:
