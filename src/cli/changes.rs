@@ -36,7 +36,10 @@ pub fn main(choice: &EngineChoice, action: ChangesAction) -> Result<u8> {
     };
     match action {
         ChangesAction::List { json, chosen } => list(&draft, &Review::open(&draft, select(chosen)?)?, json),
-        ChangesAction::Diff(chosen) => diff(&Review::open(&draft, select(chosen)?)?),
+        ChangesAction::Diff { commits: true, .. } => {
+            print_patch(&Review::open(&draft, Selection::default())?.commits()?)
+        }
+        ChangesAction::Diff { chosen, .. } => diff(&Review::open(&draft, select(chosen)?)?),
         ChangesAction::Apply { force, chosen } => {
             apply(matching(Review::open_exclusive(&draft, select(chosen)?)?)?, force)
         }
@@ -183,17 +186,20 @@ fn note_left_out(paths: &[PathBuf]) {
     }
 }
 
+/// On a terminal, a file's own escape sequences could hide its lines.
+fn print_patch(patch: &[u8]) -> Result<u8> {
+    if !io::stdout().is_terminal() {
+        return print(patch);
+    }
+    let line = |line: &str| Vec::from_iter(line.split('\t').map(escape)).join("\t");
+    print(Vec::from_iter(String::from_utf8_lossy(patch).split('\n').map(line)).join("\n"))
+}
+
 fn diff(review: &Review) -> Result<u8> {
-    let is_watched = io::stdout().is_terminal();
     let mut status = 0;
     for change in review.changes() {
         match review.patch(change) {
-            // On a terminal, a file's own escape sequences could hide its lines.
-            Ok(patch) if is_watched => {
-                let line = |line: &str| Vec::from_iter(line.split('\t').map(escape)).join("\t");
-                print(Vec::from_iter(String::from_utf8_lossy(&patch).split('\n').map(line)).join("\n"))?
-            }
-            Ok(patch) => print(patch)?,
+            Ok(patch) => print_patch(&patch)?,
             Err(error) => {
                 note(format_args!("error: cannot show {}: {error}", name(change.path())));
                 status = 1;
@@ -208,12 +214,12 @@ fn diff(review: &Review) -> Result<u8> {
             name(change.path())
         ));
     }
-    let aside = Vec::from_iter(review.refs().iter().filter(|it| it.is_aside).map(|it| escape(&it.name)));
-    if !aside.is_empty() {
+    let moved = Vec::from_iter(review.refs().iter().filter(|it| it.has_commit()).map(|it| escape(&it.name)));
+    if !moved.is_empty() {
         note(format_args!(
-            "the patch shows only the files as they are checked out, and not the work on {}. To see that: \
-             sandboxctl exec --here --review -- git log -p --all --not HEAD",
-            aside.join(", ")
+            "the patch shows the files as they are checked out. `apply` also brings over {}, whose commits can hold \
+             something else. To read those: sandboxctl changes diff --commits",
+            moved.join(", ")
         ));
     }
     remarks(review).into_iter().for_each(note);

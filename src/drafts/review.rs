@@ -143,6 +143,11 @@ impl<'a> Review<'a> {
         self.git().map(|git| git.changes(&self.locked.record.refs)).unwrap_or_default()
     }
 
+    /// The commits that `apply` would bring over, each with its patch.
+    pub fn commits(&self) -> Result<Vec<u8>> {
+        self.git().map_or(Ok(Vec::new()), |git| git.log(&self.refs()))
+    }
+
     /// A chosen path at which the draft has nothing.
     pub fn unmatched(&self) -> Option<&Path> {
         let changed = self.changes.iter().flat_map(FileChange::parts).map(|part| &part.path);

@@ -16,7 +16,13 @@ pub enum ChangesAction {
         chosen: ChosenChanges,
     },
     /// Print the changes as a patch for `git apply`
-    Diff(ChosenChanges),
+    Diff {
+        /// Print the commits that `apply` would bring over instead, each with its patch
+        #[arg(long, conflicts_with_all = ["ignored", "paths"])]
+        commits: bool,
+        #[command(flatten)]
+        chosen: ChosenChanges,
+    },
     /// Write the changes to the folder, and bring the commits over
     Apply {
         /// Also overwrite what the host has changed meanwhile

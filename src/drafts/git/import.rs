@@ -1,23 +1,17 @@
-//! Brings a draft's commits to the host's repository, trusting them as little as a fetch would.
-//!
-//! The host's git never opens the draft's git folder. It gets copies of the object files, packs what the new refs
-//! need, and takes that pack in as it would a stranger's: each object is hashed again and checked.
+//! Brings a draft's branches, tags and stashes to the host's repository.
 
-use std::fs::{self, File};
-use std::io;
 use std::path::Path;
-use std::process::Stdio;
 
 use super::refs::{Divergence, GitLayer, HEAD, RefChange, STASH, branch_of, head_of};
 use super::repository::run;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 
 const REASON: &str = "sandboxctl changes apply";
 
 /// Takes the switch to another branch out of `changes`. A `HEAD` that is on no branch may be all that holds its
 /// commits, so it becomes a conflict.
 pub fn keep_hosts_head(changes: &mut Vec<RefChange>) {
-    changes.retain(|change| branch_of(&change.new).is_none());
+    changes.retain(RefChange::has_commit);
     changes.iter_mut().filter(|change| change.name == HEAD).for_each(|head| head.conflict = true);
 }
 
@@ -48,8 +42,7 @@ impl GitLayer {
         force: bool,
     ) -> Result<()> {
         let git = |args: &[&str], input: &str| run(&mut self.repository.git(args)?, input.as_bytes());
-        let tips = changes.iter().filter(|change| branch_of(&change.new).is_none());
-        self.fetch_objects(&tips.map(|change| format!("{}\n", change.new)).collect::<String>())?;
+        self.fetch_objects(changes, &|args| self.repository.git(args))?;
 
         for change in changes {
             let RefChange { name, old, new, conflict, .. } = change;
@@ -66,7 +59,7 @@ impl GitLayer {
 
         let before = self.host_refs();
         if !force && !discarded.is_empty() {
-            for change in changes.iter().filter(|it| branch_of(&it.new).is_none() && it.name != STASH) {
+            for change in changes.iter().filter(|it| it.has_commit() && it.name != STASH) {
                 self.check_lacks(change, change.old.as_ref().or(head_of(&before)), discarded)?;
             }
         }
@@ -101,15 +94,6 @@ impl GitLayer {
         Ok(())
     }
 
-    /// Whether the draft's commit `tip` has the host's commit `base` in its history.
-    pub(super) fn builds_on(&self, tip: &str, base: &str) -> Result<bool> {
-        let folder = self.repository.temporary_folder()?;
-        let objects = folder.path().join("objects");
-        self.copy_objects(&objects).cannot(|| "copy the draft's git objects")?;
-        let mut list = self.repository.git(&["rev-list", "-1", base, "--not", tip])?;
-        Ok(run(list.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &objects), b"")?.is_empty())
-    }
-
     /// The branches of the repository's other working trees.
     fn other_heads(&self) -> Vec<String> {
         let host = &self.layer.host;
@@ -119,28 +103,6 @@ impl GitLayer {
         let others = linked.chain(main).filter(|own| *own != self.repository.own);
         let heads = others.filter_map(|own| String::from_utf8(host.read(&own.join(HEAD), 4096)?).ok());
         heads.filter_map(|head| Some(branch_of(head.trim_end())?.to_owned())).collect()
-    }
-
-    /// `tips` has one id a line.
-    fn fetch_objects(&self, tips: &str) -> Result<()> {
-        let repository = &self.repository;
-        let walk = ["rev-list", "--objects", "--quiet", "--stdin", "--not", "--all"];
-        let check_whole = || run(&mut repository.git(&walk)?, tips.as_bytes()).map(drop);
-        if check_whole().is_ok() {
-            return Ok(());
-        }
-        let folder = repository.temporary_folder()?;
-        let objects = folder.path().join("objects");
-        self.copy_objects(&objects).cannot(|| "copy the draft's git objects")?;
-        let known = run(&mut repository.git(&["rev-parse", "--not", "--all"])?, b"")?;
-        let pack = folder.path().join("pack");
-        let mut packer = repository.git(&["pack-objects", "--revs", "--stdout", "--quiet"])?;
-        packer.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &objects);
-        packer.stdout(File::create(&pack).cannot(|| "write a pack")?);
-        run(&mut packer, &[tips.as_bytes(), &known].concat())?;
-        let pack = Stdio::from(File::open(&pack).cannot(|| "read a pack")?);
-        run(repository.git(&["index-pack", "--strict", "--stdin"])?.stdin(pack), b"")?;
-        check_whole()
     }
 
     /// Fails if the ref's new commit, which the host has by now, changes one of the `discarded` paths of `base`.
@@ -157,30 +119,5 @@ impl GitLayer {
         let Some(path) = listed.lines().next() else { return Ok(()) };
         let hint = "commit the discard inside the draft with `git commit -a`, or take the commits anyway with --force";
         Err(Error::new(format!("{} still changes {path}, which you discarded", change.name)).hint(hint))
-    }
-
-    /// Copies loose objects and packs, and nothing else: `info/alternates` could name any folder of the host.
-    fn copy_objects(&self, to: &Path) -> io::Result<()> {
-        let upper = &self.layer.upper;
-        let is_hex = |name: &str| name.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let make = |folder: &Path| fs::create_dir(folder).and_then(|()| self.repository.give_away(folder));
-        make(to)?;
-        for group in upper.names("objects".as_ref()).iter().filter_map(|name| name.to_str()) {
-            if group != "pack" && !(group.len() == 2 && is_hex(group)) {
-                continue;
-            }
-            make(&to.join(group))?;
-            let folder = Path::new("objects").join(group);
-            for name in upper.names(&folder).iter().filter_map(|name| name.to_str()) {
-                let is_object = is_hex(name) || name.ends_with(".pack") || name.ends_with(".idx");
-                // What is not a regular file is a whiteout, or no object.
-                if let Some(mut object) = is_object.then(|| upper.open(&folder.join(name)).ok()).flatten() {
-                    let copy = to.join(group).join(name);
-                    io::copy(&mut object, &mut File::create(&copy)?)?;
-                    self.repository.give_away(&copy)?;
-                }
-            }
-        }
-        Ok(())
     }
 }

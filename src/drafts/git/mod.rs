@@ -3,6 +3,7 @@
 mod hidden;
 mod import;
 mod index;
+mod objects;
 mod refs;
 mod repository;
 mod settings;

@@ -68,9 +68,6 @@ pub struct RefChange {
     pub new: String,
     /// The host has moved it too.
     pub conflict: bool,
-    /// The draft's files do not show it, as its commit is not the one that is checked out there.
-    #[serde(skip)]
-    pub is_aside: bool,
     /// A stash's description.
     #[serde(skip)]
     pub(super) message: String,
@@ -79,6 +76,11 @@ pub struct RefChange {
 impl RefChange {
     pub fn is_head(&self) -> bool {
         self.name == HEAD
+    }
+
+    /// False for a `HEAD` that only names another branch.
+    pub fn has_commit(&self) -> bool {
+        branch_of(&self.new).is_none()
     }
 }
 
@@ -155,16 +157,13 @@ impl GitLayer {
         }
         let host = self.host_refs();
         let mut changes = Vec::new();
-        let draft = self.draft_refs(bases);
-        let head = head_of(&draft).cloned();
-        for (name, new) in draft {
+        for (name, new) in self.draft_refs(bases) {
             let old = host.get(&name);
             let base = bases.agreed.get(&name);
             if old != Some(&new) && base != Some(&new) && !(name.starts_with(TAGS) && old.is_some()) {
                 changes.push(RefChange {
                     old: old.cloned(),
                     conflict: old != base,
-                    is_aside: name != HEAD && head.as_ref() != Some(&new),
                     name,
                     new,
                     message: String::new(),
@@ -180,7 +179,6 @@ impl GitLayer {
             old: None,
             new,
             conflict: false,
-            is_aside: true,
             message,
         }));
         changes

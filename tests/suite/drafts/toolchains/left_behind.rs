@@ -6,17 +6,47 @@ use super::*;
 fn diff_names_work_that_is_not_checked_out_and_stays_a_patch() {
     let home = repository();
     draft(&home, "echo 1 >>a; git commit -qam shown");
-    changes(&home, &["diff"]).ok();
+    changes(&home, &["diff"]).fails(0, "also brings over refs/heads/main,");
     draft(
         &home,
         "git switch -qc side; echo 2 >aside; git add aside; git commit -qm aside; git switch -q main",
     );
     host(&home, "echo host >>a");
-    let diff =
-        changes(&home, &["diff"]).fails(0, "not the work on refs/heads/side.").fails(0, "conflict: a:");
-    let advice = diff.stderr.split_once("--review -- ").unwrap().1;
-    assert_has(&draft(&home, advice), "+++ b/aside");
+    let diff = changes(&home, &["diff"]).fails(0, "refs/heads/side, whose").fails(0, "conflict: a:");
+    assert_has(&changes(&home, &["diff", "--commits"]).ok(), "+++ b/aside");
     assert_eq!(host(&home, &format!("git apply {}; cat a", home.write("patch", &diff.stdout))), "a\n1\n");
+}
+
+#[test]
+fn diff_of_the_commits_shows_what_the_files_and_the_drafts_git_conceal() {
+    let home = repository();
+    host(
+        &home,
+        "echo '* diff=quiet' >.git/info/attributes; git config diff.quiet.textconv 'touch ran; true'",
+    );
+    draft(&home, "echo plain >>a");
+    assert_eq!(changes(&home, &["diff"]).exits(0).stderr, "");
+    assert_eq!(changes(&home, &["diff", "--commits"]).ok(), "");
+    draft(
+        &home,
+        "git commit -qam plain; echo removed >gone; git add gone; git commit -qm add; git rm -q gone; git commit -qm remove
+         git switch -qc side HEAD~2; git commit -q --allow-empty -m side; git switch -q main
+         git merge -q --no-commit side 2>/dev/null; echo merged >both; git add both; git commit -qm merge; rm both
+         git replace HEAD~2 HEAD~3",
+    );
+    let patch = changes(&home, &["diff"]).fails(0, "sandboxctl changes diff --commits").stdout;
+    assert!(patch.contains("+plain") && !patch.contains("+removed") && !patch.contains("+merged"), "{patch}");
+
+    let objects = host(&home, "find .git/objects -type f | sort");
+    let commits = changes(&home, &["diff", "--commits"]).ok();
+    for line in ["+plain", "+removed", "+merged"] {
+        assert_has(&commits, line);
+    }
+    assert!(!commits.contains(host(&home, "git rev-parse HEAD").trim()), "{commits}");
+    assert_eq!(host(&home, "test ! -e ran && find .git/objects -type f | sort"), objects);
+    changes(&home, &["diff", "--commits", "a"]).fails(2, "cannot be used with");
+    changes(&home, &["apply"]).exits(0);
+    assert_eq!(changes(&home, &["diff", "--commits"]).exits(0).stdout, "");
 }
 
 #[test]
