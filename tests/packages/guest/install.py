@@ -62,6 +62,12 @@ class Install(WithService):
         complete = "COMP_WORDS=(sandboxctl doc) COMP_CWORD=1; _sandboxctl sandboxctl doc sandboxctl; echo $COMPREPLY"
         self.assertEqual(run("bash", "-c", f". {share}/bash-completion/completions/sandboxctl; {complete}"), "doctor")
 
+    def test_the_manual_links_only_to_installed_files(self):
+        pages = Path("/usr/share/doc/sandboxd").rglob("*.md")
+        links = [page.parent / link for page in pages for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text())]
+        self.assertGreater(len(links), 100)
+        self.assertEqual([link for link in links if not link.exists()], [])
+
     def test_someone_outside_the_group_is_told_so(self):
         socket = SOCKET.stat()
         self.assertEqual((stat.S_IMODE(socket.st_mode), grp.getgrgid(socket.st_gid).gr_name), (0o660, "sandboxd"))
