@@ -6,6 +6,12 @@ tools=${SANDBOXD_TEST_TOOLS:-/var/cache/sandboxd-test}
 export SANDBOXD_TEST_TOOLS=$tools
 export PATH=$tools/bin:$PATH
 
+# Pins name only what we ask for. This holds their dependencies still too, so that a new release cannot fail the tests.
+ignore_newer_releases() {
+    local day=2027-01-04T00:00:00Z
+    export UV_EXCLUDE_NEWER=$day npm_config_before=$day
+}
+
 die() {
     echo "error: $*" >&2
     exit 1

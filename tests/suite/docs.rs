@@ -53,8 +53,8 @@ fn furnished(page: &str) -> Home {
     home.write("data/numbers.txt", "1");
     let commit = "git init -q && git -c user.name=Ada -c user.email=a@b commit -q --allow-empty -m First";
     home.command("sh").args(["-c", commit]).run().ok();
-    // The pinned release of a server, in place of the day's latest.
-    home.script("bin/uvx", &format!("#!/bin/sh\nexec {}/\"$@\"", places::installed("python/bin")));
+    // For `uvx --with PACKAGE SERVER`: the pinned release, in place of the day's latest.
+    home.script("bin/uvx", &format!("#!/bin/sh\nexec {}/\"$3\"", places::installed("python/bin")));
     let search = format!("{}:{}", home.path("bin"), std::env::var("PATH").unwrap());
     let home = home.env("PATH", search);
     match page {
