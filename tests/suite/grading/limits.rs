@@ -40,13 +40,16 @@ while time.process_time() < end:
     pass
 print('done')";
 
-    /// Another call that keeps the first core busy, for a minute at most.
+    /// Another call that keeps the first core busy, for a minute at most. Each loop has a session of its own,
+    /// since a kernel with autogroups shares a core among sessions first.
     fn keep_busy(daemon: &Daemon) -> Client {
         let mut rival = daemon.client();
         let code = "import os, time
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-for _ in range(2):
-    os.fork()
+for _ in range(3):
+    if os.fork() == 0:
+        os.setsid()
+        break
 end = time.time() + 60
 while time.time() < end:
     pass";
