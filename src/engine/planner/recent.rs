@@ -21,17 +21,17 @@ pub struct RecentSpecs(Mutex<LruCache<SpecKey, Weak<Spec>>>);
 /// All of the inputs but the packages, which the spec itself has.
 #[derive(PartialEq)]
 struct SpecKey {
-    settings: Identity<Settings>,
+    settings: ByAddress<Settings>,
     caller: String,
     policy: SharedPolicy,
     runner: Option<Runner>,
     session: Option<PathBuf>,
-    runtimes: Identity<Runtimes>,
-    ca_bundle: Option<Identity<[u8]>>,
+    runtimes: ByAddress<Runtimes>,
+    ca_bundle: Option<ByAddress<[u8]>>,
     build_caches: Vec<Option<PathBuf>>,
     toolchain_folders: Tree,
     workspace: Option<(PathBuf, (u64, u64))>,
-    startup_cache: Option<Identity<Tree>>,
+    startup_cache: Option<ByAddress<Tree>>,
 }
 
 impl Eq for SpecKey {}
@@ -44,15 +44,15 @@ impl Hash for SpecKey {
 }
 
 /// Equal only for the same allocation.
-struct Identity<T: ?Sized>(Weak<T>);
+struct ByAddress<T: ?Sized>(Weak<T>);
 
-impl<T: ?Sized> Identity<T> {
+impl<T: ?Sized> ByAddress<T> {
     fn of(value: &Arc<T>) -> Self {
         Self(Arc::downgrade(value))
     }
 }
 
-impl<T: ?Sized> PartialEq for Identity<T> {
+impl<T: ?Sized> PartialEq for ByAddress<T> {
     fn eq(&self, other: &Self) -> bool {
         self.0.ptr_eq(&other.0)
     }
@@ -83,17 +83,17 @@ impl SpecKey {
             startup_cache,
         } = inputs;
         Self {
-            settings: Identity::of(&grant.settings),
+            settings: ByAddress::of(&grant.settings),
             caller: grant.caller.clone(),
             policy: SharedPolicy(grant.policy.clone()),
             runner: *runner,
             session: session.map(|packages| packages.top().into()),
-            runtimes: Identity::of(runtimes),
-            ca_bundle: network.as_ref().map(|(_, relay)| Identity::of(&relay.ca_bundle())),
+            runtimes: ByAddress::of(runtimes),
+            ca_bundle: network.as_ref().map(|(_, relay)| ByAddress::of(&relay.ca_bundle())),
             build_caches: build_caches.clone(),
             toolchain_folders: toolchain_folders.clone(),
             workspace: workspace.as_ref().map(|it| (it.files().into(), it.identity)),
-            startup_cache: startup_cache.as_ref().map(Identity::of),
+            startup_cache: startup_cache.as_ref().map(ByAddress::of),
         }
     }
 }
