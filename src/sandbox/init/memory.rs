@@ -78,7 +78,7 @@ impl Gauge {
         }
 
         let mapped = self.mappings.touched_at_most(mapped, in_scratch)?;
-        let sockets = Census::take(members, socket_count)?;
+        let sockets = Census::take(members, socket_count, limit.saturating_sub(files + mapped))?;
         let descriptors = open_files.min(sockets.other_descriptors.unwrap_or(open_files));
         let unseen = if self.excuses_exit(members) { 0 } else { sockets.unseen + pipes(descriptors) };
         let fixed = files + mapped + sockets.bytes + unseen;

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+use nix::dir::Dir;
+use nix::fcntl::readlinkat;
 use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
 use nix::sys::stat::fstat;
 use nix::unistd::Pid;
@@ -68,8 +70,8 @@ pub fn at_most(count: u64) -> u64 {
 }
 
 impl Census {
-    /// `before` is a recent [`count`].
-    pub fn take(members: &[Member], before: u64) -> io::Result<Self> {
+    /// `before` is a recent [`count`]. Stops once the bytes pass `enough`, since the run goes on growing meanwhile.
+    pub fn take(members: &[Member], before: u64, enough: u64) -> io::Result<Self> {
         let mut census = Self::default();
         if before <= FEW {
             return Ok(census);
@@ -77,6 +79,9 @@ impl Census {
         for (request, layout) in requests() {
             // A kernel may lack the module for a family.
             let _ = census.add_listed(&request, layout);
+        }
+        if census.bytes > enough {
+            return Ok(census);
         }
         let mut budget = MAX_DESCRIPTORS;
         let others = members.iter().map(|member| {
@@ -146,13 +151,17 @@ impl Census {
     fn add_open(&mut self, member: &Member) -> Option<u64> {
         let pidfd = process::open_pidfd(Pid::from_raw(member.status.tgid)).ok()?;
         let mut others = 0;
-        for descriptor in member.process.fd().ok()?.flatten() {
-            let FDTarget::Socket(inode) = descriptor.target else {
+        // One system call for each, where `Process::fd` makes four.
+        let folder = member.process.open_relative("fd").ok()?;
+        for entry in Dir::from_fd(folder.try_clone().ok()?.into()).ok()?.into_iter().flatten() {
+            let Ok(number) = entry.file_name().to_string_lossy().parse() else { continue };
+            let Ok(target) = readlinkat(&folder, entry.file_name()) else { continue };
+            let Ok(FDTarget::Socket(inode)) = target.to_string_lossy().parse() else {
                 others += 1;
                 continue;
             };
             if !self.inodes.contains(&inode)
-                && let Ok(socket) = process::copy_descriptor(pidfd.as_fd(), descriptor.fd)
+                && let Ok(socket) = process::copy_descriptor(pidfd.as_fd(), number)
                 && let Ok(figures) = net::socket_memory(socket.as_fd())
                 && let Ok(copied) = fstat(&socket)
             {
